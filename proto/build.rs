@@ -1,0 +1,14 @@
+use std::{env, error::Error, fs, path::PathBuf};
+
+const FILES: [&str; 2] = ["cloudgate/common/v1/common.proto", "cloudgate/loadbalancer/v1/loadbalancer.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=cloudgate");
+    let mut compiler = protox::Compiler::new(["."])?;
+    // Source info carries the comments, which reflection serves as the API's documentation.
+    compiler.include_source_info(true).include_imports(true).open_files(FILES)?;
+    let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
+    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+    tonic_prost_build::configure().btree_map(".").compile_fds(compiler.file_descriptor_set())?;
+    Ok(())
+}

@@ -1,0 +1,38 @@
+//! The cloudgate API, generated from the `.proto` files beside this crate.
+
+pub mod common {
+    pub mod v1 {
+        tonic::include_proto!("cloudgate.common.v1");
+
+        impl Warning {
+            pub fn new(reason: &str, message: impl Into<String>) -> Self {
+                Self { reason: reason.to_owned(), message: message.into() }
+            }
+        }
+
+        impl Order {
+            /// Whether `self` was sent before `other`. Epoch 0 marks a call by hand, which has no place.
+            pub fn precedes(self, other: Self) -> bool {
+                self.epoch != 0 && (self.epoch, self.sequence) < (other.epoch, other.sequence)
+            }
+        }
+    }
+}
+
+pub mod loadbalancer {
+    pub mod v1 {
+        tonic::include_proto!("cloudgate.loadbalancer.v1");
+
+        pub type Client<T> = load_balancer_service_client::LoadBalancerServiceClient<T>;
+        pub use load_balancer_service_server::SERVICE_NAME;
+
+        /// The type URL under which a failed call carries its [`Outcome`].
+        pub const OUTCOME_TYPE_URL: &str = "type.googleapis.com/cloudgate.loadbalancer.v1.Outcome";
+    }
+}
+
+/// Every file of the API with its comments, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The largest message that any process sends or accepts.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;

@@ -1,0 +1,172 @@
+//! Group commit: every job that arrives while a write is under way joins the next write.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+use tracing::{Instrument, Span};
+
+use crate::{CancellationToken, Failure, lock};
+
+/// A burst is taken to be over after this long without an arrival.
+const LULL: Duration = Duration::from_millis(15);
+const MOST_LULLS: usize = 10;
+
+/// Writes to one shared cloud resource. The batcher runs one `commit` at a time.
+pub trait Committer: Send + 'static {
+    type Job: Send + Sync + 'static;
+    type Output: Send + 'static;
+
+    /// Answers each ticket. One that is dropped unanswered counts as cancelled.
+    fn commit(&mut self, batch: Vec<Ticket<Self::Job, Self::Output>>) -> impl Future<Output = ()> + Send;
+
+    /// How many requests are under way that could still join. A lone one waits for no timer.
+    fn crowd(&self) -> usize;
+}
+
+/// A job and the way back to whoever waits for it.
+pub struct Ticket<J, O> {
+    pub job: J,
+    reply: oneshot::Sender<Result<O, Failure>>,
+    cancel: CancellationToken,
+    /// Set by whoever comes first: the batcher, to take the job, or its caller, to withdraw it.
+    claimed: Arc<AtomicBool>,
+    span: Span,
+}
+
+impl<J, O> Ticket<J, O> {
+    pub fn answer(self, result: Result<O, Failure>) {
+        let _ = self.reply.send(result);
+    }
+
+    /// Whether the job should be left out of any write that has not started.
+    pub fn abandoned(&self) -> bool {
+        self.cancel.is_cancelled() || self.reply.is_closed()
+    }
+}
+
+struct Queue<C: Committer> {
+    waiting: Vec<Ticket<C::Job, C::Output>>,
+    /// Absent while a task is committing with it.
+    committer: Option<C>,
+}
+
+pub struct Batcher<C: Committer>(Arc<Mutex<Queue<C>>>);
+
+impl<C: Committer> Batcher<C> {
+    pub fn new(committer: C) -> Self {
+        Self(Arc::new(Mutex::new(Queue { waiting: Vec::new(), committer: Some(committer) })))
+    }
+
+    /// Queues a job. Cancelling withdraws it at once while it is queued. Once it is part of a write, this
+    /// waits for the write to end, so that no write for a caller outlives its call.
+    pub async fn submit(&self, job: C::Job, cancel: &CancellationToken) -> Result<C::Output, Failure> {
+        let (reply, mut result) = oneshot::channel();
+        let claimed = Arc::new(AtomicBool::new(false));
+        let ticket = Ticket { job, reply, cancel: cancel.clone(), claimed: claimed.clone(), span: Span::current() };
+        let idle = {
+            let mut queue = lock(&self.0);
+            queue.waiting.push(ticket);
+            queue.committer.take()
+        };
+        if let Some(committer) = idle {
+            tokio::spawn(drain(self.0.clone(), committer));
+        }
+        let answer = match cancel.run_until_cancelled(&mut result).await {
+            Some(answer) => answer,
+            None if claimed.swap(true, Ordering::SeqCst) => result.await,
+            None => return Err(Failure::cancelled()),
+        };
+        answer.unwrap_or_else(|_| Err(Failure::cancelled()))
+    }
+}
+
+async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C) {
+    loop {
+        // Without this, the first of a burst would get a write to itself and the rest would wait for it.
+        for _ in 0..MOST_LULLS {
+            let waiting = lock(&queue).waiting.len();
+            if waiting == 0 || waiting >= committer.crowd() {
+                break;
+            }
+            tokio::time::sleep(LULL).await;
+            if lock(&queue).waiting.len() == waiting {
+                break;
+            }
+        }
+        let mut batch = {
+            let mut queue = lock(&queue);
+            if queue.waiting.is_empty() {
+                queue.committer = Some(committer);
+                return;
+            }
+            std::mem::take(&mut queue.waiting)
+        };
+        batch.retain(|ticket| !ticket.claimed.swap(true, Ordering::SeqCst) && !ticket.abandoned());
+        if !batch.is_empty() {
+            let span = tracing::info_span!(parent: None, "commit", jobs = batch.len());
+            for ticket in &batch {
+                span.follows_from(&ticket.span);
+            }
+            committer.commit(batch).instrument(span).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    const WRITE: Duration = Duration::from_secs(1);
+
+    /// Answers each job with the batch that it was in.
+    struct Echo;
+
+    impl Committer for Echo {
+        type Job = u32;
+        type Output = Vec<u32>;
+
+        async fn commit(&mut self, batch: Vec<Ticket<u32, Vec<u32>>>) {
+            sleep(WRITE).await;
+            let jobs: Vec<u32> = batch.iter().map(|ticket| ticket.job).collect();
+            batch.into_iter().for_each(|ticket| ticket.answer(Ok(jobs.clone())));
+        }
+
+        fn crowd(&self) -> usize {
+            1
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn arrivals_during_a_write_share_the_next_and_a_lone_job_waits_for_no_timer() {
+        let (batcher, cancel, start) = (Batcher::new(Echo), CancellationToken::new(), Instant::now());
+        let late = async |job| {
+            sleep(WRITE / 10 * job).await;
+            batcher.submit(job, &cancel).await.unwrap()
+        };
+        assert_eq!(tokio::join!(late(0), late(2), late(9)), (vec![0], vec![2, 9], vec![2, 9]));
+        assert_eq!(start.elapsed(), WRITE * 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn cancelling_drops_a_queued_job_and_finishes_a_started_one() {
+        let (batcher, cancel, kept) = (Batcher::new(Echo), CancellationToken::new(), CancellationToken::new());
+        let late = async |job, cancel| {
+            sleep(WRITE / 10 * job).await;
+            batcher.submit(job, cancel).await
+        };
+        let cancelling = async {
+            sleep(WRITE / 2).await;
+            cancel.cancel();
+        };
+        let (started, queued, other, ()) = tokio::join!(late(0, &cancel), late(1, &cancel), late(2, &kept), cancelling);
+        assert_eq!((started, queued, other), (Ok(vec![0]), Err(Failure::cancelled()), Ok(vec![2])));
+    }
+}
