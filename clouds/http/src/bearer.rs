@@ -48,8 +48,9 @@ impl<S: TokenSource> Bearer<S> {
 
     async fn renew(&self, old: Option<Session>) -> Session {
         let login = self.source.log_in().await.and_then(|token| {
-            let mut header = HeaderValue::try_from(format!("Bearer {}", token.secret))
-                .map_err(|_| Error::Login("the login server sent a token that is not valid in a header".into()))?;
+            let mut header = HeaderValue::try_from(format!("Bearer {}", token.secret)).map_err(|_| {
+                Error::Login("the login server sent a token that is not valid in a header".into())
+            })?;
             header.set_sensitive(true);
             Ok((header, token.lifetime.min(Duration::from_secs(86_400))))
         });
@@ -57,13 +58,19 @@ impl<S: TokenSource> Bearer<S> {
         match (login, old) {
             (Ok((header, lifetime)), _) => {
                 let expires_at = now + lifetime;
-                Session { header: Ok(header), renew_at: expires_at - RENEW_EARLY.min(lifetime / 2), expires_at }
+                Session {
+                    header: Ok(header),
+                    renew_at: expires_at - RENEW_EARLY.min(lifetime / 2),
+                    expires_at,
+                }
             }
             (Err(error), Some(old)) if now < old.expires_at => {
                 tracing::warn!(%error, "cannot renew the cloud token; using the old one while it lasts");
                 Session { renew_at: now + REST_AFTER_FAILURE, ..old }
             }
-            (Err(error), _) => Session { header: Err(error), renew_at: now + REST_AFTER_FAILURE, expires_at: now },
+            (Err(error), _) => {
+                Session { header: Err(error), renew_at: now + REST_AFTER_FAILURE, expires_at: now }
+            }
         }
     }
 }
@@ -95,7 +102,9 @@ mod tests {
     impl TokenSource for TwoTokens {
         async fn log_in(&self) -> Result<Token, Error> {
             match self.0.fetch_add(1, Ordering::SeqCst) + 1 {
-                number @ 1..=2 => Ok(Token { secret: number.to_string(), lifetime: Duration::from_secs(3600) }),
+                number @ 1..=2 => {
+                    Ok(Token { secret: number.to_string(), lifetime: Duration::from_secs(3600) })
+                }
                 _ => Err(Error::Login("down".into())),
             }
         }

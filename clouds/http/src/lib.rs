@@ -72,7 +72,9 @@ pub fn retry_after(response: &Response) -> Option<Duration> {
     let value = header(response, "retry-after")?.trim();
     let wait = match value.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default(),
+        Err(_) => {
+            httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default()
+        }
     };
     Some(wait.min(Duration::from_secs(86_400)))
 }
@@ -88,7 +90,9 @@ mod testing {
     pub type Seen = Arc<Mutex<Vec<(Duration, Request)>>>;
 
     pub fn reply(status: u16, headers: &[(&str, &str)]) -> Result<Response, Error> {
-        let builder = headers.iter().fold(http::Response::builder(), |builder, (name, value)| builder.header(*name, *value));
+        let builder = headers
+            .iter()
+            .fold(http::Response::builder(), |builder, (name, value)| builder.header(*name, *value));
         Ok(builder.status(status).body(Bytes::new()).unwrap())
     }
 
@@ -106,7 +110,8 @@ mod testing {
 
     #[test]
     fn retry_after_reads_seconds_and_dates_and_survives_nonsense() {
-        let wait = |value| retry_after(&reply(429, &[("retry-after", value)]).unwrap()).map(|wait| wait.as_secs());
+        let wait =
+            |value| retry_after(&reply(429, &[("retry-after", value)]).unwrap()).map(|wait| wait.as_secs());
         assert_eq!(wait("17"), Some(17));
         assert_eq!(wait("Sun, 06 Nov 1994 08:49:37 GMT"), Some(0));
         assert_eq!(wait("18446744073709551615"), Some(86_400));

@@ -17,7 +17,9 @@ impl Middleware for Retry {
             let reply = send(&next, request.clone()).await;
             let asked = match &reply {
                 Err(Error::Transport(_)) => None,
-                Ok(response) if matches!(response.status().as_u16(), 408 | 500 | 502..=504) => retry_after(response),
+                Ok(response) if matches!(response.status().as_u16(), 408 | 500 | 502..=504) => {
+                    retry_after(response)
+                }
                 _ => return reply,
             };
             if asked.is_some_and(|asked| asked > LONGEST_WAIT) {
@@ -37,7 +39,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn retries_passing_faults_and_honours_retry_after() {
-        let (next, seen) = scripted(vec![reply(503, &[("retry-after", "7")]), Err(Error::Transport("reset".into()))]);
+        let (next, seen) =
+            scripted(vec![reply(503, &[("retry-after", "7")]), Err(Error::Transport("reset".into()))]);
         assert_eq!(Retry.call(Request::default(), next).await.unwrap().status(), 200);
         let seen = seen.lock().unwrap();
         assert_eq!((seen.len(), seen[1].0), (3, Duration::from_secs(7)));

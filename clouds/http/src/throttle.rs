@@ -104,8 +104,12 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 impl State {
     fn bucket(&mut self, quota: Quota) -> &mut Bucket {
         let now = Instant::now();
-        let bucket =
-            self.buckets.entry(quota.name).or_insert(Bucket { tokens: quota.burst, refilled: now, sent: 0, answered: 0 });
+        let bucket = self.buckets.entry(quota.name).or_insert(Bucket {
+            tokens: quota.burst,
+            refilled: now,
+            sent: 0,
+            answered: 0,
+        });
         let refill = (now - bucket.refilled).as_secs_f64() * quota.per_second;
         bucket.tokens = (bucket.tokens + refill).min(quota.burst.max(bucket.tokens));
         bucket.refilled = now;
@@ -115,7 +119,8 @@ impl State {
 
 impl InFlight<'_> {
     fn learn(&self, response: &Response) {
-        let remaining = crate::header(response, self.quota.remaining_header).and_then(|text| text.parse::<u32>().ok());
+        let remaining =
+            crate::header(response, self.quota.remaining_header).and_then(|text| text.parse::<u32>().ok());
         let Some(remaining) = remaining.map(f64::from) else { return };
         let mut state = lock(self.state);
         let bucket = state.bucket(self.quota);
@@ -139,7 +144,12 @@ impl<P: Policy> Throttle<P> {
     /// The throttling in force that ends last.
     pub fn notice(&self) -> Option<Notice> {
         let state = lock(&self.state);
-        state.pauses.values().filter(|notice| notice.until > Instant::now()).max_by_key(|notice| notice.until).cloned()
+        state
+            .pauses
+            .values()
+            .filter(|notice| notice.until > Instant::now())
+            .max_by_key(|notice| notice.until)
+            .cloned()
     }
 
     fn admit(&self, quota: Quota, lane: &Scope) -> Admission<'_> {
@@ -160,7 +170,8 @@ impl<P: Policy> Throttle<P> {
 
     fn pause(&self, lane: &Scope, refusal: Refusal, response: &Response) {
         let wait = retry_after(response).unwrap_or(DEFAULT_WAIT).max(Duration::from_secs(1));
-        let notice = Notice { by: refusal.by, what: lane.0, code: refusal.code, wait, until: Instant::now() + wait };
+        let notice =
+            Notice { by: refusal.by, what: lane.0, code: refusal.code, wait, until: Instant::now() + wait };
         let scope = if refusal.whole_quota { (lane.0, None) } else { lane.clone() };
         let mut state = lock(&self.state);
         let earlier = state.pauses.get(&scope).map(|earlier| earlier.until);
@@ -178,7 +189,11 @@ impl<P: Policy> Middleware for Throttle<P> {
         let give_up = Instant::now() + PATIENCE;
         let (quota, api) = self.policy.classify(&request);
         let lane = (quota.name, Some(api.clone()));
-        let slots = lock(&self.state).lanes.entry(lane.clone()).or_insert_with(|| Semaphore::new(IN_FLIGHT_PER_LANE).into()).clone();
+        let slots = lock(&self.state)
+            .lanes
+            .entry(lane.clone())
+            .or_insert_with(|| Semaphore::new(IN_FLIGHT_PER_LANE).into())
+            .clone();
         let _slot = slots.acquire().await;
         loop {
             match self.admit(quota, &lane) {
@@ -208,11 +223,18 @@ mod tests {
 
     impl Policy for Small {
         fn classify(&self, request: &Request) -> (Quota, String) {
-            (Quota { name: "reads", burst: 2.0, per_second: 1.0, remaining_header: "left" }, request.uri().to_string())
+            (
+                Quota { name: "reads", burst: 2.0, per_second: 1.0, remaining_header: "left" },
+                request.uri().to_string(),
+            )
         }
 
         fn refusal(&self, api: &str, response: &Response) -> Option<Refusal> {
-            (response.status() == 429).then(|| Refusal { by: api.into(), code: "Slow".into(), whole_quota: false })
+            (response.status() == 429).then(|| Refusal {
+                by: api.into(),
+                code: "Slow".into(),
+                whole_quota: false,
+            })
         }
     }
 
@@ -226,7 +248,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn paces_by_the_documented_quota_unless_the_header_says_otherwise() {
-        for (left, expected) in [(None, [0, 0, 1, 2]), (Some("50"), [0, 0, 0, 0]), (Some("0"), [0, 1, 2, 3])] {
+        for (left, expected) in [(None, [0, 0, 1, 2]), (Some("50"), [0, 0, 0, 0]), (Some("0"), [0, 1, 2, 3])]
+        {
             let headers: Vec<_> = left.map(|left| ("left", left)).into_iter().collect();
             let ((next, seen), throttle) = (scripted(vec![reply(200, &headers); 4]), Throttle::new(Small));
             for _ in 0..4 {
@@ -238,13 +261,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_429_queues_that_api_alone_and_says_why() {
-        let ((next, seen), throttle) = (scripted(vec![reply(429, &[("retry-after", "60")])]), Throttle::new(Small));
+        let ((next, seen), throttle) =
+            (scripted(vec![reply(429, &[("retry-after", "60")])]), Throttle::new(Small));
         let later = async |path| {
             tokio::time::sleep(Duration::from_secs(5)).await;
             assert_eq!(throttle.notice().unwrap().to_string(), "/a throttled reads for 60 s (Slow)");
             throttle.call(get(path), next.clone()).await
         };
-        let (first, same, other) = tokio::join!(throttle.call(get("/a"), next.clone()), later("/a"), later("/b"));
+        let (first, same, other) =
+            tokio::join!(throttle.call(get("/a"), next.clone()), later("/a"), later("/b"));
         assert!([first, same, other].iter().all(|reply| reply.as_ref().unwrap().status() == 200));
         assert_eq!((seconds(&seen), throttle.notice()), (vec![0, 5, 60, 60], None));
     }

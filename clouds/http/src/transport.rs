@@ -1,6 +1,8 @@
-//! The network under the stack. `HTTPS_PROXY` and `NO_PROXY` apply.
+//! The network under the stack. `HTTPS_PROXY` and `NO_PROXY` apply, except to loopback.
 
-use std::{error::Error as _, path::Path, time::Duration};
+use std::{error::Error as _, net::IpAddr, path::Path, time::Duration};
+
+use reqwest::Certificate;
 
 use crate::{Client, Error, Request, Response};
 
@@ -9,23 +11,33 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A transport that trusts the system's CAs and those in the PEM file `extra_cas`.
 pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("cloudgate/", env!("CARGO_PKG_VERSION")))
-        // A redirect could take a secret to another host.
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10))
-        .timeout(TIMEOUT);
-    if let Some(path) = extra_cas {
-        let unusable = |cause: String| Error::Transport(format!("SSL_CERT_FILE {}: {cause}", path.display()));
-        let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
-        let certificates = reqwest::Certificate::from_pem_bundle(&pem).map_err(|error| unusable(describe(error)))?;
-        if certificates.is_empty() {
-            return Err(unusable("it holds no PEM certificate".into()));
-        }
-        builder = builder.tls_certs_merge(certificates);
+    let certificates = extra_cas.map(read_certificates).transpose()?.unwrap_or_default();
+    let builder = || {
+        reqwest::Client::builder()
+            .user_agent(concat!("cloudgate/", env!("CARGO_PKG_VERSION")))
+            // A redirect could take a secret to another host.
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(10))
+            .timeout(TIMEOUT)
+            .tls_certs_merge(certificates.clone())
+    };
+    let (proxied, direct) =
+        (builder().build().map_err(failed)?, builder().no_proxy().build().map_err(failed)?);
+    Ok(Client::new(tower::service_fn(move |request: Request| {
+        let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+        let is_loopback =
+            host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        exchange(if is_loopback { direct.clone() } else { proxied.clone() }, request)
+    })))
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {
+    let unusable = |cause: String| Error::Transport(format!("SSL_CERT_FILE {}: {cause}", path.display()));
+    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    match Certificate::from_pem_bundle(&pem).map_err(|error| unusable(describe(error)))? {
+        none if none.is_empty() => Err(unusable("it holds no PEM certificate".into())),
+        certificates => Ok(certificates),
     }
-    let client = builder.build().map_err(failed)?;
-    Ok(Client::new(tower::service_fn(move |request| exchange(client.clone(), request))))
 }
 
 async fn exchange(client: reqwest::Client, request: Request) -> Result<Response, Error> {

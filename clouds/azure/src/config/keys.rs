@@ -1,0 +1,89 @@
+//! The keys of the stock provider's config that cloudgate does not act on.
+
+use serde_json::Value;
+
+/// Accepted and without effect: they tune stock, or belong to work that cloudgate does not do.
+pub const WITHOUT_EFFECT: &[&str] = &[
+    "availabilitySetsCacheTTLInSeconds",
+    "cloudProviderBackoff",
+    "cloudProviderBackoffDuration",
+    "cloudProviderBackoffExponent",
+    "cloudProviderBackoffJitter",
+    "cloudProviderBackoffMode",
+    "cloudProviderBackoffRetries",
+    "cloudProviderRateLimit",
+    "cloudProviderRateLimitBucket",
+    "cloudProviderRateLimitBucketWrite",
+    "cloudProviderRateLimitQPS",
+    "cloudProviderRateLimitQPSWrite",
+    "clusterServiceSharedLoadBalancerHealthProbePath",
+    "clusterServiceSharedLoadBalancerHealthProbePort",
+    "disableAPICallCache",
+    "disableAvailabilitySetNodes",
+    "enableIPTagMutationForExistingPublicIP",
+    "enableMigrateToIPBasedBackendPoolAPI",
+    "enableMinimumRetryAfter",
+    "enableVmssFlexNodes",
+    "excludeMasterFromStandardLB",
+    "listVmssVirtualMachinesWithoutInstanceView",
+    "loadBalancerBackendPoolUpdateIntervalInSeconds",
+    "loadBalancerCacheTTLInSeconds",
+    "maximumLoadBalancerRuleCount",
+    "nodeInstanceNotFoundGracePeriodInSeconds",
+    "nonVmssUniformNodesCacheTTLInSeconds",
+    "nsgCacheTTLInSeconds",
+    "plsCacheTTLInSeconds",
+    "primaryAvailabilitySetName",
+    "primaryScaleSetName",
+    "privateLinkServiceResourceGroup",
+    "publicIPCacheTTLInSeconds",
+    "putVMSSVMBatchSize",
+    "routeTableCacheTTLInSeconds",
+    "routeTableName",
+    "routeTableResourceGroup",
+    "routeUpdateIntervalInSeconds",
+    "routeUpdateWaitingInSeconds",
+    "useInstanceMetadata",
+    "userAgent",
+    "vmCacheTTLInSeconds",
+    "vmType",
+    "vmssCacheTTLInSeconds",
+    "vmssFlexCacheTTLInSeconds",
+    "vmssFlexVMCacheTTLInSeconds",
+    "vmssVirtualMachinesCacheTTLInSeconds",
+    // These only count together with a login method that is refused.
+    "aadClientCertPassword",
+    "aadFederatedTokenFile",
+    "auxiliaryTokenProvider",
+    "userAssignedIdentityID",
+];
+
+/// Would change the result, so they are refused when set. The second item is a value that changes nothing.
+pub const NOT_SUPPORTED: &[(&str, &str)] = &[
+    ("aadMSIDataPlaneIdentityPath", ""),
+    ("cloudConfigType", "file"),
+    ("clusterServiceLoadBalancerHealthProbeMode", "servicenodeport"),
+    ("extendedLocationName", ""),
+    ("extendedLocationType", ""),
+    ("loadBalancerSku", "standard"),
+    ("multipleStandardLoadBalancerConfigurations", ""),
+    ("preConfiguredBackendPoolLoadBalancerTypes", ""),
+    ("serviceGatewayEnabled", "false"),
+    ("systemTags", ""),
+    ("useFederatedWorkloadIdentityExtension", "false"),
+    ("useManagedIdentityExtension", "false"),
+];
+
+pub fn changes_nothing(value: &Value, harmless: &str) -> bool {
+    match value {
+        Value::String(text) => text.trim().is_empty() || text.trim().eq_ignore_ascii_case(harmless),
+        Value::Bool(flag) => !flag,
+        Value::Array(items) => items.is_empty(),
+        _ => false,
+    }
+}
+
+/// Stock also takes a rate limit for each of its clients, such as `loadBalancerRateLimit`.
+pub fn is_client_rate_limit(key: &str) -> bool {
+    key.to_ascii_lowercase().ends_with("ratelimit")
+}

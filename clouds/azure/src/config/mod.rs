@@ -1,0 +1,225 @@
+//! The stock provider's `azure.json`.
+
+mod keys;
+pub(crate) mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use secrecy::SecretString;
+use serde_json::Value;
+
+use self::syntax::Fields;
+use crate::{Tags, is_resource_name};
+
+/// The process's environment variables, passed in so that tests can choose them.
+#[derive(Clone, Default)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+}
+
+impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", file.display())]
+pub struct ConfigError {
+    file: PathBuf,
+    problem: String,
+}
+
+/// Where the cloud is and how to log in to it.
+#[derive(Debug)]
+pub struct Access {
+    pub cloud: Option<String>,
+    pub resource_manager_endpoint: Option<String>,
+    pub disable_azure_stack_cloud: bool,
+    pub tenant_id: Option<String>,
+    pub uses_adfs: bool,
+    pub client_id: Option<String>,
+    pub client_secret: Option<SecretString>,
+}
+
+/// Where the cluster's network resources are, with stock's defaults filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    pub subscription: String,
+    pub resource_group: String,
+    pub location: String,
+    pub vnet_group: String,
+    pub vnet: Option<String>,
+    pub subnet: Option<String>,
+    pub security_group_group: String,
+    pub security_group: Option<String>,
+    pub balancer_group: String,
+    pub balancer_name: Option<String>,
+    pub pool_type: String,
+    pub disable_outbound_snat: bool,
+    pub tags: Tags,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    file: PathBuf,
+    pub access: Access,
+    pub network: Network,
+    pub warnings: Vec<String>,
+    /// Keys that are set and have no effect.
+    pub without_effect: Vec<String>,
+    /// Keys that are set, would change the result, and are not supported.
+    pub unsupported: Vec<&'static str>,
+}
+
+impl Config {
+    pub fn load(file: &Path, environment: &Environment) -> Result<Self, ConfigError> {
+        Self::from_fields(file, Fields::read(file), environment)
+    }
+
+    /// `file` is only used to name the source in errors.
+    pub fn parse(file: &Path, text: &str, environment: &Environment) -> Result<Self, ConfigError> {
+        Self::from_fields(file, Fields::parse(text), environment)
+    }
+
+    /// A problem with this config that only a later step can see.
+    pub fn error(&self, problem: impl Into<String>) -> ConfigError {
+        ConfigError { file: self.file.clone(), problem: problem.into() }
+    }
+
+    fn from_fields(
+        file: &Path,
+        fields: Result<Fields, String>,
+        environment: &Environment,
+    ) -> Result<Self, ConfigError> {
+        let build = |mut fields: Fields| {
+            let mut warnings = Vec::new();
+            let access = Access::take(&mut fields, environment)?;
+            let network = Network::take(&mut fields, &mut warnings)?;
+            let unsupported = take_unsupported(&mut fields, &access, environment)?;
+            let known = keys::WITHOUT_EFFECT.iter().filter(|key| fields.take(key).is_some());
+            let mut without_effect: Vec<String> = known.map(|key| (*key).to_owned()).collect();
+            for key in fields.rest() {
+                if keys::is_client_rate_limit(&key) {
+                    without_effect.push(key);
+                } else {
+                    warnings.push(format!("{key}: unknown key, ignored"));
+                }
+            }
+            Ok(Self { file: file.into(), access, network, warnings, without_effect, unsupported })
+        };
+        fields.and_then(build).map_err(|problem| ConfigError { file: file.into(), problem })
+    }
+}
+
+impl Access {
+    fn take(fields: &mut Fields, environment: &Environment) -> Result<Self, String> {
+        let mut overridden =
+            |key, variable| fields.text(key).map(|text| environment.get(variable).map(Into::into).or(text));
+        let tenant_id: Option<String> = overridden("tenantId", "AZURE_TENANT_ID")?;
+        let client_id = overridden("aadClientId", "AZURE_CLIENT_ID")?;
+        let client_secret = overridden("aadClientSecret", "AZURE_CLIENT_SECRET")?.map(SecretString::from);
+        let identity_system = fields.text("identitySystem")?;
+        let uses_adfs =
+            tenant_id.iter().chain(&identity_system).any(|name| name.eq_ignore_ascii_case("adfs"));
+        Ok(Self {
+            cloud: fields.text("cloud")?,
+            resource_manager_endpoint: fields.text("resourceManagerEndpoint")?,
+            disable_azure_stack_cloud: fields.flag("disableAzureStackCloud")?.unwrap_or(false),
+            uses_adfs,
+            tenant_id,
+            client_id,
+            client_secret,
+        })
+    }
+}
+
+impl Network {
+    fn take(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Self, String> {
+        let mut name = |key: &str| match fields.text(key)? {
+            Some(name) if !is_resource_name(&name) => Err(format!("{key}: not a valid Azure name")),
+            name => Ok(name),
+        };
+        let subscription = name("subscriptionId")?.ok_or("subscriptionId: must be set")?;
+        let resource_group = name("resourceGroup")?.ok_or("resourceGroup: must be set")?;
+        Ok(Self {
+            subscription: name("networkResourceSubscriptionID")?.unwrap_or(subscription),
+            vnet_group: name("vnetResourceGroup")?.unwrap_or_else(|| resource_group.clone()),
+            vnet: name("vnetName")?,
+            subnet: name("subnetName")?,
+            security_group_group: name("securityGroupResourceGroup")?
+                .unwrap_or_else(|| resource_group.clone()),
+            security_group: name("securityGroupName")?,
+            balancer_group: name("loadBalancerResourceGroup")?.unwrap_or_else(|| resource_group.clone()),
+            balancer_name: name("loadBalancerName")?,
+            resource_group,
+            location: fields.text("location")?.ok_or("location: must be set")?,
+            pool_type: fields
+                .text("loadBalancerBackendPoolConfigurationType")?
+                .unwrap_or("nodeIPConfiguration".into()),
+            disable_outbound_snat: fields.flag("disableOutboundSNAT")?.unwrap_or(false),
+            tags: take_tags(fields, warnings)?,
+        })
+    }
+}
+
+fn take_tags(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Tags, String> {
+    let list = fields.text("tags")?.unwrap_or_default();
+    let (mut tags, skipped) = Tags::parse(&list);
+    warnings.extend(skipped.iter().map(|item| format!("tags: {item:?} is not key=value, ignored")));
+    match fields.take("tagsMap") {
+        None => {}
+        Some(Value::Object(map)) => {
+            for (key, value) in map.iter().filter(|(key, _)| !key.trim().is_empty()) {
+                let value = value
+                    .as_str()
+                    .ok_or_else(|| format!("tagsMap: {key} must be text; put the value in quotes"))?;
+                tags.set(key.trim(), value.trim());
+            }
+        }
+        Some(_) => return Err("tagsMap: must be a mapping".into()),
+    }
+    Ok(tags)
+}
+
+fn take_unsupported(
+    fields: &mut Fields,
+    access: &Access,
+    environment: &Environment,
+) -> Result<Vec<&'static str>, String> {
+    let mut unsupported: Vec<&'static str> = keys::NOT_SUPPORTED
+        .iter()
+        .filter(|(key, harmless)| {
+            fields.take(key).is_some_and(|value| !keys::changes_nothing(&value, harmless))
+        })
+        .map(|(key, _)| *key)
+        .collect();
+    // Stock prefers a token file to a secret, and a secret to a certificate.
+    if environment.get("AZURE_FEDERATED_TOKEN_FILE").is_some() {
+        unsupported.push("AZURE_FEDERATED_TOKEN_FILE");
+    }
+    if fields.text("aadClientCertPath")?.is_some() && access.client_secret.is_none() {
+        unsupported.push("aadClientCertPath");
+    }
+    let own_tenant = access.tenant_id.as_deref().unwrap_or_default();
+    if fields.text("networkResourceTenantID")?.is_some_and(|tenant| !tenant.eq_ignore_ascii_case(own_tenant))
+    {
+        unsupported.push("networkResourceTenantID");
+    }
+    Ok(unsupported)
+}

@@ -1,0 +1,122 @@
+//! From the text of azure.json, which may be JSON or YAML, to keys and values.
+//! No message quotes a value, since any of them could be a misplaced secret.
+
+use std::{collections::BTreeMap, fmt, path::Path};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+const MAX_NESTING: usize = 32;
+
+/// The top-level entries of a file, taken out one by one so that what is left is unknown.
+pub struct Fields(BTreeMap<String, (String, Value)>);
+
+/// A mapping that keeps repeated keys, which a plain map would silently drop.
+struct Pairs(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Pairs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Pairs;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("keys and values")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Pairs, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Pairs)
+            }
+        }
+        deserializer.deserialize_map(Visitor)
+    }
+}
+
+impl Fields {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        Self::parse(&cloudgate_http::text::read(path).map_err(|error| error.to_string())?)
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut fields = BTreeMap::<String, (String, Value)>::new();
+        for (key, value) in pairs(text)?.0 {
+            let earlier = fields.insert(key.trim().to_ascii_lowercase(), (key.clone(), value.clone()));
+            if earlier.is_some_and(|(_, earlier)| earlier != value) {
+                return Err(format!("{key}: set twice, to different values"));
+            }
+        }
+        fields.retain(|_, (_, value)| !value.is_null());
+        Ok(Self(fields))
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Value> {
+        self.0.remove(&key.to_ascii_lowercase()).map(|(_, value)| value)
+    }
+
+    /// Empty text counts as unset.
+    pub fn text(&mut self, key: &str) -> Result<Option<String>, String> {
+        match self.take(key) {
+            None => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty())),
+            // Turning a number back into text would lose leading zeros.
+            Some(_) => Err(format!("{key}: must be text; put the value in quotes")),
+        }
+    }
+
+    pub fn flag(&mut self, key: &str) -> Result<Option<bool>, String> {
+        match self.take(key) {
+            None => Ok(None),
+            Some(Value::Bool(flag)) => Ok(Some(flag)),
+            Some(Value::String(text)) if text.trim().eq_ignore_ascii_case("true") => Ok(Some(true)),
+            Some(Value::String(text)) if text.trim().eq_ignore_ascii_case("false") => Ok(Some(false)),
+            Some(_) => Err(format!("{key}: must be true or false")),
+        }
+    }
+
+    /// The keys that were not taken, as the file spells them.
+    pub fn rest(self) -> impl Iterator<Item = String> {
+        self.0.into_values().map(|(key, _)| key)
+    }
+}
+
+fn pairs(text: &str) -> Result<Pairs, String> {
+    if nesting(text) > MAX_NESTING {
+        return Err(format!("nested deeper than the limit of {MAX_NESTING} levels"));
+    }
+    let has_yaml_comments = text.lines().any(|line| line.trim_start().starts_with('#'));
+    if text.trim_start().starts_with(['{', '/']) {
+        match jsonc_parser::parse_to_serde_value(text, &Default::default()) {
+            Ok(pairs) => return Ok(pairs),
+            Err(error) if !has_yaml_comments => {
+                return Err(malformed("JSON", text, error.line_display(), error.column_display()));
+            }
+            Err(_) => {}
+        }
+    }
+    serde_saphyr::from_str(text).map_err(|error| {
+        let (line, column) = error.location().map_or((1, 1), |at| (at.line() as usize, at.column() as usize));
+        malformed("YAML", text, line, column)
+    })
+}
+
+/// An upper bound for honest files, and cheap enough to run before any recursive parser.
+fn nesting(text: &str) -> usize {
+    let depths = text.bytes().scan(0usize, |depth, byte| {
+        match byte {
+            b'{' | b'[' => *depth += 1,
+            b'}' | b']' => *depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
+}
+
+fn malformed(format: &str, text: &str, line: usize, column: usize) -> String {
+    let key_of = |line: &str| {
+        let key = line.split_once(':')?.0.trim_matches([' ', '\t', '"', '\'', '{', ',']);
+        (!key.is_empty() && key.chars().all(|letter| letter.is_ascii_alphanumeric())).then(|| key.to_owned())
+    };
+    let near = text.lines().take(line).filter_map(key_of).last().map(|key| format!(", near the key {key}"));
+    format!("not a valid {format} mapping at line {line}, column {column}{}", near.unwrap_or_default())
+}

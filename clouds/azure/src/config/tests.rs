@@ -1,0 +1,127 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use secrecy::ExposeSecret;
+
+use super::*;
+
+const JSON: &str = r#"{
+  "cloud": "AZUREPUBLICCLOUD",
+  "tenantID": "tenant",
+  "aadClientId": "client",
+  "aadClientSecret": "hunter2#//",
+  "subscriptionId": "sub",
+  "resourceGroup": "rg",
+  "location": "eastus",
+  "cloudProviderRatelimit": true,
+  "loadBalancerSku": "Standard",
+  "routeTabelName": "routes"
+}"#;
+
+const YAML: &str = "cloud: AZUREPUBLICCLOUD\ntenantID: tenant\naadClientId: client\naadClientSecret: hunter2#//\n\
+    subscriptionId: sub\nresourceGroup: rg\nlocation: eastus\ncloudProviderRatelimit: true\n\
+    loadBalancerSku: Standard\nrouteTabelName: routes\n";
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("azure.json");
+    std::fs::write(&file, bytes).unwrap();
+    Config::load(&file, &Environment::default()).map_err(|error| error.to_string())
+}
+
+fn with(line: &str) -> Result<Config, String> {
+    load(format!("{YAML}{line}\n"))
+}
+
+#[test]
+fn f20_keys_and_names_match_in_any_case_and_a_misspelt_key_is_named() {
+    for text in [JSON, YAML] {
+        let config = load(text).unwrap();
+        assert_eq!(config.access.tenant_id.as_deref(), Some("tenant"));
+        assert_eq!(config.warnings, ["routeTabelName: unknown key, ignored"]);
+        assert_eq!(config.without_effect, ["cloudProviderRateLimit"]);
+        assert!(config.unsupported.is_empty());
+        let endpoints = crate::Endpoints::built_in(config.access.cloud.as_deref().unwrap()).unwrap();
+        assert_eq!(endpoints.resource_manager.as_str(), "https://management.azure.com/");
+    }
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    let utf16: Vec<u8> = format!("\u{feff}{JSON}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants = [
+        format!("\u{feff}{JSON}").into_bytes(),
+        format!("\u{feff}---\n# notes\n{YAML}").replace('\n', "\r\n").into_bytes(),
+        format!("// notes\n{}", JSON.replace("\"rg\",", "\"rg\", /* ours */").replace("\n}", ",\n}"))
+            .into_bytes(),
+        JSON.replace("{\n", "{\n  # notes\n").into_bytes(),
+        JSON.replace("  ", "\t").replace("resourceGroup", "RESOURCEGROUP").into_bytes(),
+        utf16,
+    ];
+    let clean = load(JSON).unwrap();
+    for (index, variant) in variants.iter().enumerate() {
+        let config = load(variant).unwrap_or_else(|error| panic!("variant {index}: {error}"));
+        assert_eq!(config.network, clean.network, "variant {index}");
+        assert_eq!(config.access.client_secret.unwrap().expose_secret(), "hunter2#//", "variant {index}");
+    }
+}
+
+#[test]
+fn a_broken_file_names_the_file_and_the_key_and_never_the_secret() {
+    let cases = [
+        (load(JSON.replace("hunter2#//\"", "hunter2")), "near the key aadClientSecret"),
+        (load(YAML.replace("hunter2#//", "[hunter2")), "not a valid YAML mapping at line"),
+        (load(YAML.replace("hunter2#//", "0123")), "aadClientSecret: must be text"),
+        (load(YAML.replace("resourceGroup: rg\n", "")), "resourceGroup: must be set"),
+        (with("disableOutboundSNAT: 3"), "disableOutboundSNAT: must be true or false"),
+        (with("RESOURCEGROUP: other"), "RESOURCEGROUP: set twice"),
+        (load(JSON.replace("\n}", ",\"location\": \"westus\"}")), "location: set twice"),
+        (with("vnetName: a/../b"), "vnetName: not a valid Azure name"),
+        (with(&format!("x: {}", "[".repeat(100_000))), "limit of 32 levels"),
+        (with(&format!("x:\n {}", "- ".repeat(100_000))), "not a valid YAML mapping"),
+        (with(&"#".repeat(1 << 20)), "limit of 1 MiB"),
+        (load(""), "subscriptionId: must be set"),
+    ];
+    for (loaded, expected) in cases {
+        let error = loaded.unwrap_err();
+        assert!(
+            error.contains("azure.json: ") && error.contains(expected) && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_setting_that_is_not_built_is_named_only_when_it_would_change_the_result() {
+    let unsupported = |line| with(line).unwrap().unsupported;
+    assert_eq!(unsupported("systemTags: aks-"), ["systemTags"]);
+    assert_eq!(unsupported("useManagedIdentityExtension: true"), ["useManagedIdentityExtension"]);
+    assert_eq!(unsupported("networkResourceTenantID: other"), ["networkResourceTenantID"]);
+    let harmless =
+        "systemTags: ''\nuseManagedIdentityExtension: false\nmultipleStandardLoadBalancerConfigurations: []";
+    assert!(unsupported(harmless).is_empty());
+}
+
+#[test]
+fn the_environment_beats_the_file_and_the_tag_map_beats_the_list() {
+    let environment = [("AZURE_CLIENT_SECRET", "newer")].into_iter().collect();
+    let text = format!("{YAML}tags: a=1, B=2\ntagsMap: {{b: three}}");
+    let config = Config::parse(Path::new("azure.json"), &text, &environment).unwrap();
+    assert_eq!(config.network.tags.iter().collect::<Vec<_>>(), [("B", "three"), ("a", "1")]);
+    assert!(!format!("{config:?}").contains("newer"));
+    assert_eq!(config.access.client_secret.unwrap().expose_secret(), "newer");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_file_never_panics_or_shows_the_secret(
+        json in any::<bool>(), at in 0..200usize, cut in 0..12usize, junk in "[\\[\\]{}:,\"'#&*!|>\n é-]{0,4}",
+    ) {
+        let mut text = String::from(if json { JSON } else { YAML });
+        let at = at.min(text.len());
+        text.replace_range(at..(at + cut).min(text.len()), &junk);
+        if let Err(error) = Config::parse(Path::new("azure.json"), &text, &Environment::default()) {
+            prop_assert!(!error.to_string().contains("hunter2"), "{}", error);
+        }
+    }
+}

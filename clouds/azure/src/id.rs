@@ -1,0 +1,121 @@
+//! ARM resource ids. They match in any case, and ARM changes the case of those that it echoes.
+
+use std::{cmp::Ordering, fmt};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub struct ResourceId(String);
+
+/// Whether Azure could accept `text` as the name of a group or network resource.
+pub fn is_resource_name(text: &str) -> bool {
+    (1..=90).contains(&text.chars().count())
+        && !text.ends_with('.')
+        && text.chars().all(|letter| letter.is_alphanumeric() || "_-.()".contains(letter))
+}
+
+impl ResourceId {
+    pub fn subscription(id: &str) -> Self {
+        Self::default().join("subscriptions").join(id)
+    }
+
+    /// The collection of one kind of network resource in a group.
+    pub fn network(subscription: &str, group: &str, kind: &str) -> Self {
+        let group = Self::subscription(subscription).child("resourceGroups", group);
+        group.child("providers", "Microsoft.Network").join(kind)
+    }
+
+    /// Adds one segment. Whatever `name` holds, it cannot address anything else.
+    pub fn join(&self, name: &str) -> Self {
+        let name =
+            if matches!(name, "." | "..") { name.replace('.', "%2E") } else { name.replace('/', "%2F") };
+        Self(format!("{}/{name}", self.0))
+    }
+
+    pub fn child(&self, kind: &str, name: &str) -> Self {
+        self.join(kind).join(name)
+    }
+
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split('/').filter(|segment| !segment.is_empty())
+    }
+
+    pub fn name(&self) -> &str {
+        self.segments().next_back().unwrap_or_default()
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name().eq_ignore_ascii_case(name)
+    }
+
+    pub fn group(&self) -> &str {
+        self.segments().nth(3).unwrap_or_default()
+    }
+
+    /// Whether this is a child of `parent`, at any depth.
+    pub fn is_within(&self, parent: &Self) -> bool {
+        self.0
+            .split_at_checked(parent.0.len())
+            .is_some_and(|(head, tail)| tail.starts_with('/') && Self::order(head, &parent.0).is_eq())
+    }
+
+    fn order(left: &str, right: &str) -> Ordering {
+        if left == right {
+            return Ordering::Equal;
+        }
+        if left.is_ascii() && right.is_ascii() {
+            return left
+                .bytes()
+                .map(|byte| byte.to_ascii_lowercase())
+                .cmp(right.bytes().map(|byte| byte.to_ascii_lowercase()));
+        }
+        left.to_lowercase().cmp(&right.to_lowercase())
+    }
+}
+
+impl From<&str> for ResourceId {
+    fn from(id: &str) -> Self {
+        Self(id.into())
+    }
+}
+
+impl Ord for ResourceId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        Self::order(&self.0, &other.0)
+    }
+}
+
+impl PartialOrd for ResourceId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ResourceId {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ResourceId {}
+
+impl fmt::Display for ResourceId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_match_in_any_case() {
+        let balancer = |group, name| ResourceId::network("s", group, "loadBalancers").join(name);
+        assert_eq!(balancer("Büro", "prod"), balancer("BÜRO", "PROD"));
+        assert!(balancer("RG", "prod").child("probes", "p").is_within(&balancer("rg", "prod")));
+        assert!(!balancer("rg", "prod-internal").is_within(&balancer("rg", "prod")));
+        assert_eq!(balancer("rg", "prod").group(), "rg");
+    }
+}

@@ -1,0 +1,171 @@
+//! A load balancer.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{json, value::RawValue};
+
+use super::document::{Entries, Entry, FromArm, Parts, Reference, Shell, State, or_default, parsed};
+use crate::ResourceId;
+
+#[derive(Clone, Debug)]
+pub struct Balancer {
+    pub shell: Shell,
+    pub is_standard: bool,
+    pub frontends: Entries<Frontend>,
+    pub rules: Entries<Rule>,
+    pub probes: Entries<IgnoredAny>,
+    pub pools: Entries<Pool>,
+    /// NAT rules, NAT pools and outbound rules. They are never ours, and never edited.
+    pub other_rules: std::sync::Arc<[Entry<Rule>]>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Frontend {
+    #[serde(rename = "publicIPAddress")]
+    pub public_address: Option<Reference>,
+    #[serde(rename = "privateIPAddress", deserialize_with = "parsed")]
+    pub private_address: Option<IpAddr>,
+    pub subnet: Option<Reference>,
+}
+
+/// Any kind of rule, as far as it takes up frontends and ports.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rule {
+    #[serde(rename = "frontendIPConfiguration")]
+    frontend: Option<Reference>,
+    #[serde(rename = "frontendIPConfigurations", deserialize_with = "or_default")]
+    frontends: Vec<Reference>,
+    pub probe: Option<Reference>,
+    #[serde(deserialize_with = "or_default")]
+    pub protocol: String,
+    pub frontend_port: Option<u16>,
+    frontend_port_range_start: Option<u16>,
+    frontend_port_range_end: Option<u16>,
+    pub backend_port: Option<u16>,
+    #[serde(rename = "enableFloatingIP", deserialize_with = "or_default")]
+    pub floating_ip: bool,
+}
+
+impl Rule {
+    pub fn uses(&self, frontend: &str) -> bool {
+        self.frontend.iter().chain(&self.frontends).any(|reference| reference.id.is_named(frontend))
+    }
+
+    /// The frontend of a load-balancing or NAT rule.
+    pub fn frontend(&self) -> Option<&str> {
+        self.frontend.as_ref().map(|reference| reference.id.name())
+    }
+
+    pub fn listens_on(&self, protocol: &str, port: u16) -> bool {
+        let range = self.frontend_port_range_start.zip(self.frontend_port_range_end);
+        let overlaps =
+            self.protocol.eq_ignore_ascii_case(protocol) || self.protocol.eq_ignore_ascii_case("All");
+        overlaps
+            && (self.frontend_port == Some(port)
+                || range.is_some_and(|(first, last)| (first..=last).contains(&port)))
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    #[serde(rename = "provisioningState")]
+    pub state: State,
+    #[serde(rename = "loadBalancerBackendAddresses", deserialize_with = "or_default")]
+    pub members: Vec<Member>,
+    #[serde(rename = "backendIPConfigurations", deserialize_with = "or_default")]
+    interfaces: Vec<IgnoredAny>,
+}
+
+impl Pool {
+    /// Whether its members joined through their network interfaces, and not by address.
+    pub fn holds_interfaces(&self) -> bool {
+        let has_addresses = self.members.iter().any(|member| member.address().is_some());
+        !has_addresses && self.interfaces.len() + self.members.len() > 0
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(deserialize_with = "or_default")]
+    properties: MemberProperties,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct MemberProperties {
+    #[serde(deserialize_with = "parsed")]
+    ip_address: Option<IpAddr>,
+}
+
+impl Member {
+    pub fn address(&self) -> Option<IpAddr> {
+        self.properties.ip_address
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sku {
+    name: String,
+}
+
+impl FromArm for Balancer {
+    fn from_arm(json: &RawValue) -> serde_json::Result<Self> {
+        let mut parts = Parts::of(json)?;
+        let mut other_rules = Vec::new();
+        for list in ["inboundNatRules", "inboundNatPools", "outboundRules"] {
+            other_rules.extend(parts.property::<Vec<Entry<Rule>>>(list)?);
+        }
+        Ok(Self {
+            is_standard: parts.field::<Sku>("sku")?.name.eq_ignore_ascii_case("Standard"),
+            frontends: parts.take_list(Self::FRONTENDS)?,
+            rules: parts.take_list(Self::RULES)?,
+            probes: parts.take_list(Self::PROBES)?,
+            pools: parts.take_list(Self::POOLS)?,
+            other_rules: other_rules.into(),
+            shell: parts.into_shell()?,
+        })
+    }
+}
+
+impl Balancer {
+    pub const FRONTENDS: &str = "frontendIPConfigurations";
+    pub const RULES: &str = "loadBalancingRules";
+    pub const PROBES: &str = "probes";
+    pub const POOLS: &str = "backendAddressPools";
+
+    /// An empty Standard load balancer that is yet to be created.
+    pub fn new(id: &ResourceId, location: &str) -> serde_json::Result<Self> {
+        let json = json!({"id": id, "name": id.name(), "location": location, "sku": {"name": "Standard"}, "properties": {}});
+        Self::from_arm(&serde_json::value::to_raw_value(&json)?)
+    }
+
+    pub fn all_rules(&self) -> impl Iterator<Item = &Entry<Rule>> {
+        self.rules.iter().chain(self.other_rules.iter())
+    }
+
+    /// Whether nothing was edited since `self` was cloned from `original`.
+    pub fn is_same(&self, original: &Self) -> bool {
+        self.shell.tags == original.shell.tags
+            && self.frontends.is_same(&original.frontends)
+            && self.rules.is_same(&original.rules)
+            && self.probes.is_same(&original.probes)
+            && self.pools.is_same(&original.pools)
+    }
+
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        self.shell.to_json([
+            (Self::FRONTENDS, self.frontends.json()),
+            (Self::RULES, self.rules.json()),
+            (Self::PROBES, self.probes.json()),
+            (Self::POOLS, self.pools.json()),
+        ])
+    }
+}

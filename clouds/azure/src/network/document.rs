@@ -1,0 +1,247 @@
+//! The lossless JSON under every network resource.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
+
+use crate::{ResourceId, Tags};
+
+pub trait FromArm: Sized {
+    fn from_arm(json: &RawValue) -> serde_json::Result<Self>;
+}
+
+/// Reads `null` like a missing field.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// Reads text that may be empty or malformed as `None`.
+pub(super) fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Option::<String>::deserialize(from)?.and_then(|text| text.parse().ok()))
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub id: ResourceId,
+}
+
+/// `provisioningState`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Option<String>")]
+pub enum State {
+    #[default]
+    Succeeded,
+    /// What it shows may never have taken effect.
+    Failed,
+    /// What it shows is the goal of a running operation.
+    Changing,
+}
+
+impl From<Option<String>> for State {
+    fn from(text: Option<String>) -> Self {
+        match text.map(|text| text.to_ascii_lowercase()).as_deref() {
+            None | Some("succeeded") => Self::Succeeded,
+            Some("failed" | "canceled" | "cancelled") => Self::Failed,
+            Some(_) => Self::Changing,
+        }
+    }
+}
+
+/// One item in a list of a resource, such as a rule, with a view `V` of its properties.
+#[derive(Debug, Deserialize)]
+#[serde(bound = "V: DeserializeOwned + Default")]
+pub struct Entry<V> {
+    pub name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub zones: Vec<String>,
+    #[serde(default, rename = "properties", deserialize_with = "or_default")]
+    pub view: V,
+    #[serde(skip)]
+    json: Box<RawValue>,
+}
+
+impl<V: DeserializeOwned + Default> FromArm for Entry<V> {
+    fn from_arm(json: &RawValue) -> serde_json::Result<Self> {
+        Ok(Self { json: json.to_owned(), ..serde_json::from_str(json.get())? })
+    }
+}
+
+impl<V: DeserializeOwned + Default> Entry<V> {
+    pub fn from_value(json: &Value) -> serde_json::Result<Self> {
+        Self::from_arm(&to_raw_value(json)?)
+    }
+
+    /// The entry for editing. Indexing it and its `properties` by name is safe.
+    pub fn to_value(&self) -> serde_json::Result<Value> {
+        editable(&self.json)
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+}
+
+pub(super) fn editable(json: &RawValue) -> serde_json::Result<Value> {
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(json.get())?;
+    if !fields.get("properties").is_some_and(Value::is_object) {
+        fields.insert("properties".into(), json!({}));
+    }
+    Ok(fields.into())
+}
+
+/// A list of entries. A clone shares them, so planning on a copy is cheap.
+#[derive(Debug, Default)]
+pub struct Entries<V>(Vec<Arc<Entry<V>>>);
+
+impl<V> Clone for Entries<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V: DeserializeOwned + Default> Entries<V> {
+    pub fn iter(&self) -> impl Iterator<Item = &Entry<V>> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Entry<V>> {
+        self.iter().find(|entry| entry.is_named(name))
+    }
+
+    /// Replaces the entry of that name where it stands, or appends.
+    pub fn put(&mut self, json: &Value) -> serde_json::Result<()> {
+        let entry = Arc::new(Entry::from_value(json)?);
+        match self.0.iter_mut().find(|present| present.is_named(&entry.name)) {
+            Some(present) => *present = entry,
+            None => self.0.push(entry),
+        }
+        Ok(())
+    }
+
+    pub fn remove_if(&mut self, unwanted: impl Fn(&Entry<V>) -> bool) {
+        self.0.retain(|entry| !unwanted(entry));
+    }
+
+    /// Whether nothing was put or removed since `self` was cloned from `original`.
+    pub fn is_same(&self, original: &Self) -> bool {
+        self.0.len() == original.0.len()
+            && self.0.iter().zip(&original.0).all(|(own, other)| Arc::ptr_eq(own, other))
+    }
+
+    /// Pairs of old and new for each entry that was added, replaced or removed since `before`.
+    pub fn changes_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = [Option<&'a Entry<V>>; 2]> {
+        let touched = self.iter().map(|new| [before.named(&new.name), Some(new)]);
+        let removed =
+            before.iter().filter(|old| self.named(&old.name).is_none()).map(|old| [Some(old), None]);
+        touched
+            .filter(|pair| !matches!(pair, [Some(old), Some(new)] if std::ptr::eq(*old, *new)))
+            .chain(removed)
+    }
+
+    pub(super) fn json(&self) -> Field<'_> {
+        Field::List(self.0.iter().map(|entry| entry.json.as_ref()).collect())
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Field<'a> {
+    Raw(&'a RawValue),
+    List(Vec<&'a RawValue>),
+    Tags(&'a Tags),
+    Map(BTreeMap<&'a str, Field<'a>>),
+}
+
+type RawMap = BTreeMap<String, Box<RawValue>>;
+
+/// All of a resource but the lists that are edited.
+#[derive(Clone, Debug)]
+pub struct Shell {
+    pub id: ResourceId,
+    /// `None` for a resource that is yet to be created.
+    pub etag: Option<String>,
+    pub state: State,
+    pub tags: Tags,
+    fields: Arc<RawMap>,
+    properties: Arc<RawMap>,
+}
+
+/// A resource in the course of being split into its shell and its lists.
+pub(super) struct Parts<'a> {
+    fields: BTreeMap<String, &'a RawValue>,
+    properties: BTreeMap<String, &'a RawValue>,
+}
+
+fn view<T: DeserializeOwned + Default>(json: Option<&&RawValue>) -> serde_json::Result<T> {
+    json.map_or_else(|| Ok(T::default()), |json| or_default(*json))
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(json: &'a RawValue) -> serde_json::Result<Self> {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get())?;
+        // Without them it would look empty, and writing it back would make it so.
+        let properties =
+            fields.remove("properties").ok_or_else(|| serde::de::Error::missing_field("properties"))?;
+        Ok(Self { fields, properties: serde_json::from_str(properties.get())? })
+    }
+
+    pub fn field<T: DeserializeOwned + Default>(&self, name: &str) -> serde_json::Result<T> {
+        view(self.fields.get(name))
+    }
+
+    pub fn property<T: DeserializeOwned + Default>(&self, name: &str) -> serde_json::Result<T> {
+        view(self.properties.get(name))
+    }
+
+    pub fn take_list<V: DeserializeOwned + Default>(&mut self, name: &str) -> serde_json::Result<Entries<V>> {
+        let items: Vec<&RawValue> =
+            self.properties.remove(name).map(or_default).transpose()?.unwrap_or_default();
+        items
+            .into_iter()
+            .map(|item| Entry::from_arm(item).map(Arc::new))
+            .collect::<Result<_, _>>()
+            .map(Entries)
+    }
+
+    pub fn into_shell(self) -> serde_json::Result<Shell> {
+        let owned = |map: BTreeMap<String, &RawValue>| {
+            map.into_iter().map(|(name, json)| (name, json.to_owned())).collect()
+        };
+        Ok(Shell {
+            id: self.field("id")?,
+            etag: self.field("etag")?,
+            state: self.property("provisioningState")?,
+            tags: self.field("tags")?,
+            fields: Arc::new(owned(self.fields)),
+            properties: Arc::new(owned(self.properties)),
+        })
+    }
+}
+
+impl Shell {
+    pub(super) fn to_json<'a>(
+        &'a self,
+        lists: impl IntoIterator<Item = (&'a str, Field<'a>)>,
+    ) -> serde_json::Result<String> {
+        let borrowed = |map: &'a RawMap| map.iter().map(|(name, json)| (name.as_str(), Field::Raw(json)));
+        let mut fields: BTreeMap<_, _> = borrowed(&self.fields).collect();
+        fields.insert("properties", Field::Map(borrowed(&self.properties).chain(lists).collect()));
+        if !self.tags.is_empty() {
+            fields.insert("tags", Field::Tags(&self.tags));
+        }
+        serde_json::to_string(&fields)
+    }
+}
