@@ -1,0 +1,9 @@
+//! The load balancer service: a gRPC face over one backend per cloud.
+
+pub mod azure;
+mod backend;
+mod grpc;
+mod validate;
+
+pub use backend::{Backend, Nodes, Request};
+pub use grpc::{LoadBalancers, serve};

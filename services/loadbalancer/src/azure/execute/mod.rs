@@ -1,0 +1,125 @@
+//! Executing plans: shared reads, a queue for each shared resource, and the loop for one Service.
+
+mod addresses;
+mod batches;
+mod nodes;
+mod observer;
+mod pool;
+mod service;
+mod writer;
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use cloudgate_azure::{Arm, ArmError, ErrorClass};
+use cloudgate_runtime::{Failure, batch::Batcher};
+pub use observer::Observer;
+use tonic::Code;
+
+use self::{
+    batches::{BalancerBatches, Committing, SecurityBatches},
+    nodes::NodeRegister,
+    pool::PoolCommitter,
+    writer::Writer,
+};
+use super::{
+    layout::{Kind, Layout},
+    plan::Departed,
+};
+
+/// Counts the tasks that are doing some one thing.
+#[derive(Clone, Default)]
+pub struct Gauge(Arc<AtomicUsize>);
+
+struct Counted(Gauge);
+
+impl Gauge {
+    fn enter(&self) -> Counted {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Counted(self.clone())
+    }
+
+    fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+struct Queues {
+    balancer: Batcher<Committing<BalancerBatches>>,
+    pool: Batcher<PoolCommitter>,
+}
+
+/// The queues and the short-lived memory of one cluster. Losing it loses nothing that a retry cannot find.
+pub struct Executor {
+    layout: Arc<Layout>,
+    arm: Arm,
+    observer: Arc<Observer>,
+    public: Queues,
+    internal: Queues,
+    security: Batcher<Committing<SecurityBatches>>,
+    nodes: Arc<NodeRegister>,
+    departed: Mutex<Arc<Departed>>,
+    unfinished: service::Unfinished,
+    requests: Gauge,
+    address_operations: Gauge,
+}
+
+impl Executor {
+    pub fn new(layout: Layout, arm: Arm, observer: Arc<Observer>) -> Self {
+        let (layout, requests, nodes) = (Arc::new(layout), Gauge::default(), Arc::<NodeRegister>::default());
+        let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone());
+        let queues = |kind| {
+            // A pool is part of its load balancer, and ARM cancels or refuses overlapping writes.
+            let writer = writer();
+            Queues {
+                balancer: Batcher::new(Committing::new(
+                    BalancerBatches::new(layout.clone(), kind),
+                    writer.clone(),
+                )),
+                pool: Batcher::new(PoolCommitter::new(layout.clone(), kind, nodes.clone(), writer)),
+            }
+        };
+        Self {
+            public: queues(Kind::Public),
+            internal: queues(Kind::Internal),
+            security: Batcher::new(Committing::new(SecurityBatches(layout.settings.clone()), writer())),
+            layout,
+            arm,
+            observer,
+            nodes,
+            departed: Mutex::default(),
+            unfinished: Default::default(),
+            requests,
+            address_operations: Gauge::default(),
+        }
+    }
+
+    fn queues(&self, kind: Kind) -> &Queues {
+        if kind == Kind::Public { &self.public } else { &self.internal }
+    }
+}
+
+fn failure(error: &ArmError) -> Failure {
+    let (code, reason) = match error.class {
+        ErrorClass::Absent => (Code::NotFound, "CloudResourceNotFound"),
+        ErrorClass::Conflict => (Code::Aborted, "CloudConflict"),
+        ErrorClass::Transient => (Code::Unavailable, "CloudUnavailable"),
+        ErrorClass::Throttled => (Code::ResourceExhausted, "Throttled"),
+        ErrorClass::Denied => (Code::PermissionDenied, "CloudAccessDenied"),
+        ErrorClass::Misconfigured => (Code::FailedPrecondition, "CloudMisconfigured"),
+        ErrorClass::Quota => (Code::ResourceExhausted, "QuotaExceeded"),
+        ErrorClass::Rejected => (Code::FailedPrecondition, "CloudRefused"),
+        ErrorClass::TimedOut => (Code::DeadlineExceeded, "CloudTimedOut"),
+    };
+    Failure::new(code, reason, error.to_string())
+        .from_cloud(&error.code, &error.request_id)
+        .retry_after(error.retry_after.unwrap_or_default())
+}

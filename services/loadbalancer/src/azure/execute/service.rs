@@ -1,0 +1,200 @@
+//! The loop for one Service: observe, plan, execute, until nothing is left to do.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use cloudgate_azure::network::State;
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{Ingress, Outcome},
+};
+use cloudgate_runtime::{CancellationToken, Failure, lock};
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+use tonic::Code;
+
+use super::{
+    Executor, failure,
+    pool::PoolJob,
+    writer::{LOOK_AGAIN, PATIENCE, pause_after_conflicts, still_changing},
+};
+use crate::azure::{
+    intent::{Intent, members::Members},
+    layout::Kind,
+    names::Prefix,
+    plan::{self, Needs, Next, Shared, Situation, Step, World, pools},
+};
+
+/// A Service takes at most six phases. Many more mean that something keeps undoing them.
+const MOST_PHASES: u32 = 20;
+const REMEMBER_DEPARTED: Duration = Duration::from_secs(3600);
+
+/// Groups that hold an address which a request has detached but not yet released. Nothing else points there.
+pub type Unfinished = Mutex<BTreeMap<Prefix, Needs>>;
+
+/// What came of one step.
+#[derive(Default)]
+struct Progress {
+    confirmed: Option<Shared>,
+    warnings: Vec<Warning>,
+    conflicted: bool,
+}
+
+impl Executor {
+    /// Reads all that planning for `intent` needs, and adds it to `needs`.
+    async fn observe(&self, intent: &Intent, needs: &mut Needs) -> Result<Arc<World>, Failure> {
+        needs.include(&plan::needs(&self.layout, intent, None));
+        loop {
+            let world = self.observer.fresh(needs).await?;
+            if !needs.include(&plan::needs(&self.layout, intent, Some(&world))) {
+                return Ok(world);
+            }
+            let further = Needs {
+                addresses: &needs.addresses - &plan::needs(&self.layout, intent, None).addresses,
+                ..Needs::default()
+            };
+            lock(&self.unfinished).insert(intent.own.prefix.clone(), further);
+        }
+    }
+
+    /// Observes, and hands the situation to a planner.
+    pub async fn study<T>(
+        &self,
+        intent: &Intent,
+        members: Option<&Arc<Members>>,
+        confirmed: &BTreeSet<Shared>,
+        planner: impl FnOnce(&Situation<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut needs = lock(&self.unfinished).get(&intent.own.prefix).cloned().unwrap_or_default();
+        let world = self.observe(intent, &mut needs).await?;
+        let (members, departed) =
+            (members.map(|members| self.nodes.newest(members)), lock(&self.departed).clone());
+        let layout = &self.layout;
+        planner(&Situation {
+            layout,
+            intent,
+            members: members.as_deref(),
+            departed: &departed,
+            needs: &needs,
+            world: &world,
+            confirmed,
+        })
+    }
+
+    pub async fn converge(
+        &self,
+        intent: &Intent,
+        members: Option<Arc<Members>>,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let _counted = self.requests.enter();
+        self.note_departure(&intent.own.prefix, intent.goal.is_none());
+        let (mut confirmed, mut phases, mut conflicts) = (BTreeSet::new(), 0, 0);
+        let give_up = Instant::now() + PATIENCE;
+        while phases < MOST_PHASES {
+            let studying = self.study(intent, members.as_ref(), &confirmed, plan::next);
+            let steps = match cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?? {
+                _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
+                Next::Steps(steps) => steps,
+                Next::Done { address, warnings } => {
+                    lock(&self.unfinished).remove(&intent.own.prefix);
+                    outcome.ingress.extend(address.map(|address| Ingress { ip: address.to_string() }));
+                    outcome.warnings.extend(warnings);
+                    return Ok(());
+                }
+            };
+            phases += u32::from(!steps.iter().all(|step| matches!(step, Step::AwaitAddress(_))));
+            // Every step is awaited, even after one fails, so that no write outlives the request.
+            let running =
+                steps.into_iter().map(|step| self.run(step, members.as_ref(), conflicts, give_up, cancel));
+            for progress in join_all(running).await {
+                let progress = progress?;
+                confirmed.extend(progress.confirmed);
+                outcome.warnings.extend(progress.warnings);
+                conflicts += u32::from(progress.conflicted);
+            }
+        }
+        Err(Failure::new(
+            Code::Aborted,
+            "CloudConflict",
+            "the cloud keeps changing back; is another controller or Service setting the same things?",
+        ))
+    }
+
+    fn note_departure(&self, prefix: &Prefix, is_departing: bool) {
+        let mut shared = lock(&self.departed);
+        if is_departing {
+            let departed = Arc::make_mut(&mut shared);
+            departed.retain(|_, since| since.elapsed() < REMEMBER_DEPARTED);
+            departed.insert(prefix.clone(), Instant::now());
+        } else if shared.contains_key(prefix) {
+            Arc::make_mut(&mut shared).remove(prefix);
+        }
+    }
+
+    async fn run(
+        &self,
+        step: Step,
+        members: Option<&Arc<Members>>,
+        conflicts: u32,
+        give_up: Instant,
+        cancel: &CancellationToken,
+    ) -> Result<Progress, Failure> {
+        let confirm = |resource| Progress { confirmed: Some(resource), ..Progress::default() };
+        match step {
+            Step::PutAddress(ref address) | Step::DeleteAddress(ref address) => {
+                let written = self.write_address(address, matches!(step, Step::DeleteAddress(_))).await;
+                let Err(error) = written else { return Ok(Progress::default()) };
+                let pause = pause_after_conflicts(conflicts + 1, &error).ok_or_else(|| failure(&error))?;
+                cancel.run_until_cancelled(sleep(pause)).await;
+                Ok(Progress { conflicted: true, ..Progress::default() })
+            }
+            Step::AwaitAddress(id) if Instant::now() > give_up => Err(still_changing(&id)),
+            Step::AwaitAddress(_) => {
+                cancel.run_until_cancelled(sleep(LOOK_AGAIN)).await;
+                Ok(Progress::default())
+            }
+            Step::Place(kind, placement) => self
+                .queues(kind)
+                .balancer
+                .submit(placement, cancel)
+                .await
+                .map(|()| confirm(Shared::Balancer(kind))),
+            Step::Secure(edit) => {
+                self.security.submit(edit, cancel).await.map(|()| confirm(Shared::Security))
+            }
+            Step::AddNodes(kind) => {
+                let warnings = self.add_nodes(kind, members.cloned().unwrap_or_default(), cancel).await?;
+                Ok(Progress { warnings, ..confirm(Shared::Pool(kind)) })
+            }
+        }
+    }
+
+    /// A pool that has members serves the Service, so failing to add more is only a warning.
+    async fn add_nodes(
+        &self,
+        kind: Kind,
+        members: Arc<Members>,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<Warning>, Failure> {
+        match self.queues(kind).pool.submit(PoolJob { members, prune: false }, cancel).await {
+            Err(failure) if !cancel.is_cancelled() => {
+                let world = self.observer.fresh(&Needs::default()).await?;
+                match pools::find(&self.layout, kind, &world)? {
+                    Some((_, pool)) if !pool.view.members.is_empty() && pool.view.state != State::Failed => {
+                        Ok(vec![Warning::new(
+                            "NodeNotInPool",
+                            format!("some nodes get no traffic: {failure}"),
+                        )])
+                    }
+                    _ => Err(failure),
+                }
+            }
+            ended => ended,
+        }
+    }
+}

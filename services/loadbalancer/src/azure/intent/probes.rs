@@ -1,0 +1,131 @@
+//! Which health probe each port gets.
+
+use cloudgate_azure::network::models::{ProbePropertiesFormat, probe_properties_format::Protocol};
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{Port, Service},
+};
+use cloudgate_runtime::Failure;
+
+use super::{
+    Transport,
+    annotations::{self, Annotations},
+    number,
+};
+
+/// Azure's limit on interval times count.
+const MAX_SECONDS_TO_FAIL: i32 = 119;
+
+pub struct Probe {
+    /// The port in the probe's name, which is not always the one that is probed.
+    pub named_after: u16,
+    pub properties: ProbePropertiesFormat,
+}
+
+/// A probe setting for one port, which falls back on the one for the whole Service.
+struct Settings<'a> {
+    annotations: Annotations<'a>,
+    port: i32,
+}
+
+impl Settings<'_> {
+    fn port_key(&self, setting: &str) -> String {
+        format!("port_{}_health-probe_{setting}", self.port)
+    }
+
+    fn key(&self, setting: &str) -> String {
+        let own = self.port_key(setting);
+        if self.annotations.raw(&own).is_some() { own } else { format!("{}{setting}", annotations::PROBE) }
+    }
+
+    fn timed(
+        &self,
+        protocol: Protocol,
+        port: i32,
+        path: Option<&str>,
+    ) -> Result<ProbePropertiesFormat, Failure> {
+        let (interval_key, count_key) = (self.key("interval"), self.key("num-of-probe"));
+        let interval = self.annotations.number(&interval_key, 5..=MAX_SECONDS_TO_FAIL)?;
+        let count = self.annotations.number(&count_key, 2..=MAX_SECONDS_TO_FAIL)?.unwrap_or(2);
+        let blamed = if interval.is_some() { interval_key } else { count_key };
+        let interval = interval.unwrap_or(5);
+        if interval * count > MAX_SECONDS_TO_FAIL {
+            return Err(annotations::invalid(
+                &blamed,
+                format!("{count} probes {interval} s apart must take less than 120 s"),
+            ));
+        }
+        Ok(ProbePropertiesFormat {
+            interval_in_seconds: Some(interval),
+            probe_threshold: Some(count),
+            request_path: path.map(Into::into),
+            ..ProbePropertiesFormat::new(protocol, port)
+        })
+    }
+}
+
+pub fn for_port(
+    service: &Service,
+    port: &Port,
+    warnings: &mut Vec<Warning>,
+) -> Result<Option<Probe>, Failure> {
+    let annotations = Annotations(&service.annotations);
+    if annotations.flag(&format!("port_{}_no_probe_rule", port.port))? {
+        return Ok(None);
+    }
+    let settings = Settings { annotations, port: port.port };
+    let is_tcp = Transport::of(port) == Transport::Tcp;
+    let target = match chosen_port(service, &settings).transpose().filter(|_| is_tcp).transpose()? {
+        Some(chosen) => chosen,
+        None if service.local_traffic_only => {
+            let port = service.health_check_node_port;
+            let properties = Settings { annotations, port }.timed(Protocol::Http, port, Some("/healthz"))?;
+            return Ok(Some(Probe { named_after: number(port), properties }));
+        }
+        None if is_tcp => super::node_port(port, "its health probe")?.into(),
+        None => return Ok(None),
+    };
+    let protocol = protocol(port, &settings, warnings);
+    let path = annotations.text(&settings.key("request-path")).unwrap_or("/");
+    let path = (protocol != Protocol::Tcp).then_some(path);
+    Ok(Some(Probe { named_after: number(port.port), properties: settings.timed(protocol, target, path)? }))
+}
+
+/// The name or number of a Service port stands for its node port. Any other number is taken as it is.
+fn chosen_port(service: &Service, settings: &Settings<'_>) -> Result<Option<i32>, Failure> {
+    let key = settings.port_key("port");
+    let Some(text) = settings.annotations.raw(&key).map(str::trim) else { return Ok(None) };
+    let named = |port: &&Port| {
+        !text.is_empty() && port.name.eq_ignore_ascii_case(text) || text.parse() == Ok(port.port)
+    };
+    match service.ports.iter().find(named) {
+        Some(port) => Ok(Some(super::node_port(port, "a health probe")?.into())),
+        None => settings.annotations.number(&key, 1..=65535).map_err(|_| {
+            annotations::invalid(
+                &key,
+                format!("{text:?} is neither a port of the Service nor a number from 1 to 65535"),
+            )
+        }),
+    }
+}
+
+fn protocol(port: &Port, settings: &Settings<'_>, warnings: &mut Vec<Warning>) -> Protocol {
+    let key = settings.key("protocol");
+    let annotated =
+        settings.annotations.raw(&key).filter(|_| key.starts_with("port_") || port.app_protocol.is_empty());
+    match annotated.unwrap_or(&port.app_protocol).trim().to_ascii_lowercase().as_str() {
+        "http" => Protocol::Http,
+        "https" => Protocol::Https,
+        other => {
+            if annotated.is_some() && other != "tcp" {
+                let message = format!(
+                    "{}: {other:.60?} is not tcp, http or https; probing by TCP",
+                    annotations::full_name(&key)
+                );
+                let warning = Warning::new("UnknownProbeProtocol", message);
+                warnings.extend((!warnings.contains(&warning)).then_some(warning));
+            }
+            Protocol::Tcp
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Which frontend a Service is on.
+
+use std::net::IpAddr;
+
+use cloudgate_azure::{
+    ResourceId,
+    network::{Balancer, Entry, Frontend},
+};
+use cloudgate_runtime::Failure;
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::defect;
+use crate::azure::names::Prefix;
+
+/// The frontend that a Service asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted {
+    /// The name to give it, unless a frontend with that address exists.
+    pub name: String,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Public(ResourceId),
+    Private(Private),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Private {
+    pub subnet: ResourceId,
+    /// Changing the default subnet moves no Service. Only an annotation does.
+    pub subnet_is_annotated: bool,
+    pub ranges: Vec<IpNet>,
+    pub fixed: Option<IpAddr>,
+    /// Addresses from the Service's status, to be taken again if the frontend was lost.
+    pub published: Vec<IpAddr>,
+    pub zones: Vec<String>,
+}
+
+/// The rules on a frontend that are not the Service's.
+fn foreign_rules<'a>(
+    balancer: &'a Balancer,
+    frontend: &'a str,
+    prefix: &'a Prefix,
+) -> impl Iterator<Item = &'a str> {
+    balancer
+        .all_rules()
+        .filter(|rule| !prefix.owns(&rule.name) && rule.view.uses(frontend))
+        .map(|rule| rule.name.as_str())
+}
+
+/// Whether a frontend was made for the Service, or carries its rules.
+pub fn belongs_to(balancer: &Balancer, prefix: &Prefix) -> impl Fn(&Entry<Frontend>) -> bool + use<> {
+    let own_rules = balancer.rules.iter().filter(|rule| prefix.owns(&rule.name));
+    let used: Vec<String> = own_rules.filter_map(|rule| rule.view.frontend().map(Into::into)).collect();
+    let prefix = prefix.clone();
+    move |frontend| prefix.owns(&frontend.name) || used.iter().any(|name| frontend.is_named(name))
+}
+
+impl Wanted {
+    /// The existing frontend that serves the Service as it is.
+    pub fn find<'a>(&self, balancer: &'a Balancer, prefix: &Prefix) -> Option<&'a Entry<Frontend>> {
+        let fits = |frontend: &&Entry<Frontend>| match &self.source {
+            Source::Public(id) => {
+                frontend.view.public_address.as_ref().is_some_and(|address| address.id == *id)
+            }
+            Source::Private(Private { fixed: Some(fixed), .. }) => {
+                frontend.view.private_address == Some(*fixed)
+            }
+            Source::Private(private) => {
+                let in_subnet =
+                    frontend.view.subnet.as_ref().is_some_and(|subnet| subnet.id == private.subnet);
+                let is_ipv6 = frontend.view.private_address.is_some_and(|address| address.is_ipv6());
+                prefix.owns(&frontend.name) && !is_ipv6 && (in_subnet || !private.subnet_is_annotated)
+            }
+        };
+        // The Service's own frontend is rebuilt under its proper name, unless others rely on it.
+        balancer.frontends.iter().filter(fits).min_by_key(|frontend| !frontend.is_named(&self.name)).filter(
+            |frontend| {
+                frontend.is_named(&self.name)
+                    || !prefix.owns(&frontend.name)
+                    || foreign_rules(balancer, &frontend.name, prefix).next().is_some()
+            },
+        )
+    }
+
+    /// Makes the frontend if it does not exist, and returns its name.
+    pub fn provide(&self, balancer: &mut Balancer, prefix: &Prefix) -> Result<String, Failure> {
+        if let Some(frontend) = self.find(balancer, prefix) {
+            return Ok(frontend.name.clone());
+        }
+        if let Some(rule) = foreign_rules(balancer, &self.name, prefix).next() {
+            let message = format!(
+                "the address cannot change while others share it: rule {rule} is on frontend {}; move them off it first",
+                self.name
+            );
+            return Err(Failure::precondition("AddressShared", message));
+        }
+        let mut json = json!({"name": self.name});
+        match &self.source {
+            Source::Public(id) => json["properties"] = json!({"publicIPAddress": {"id": id}}),
+            Source::Private(private) => {
+                let former = balancer.frontends.iter().find(|frontend| prefix.owns(&frontend.name));
+                json["properties"] =
+                    json!({"subnet": {"id": private.subnet}, "privateIPAllocationMethod": "Dynamic"});
+                if let Some(address) =
+                    private.fixed.or_else(|| private.address_to_keep(balancer, former, prefix))
+                {
+                    json["properties"]["privateIPAllocationMethod"] = "Static".into();
+                    json["properties"]["privateIPAddress"] = json!(address);
+                }
+                let zones = former.map_or(&private.zones, |former| &former.zones);
+                if !zones.is_empty() {
+                    json["zones"] = json!(zones);
+                }
+            }
+        }
+        balancer.frontends.put(&json).map_err(defect)?;
+        Ok(self.name.clone())
+    }
+}
+
+impl Private {
+    fn address_to_keep(
+        &self,
+        balancer: &Balancer,
+        former: Option<&Entry<Frontend>>,
+        prefix: &Prefix,
+    ) -> Option<IpAddr> {
+        let stays_taken = |address| {
+            let mut holders =
+                balancer.frontends.iter().filter(|frontend| frontend.view.private_address == Some(address));
+            holders.any(|holder| {
+                !prefix.owns(&holder.name) || foreign_rules(balancer, &holder.name, prefix).next().is_some()
+            })
+        };
+        let mut earlier = former
+            .and_then(|former| former.view.private_address)
+            .into_iter()
+            .chain(self.published.iter().copied());
+        earlier.find(|address| {
+            address.is_ipv4()
+                && self.ranges.iter().any(|range| range.contains(address))
+                && !stays_taken(*address)
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! What the cloud proves to be a Service's, and who else depends on it.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use cloudgate_azure::network::{Balancer, Entry, Frontend, PublicAddress, Rule};
+use cloudgate_runtime::Failure;
+
+use super::{
+    Situation, addresses, frontends, pools,
+    security_rules::{self, Hold},
+};
+use crate::azure::{
+    intent::{Peer, Ports, Transport},
+    layout::Kind,
+    names::Prefix,
+};
+
+/// A frontend that the Service is on.
+pub struct Seat<'a> {
+    pub kind: Kind,
+    pub frontend: &'a Entry<Frontend>,
+    pub address: Option<IpAddr>,
+}
+
+pub struct Holdings<'a> {
+    situation: &'a Situation<'a>,
+    balancers: Vec<(Kind, &'a Balancer)>,
+    pub seats: Vec<Seat<'a>>,
+    /// The public addresses whose tags name the Service.
+    pub tagged: Vec<&'a PublicAddress>,
+}
+
+/// The port that the security group sees for a rule.
+fn guarded_port(rule: &Rule) -> Option<(Transport, u16)> {
+    Some((
+        Transport::parse(&rule.protocol)?,
+        if rule.floating_ip { rule.frontend_port } else { rule.backend_port }?,
+    ))
+}
+
+impl<'a> Holdings<'a> {
+    pub fn of(situation: &'a Situation<'a>) -> Result<Self, Failure> {
+        let (own, world) = (&situation.intent.own, situation.world);
+        let mut holdings = Self { situation, balancers: Vec::new(), seats: Vec::new(), tagged: Vec::new() };
+        for collection in &situation.needs.addresses {
+            let listed = match world.addresses_in(collection) {
+                // A mistyped group never held anything of a Service that never had a public address.
+                Err(failure)
+                    if failure.detail().cloud_code == "ResourceGroupNotFound"
+                        && situation.can_spare(collection) =>
+                {
+                    &[]
+                }
+                listed => listed?,
+            };
+            let names_it = |address: &&PublicAddress| {
+                addresses::users(address, &situation.layout.cluster)
+                    .iter()
+                    .any(|user| user.eq_ignore_ascii_case(&own.name))
+            };
+            holdings.tagged.extend(listed.iter().filter(names_it));
+        }
+        // A Service without rules leaves no trace on a frontend made for another. Its status is the proof.
+        let listed = world.addresses.values().flatten().flatten();
+        let published: Vec<_> = listed
+            .filter(|public| public.address().is_some_and(|address| own.published.contains(&address)))
+            .collect();
+        let is_published = |frontend: &Frontend| match &frontend.public_address {
+            Some(reference) => published
+                .iter()
+                .any(|public| public.id.is_named(reference.id.name()) && public.id == reference.id),
+            None => frontend.private_address.is_some_and(|address| own.published.contains(&address)),
+        };
+        for kind in Kind::BOTH {
+            let Some(balancer) = world.balancer(&situation.layout.balancer(kind))? else { continue };
+            holdings.balancers.push((kind, balancer));
+            let belongs = frontends::belongs_to(balancer, &own.prefix);
+            for frontend in
+                balancer.frontends.iter().filter(|frontend| belongs(frontend) || is_published(&frontend.view))
+            {
+                holdings.seats.push(Seat { kind, frontend, address: situation.address_of(frontend) });
+            }
+        }
+        Ok(holdings)
+    }
+
+    /// Whether the tags keep this address for the Service alone, until the Service itself releases it.
+    pub fn is_sole_user(&self, address: IpAddr) -> bool {
+        let cluster = &self.situation.layout.cluster;
+        self.tagged
+            .iter()
+            .any(|public| public.address() == Some(address) && addresses::users(public, cluster).len() == 1)
+    }
+
+    /// Whether it would still be known to be the Service's once the Service has left its frontend.
+    pub fn is_tagged(&self, address: IpAddr) -> bool {
+        self.tagged.iter().any(|public| public.address() == Some(address))
+    }
+
+    pub fn addresses(&self) -> BTreeSet<IpAddr> {
+        self.seats
+            .iter()
+            .filter_map(|seat| seat.address)
+            .chain(self.tagged.iter().filter_map(|public| public.address()))
+            .collect()
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &'a Entry<Rule>> {
+        self.balancers.iter().flat_map(|(_, balancer)| balancer.rules.iter())
+    }
+
+    pub fn live_peers(&self) -> impl Iterator<Item = &'a Peer> {
+        let situation = self.situation;
+        situation.intent.peers.iter().filter(|peer| !situation.departed.contains_key(&peer.footprint.prefix))
+    }
+
+    /// Splits `rules` into the Service's and other Services', and works out what the others need.
+    fn hold(
+        &self,
+        addresses: BTreeSet<IpAddr>,
+        rules: &[&Entry<Rule>],
+        is_user: impl Fn(&Peer) -> bool,
+    ) -> Hold {
+        let own = &self.situation.intent.own;
+        let (mut own_ports, mut others_ports, mut others) = (Ports::new(), Ports::new(), BTreeSet::new());
+        for rule in rules {
+            match Prefix::of_name(&rule.name) {
+                Some(prefix) if prefix == own.prefix => own_ports.extend(guarded_port(&rule.view)),
+                Some(prefix) if !self.situation.departed.contains_key(&prefix) => {
+                    others_ports.extend(guarded_port(&rule.view));
+                    others.insert(prefix);
+                }
+                _ => {}
+            }
+        }
+        let mut keeps_deny = false;
+        for peer in self.live_peers() {
+            if others.remove(&peer.footprint.prefix) || is_user(peer) {
+                others_ports.extend(peer.footprint.guarded_ports());
+                keeps_deny |= peer.denies_others;
+            }
+        }
+        // Nothing says whether a sharer that the caller did not mention needs the deny rule.
+        keeps_deny |= !others.is_empty();
+        Hold { addresses, are_nodes: false, own_ports, others_ports, kept_rules: Vec::new(), keeps_deny }
+    }
+
+    /// The Service's hold on a frontend address, wanting nothing.
+    pub fn hold_on(&self, address: IpAddr) -> Hold {
+        let seated = self
+            .seats
+            .iter()
+            .filter(|seat| seat.address == Some(address))
+            .map(|seat| seat.frontend.name.as_str());
+        let tagged = self.tagged.iter().filter(|public| public.address() == Some(address));
+        let frontends: Vec<&str> =
+            seated.chain(tagged.filter_map(|public| Some(public.holder()?.name()))).collect();
+        let rules: Vec<_> = self
+            .rules()
+            .filter(|rule| rule.view.floating_ip && frontends.iter().any(|name| rule.view.uses(name)))
+            .collect();
+        let is_sole_user = self.is_sole_user(address);
+        let is_user = |peer: &Peer| {
+            !is_sole_user && peer.footprint.floating && peer.footprint.published.contains(&address)
+        };
+        let mut hold = self.hold([address].into(), &rules, is_user);
+        hold.own_ports.extend(&self.situation.intent.own.ports);
+        hold
+    }
+
+    /// The Service's hold on the nodes' addresses, wanting nothing, if it has or had floating IP off.
+    pub fn hold_on_nodes(&self) -> Result<Option<Hold>, Failure> {
+        let situation = self.situation;
+        let own = &situation.intent.own;
+        let rules: Vec<_> = self.rules().filter(|rule| !rule.view.floating_ip).collect();
+        let mut nodes: BTreeSet<IpAddr> = pools::all_members(situation.layout, situation.world)?
+            .filter_map(|member| member.address())
+            .collect();
+        nodes.extend(situation.members.iter().flat_map(|members| members.named.keys()));
+        let mut hold = self.hold(nodes, &rules, |peer| !peer.footprint.floating);
+        let has_node_rules = !own.floating || !hold.own_ports.is_empty();
+        hold.are_nodes = true;
+        hold.own_ports.extend(&own.node_ports);
+        let left_over = |group| {
+            let mut allowed = security_rules::naming(group, &hold.addresses)
+                .filter_map(|rule| security_rules::allowed_ports(&rule.view));
+            allowed.any(|ports| !ports.is_disjoint(&hold.own_ports))
+        };
+        Ok((has_node_rules || situation.world.security.as_ref().is_ok_and(left_over)).then_some(hold))
+    }
+}

@@ -1,0 +1,60 @@
+//! What a cloud must provide. Requests reach it validated, and one at a time for each Service.
+
+use std::sync::Arc;
+
+use cloudgate_proto::{
+    common::v1::{Cluster, Order, Warning},
+    loadbalancer::v1::{DescribeResponse, GetResponse, Node, Orphan, Outcome, PlanResponse, Service},
+};
+use cloudgate_runtime::{CancellationToken, Failure};
+
+/// A node list, and its place among the lists that callers have sent.
+#[derive(Debug)]
+pub struct Nodes {
+    pub items: Vec<Node>,
+    pub order: Order,
+}
+
+/// A request about one Service.
+#[derive(Debug)]
+pub struct Request {
+    pub cluster: Cluster,
+    pub service: Service,
+    pub peers: Vec<Service>,
+    pub nodes: Option<Arc<Nodes>>,
+    /// Whether the Service's resources should go, and not be made.
+    pub delete: bool,
+}
+
+pub trait Backend: Send + Sync + 'static {
+    fn describe(&self) -> DescribeResponse;
+
+    /// Why work is held up at the moment, if it is.
+    fn delay(&self) -> Option<Warning>;
+
+    fn get(&self, request: Request) -> impl Future<Output = Result<GetResponse, Failure>> + Send;
+
+    fn plan(&self, request: Request) -> impl Future<Output = Result<PlanResponse, Failure>> + Send;
+
+    /// Brings the cloud in line with the request, filling in `outcome` even if it then fails.
+    /// On `cancel` it starts no further write, and returns once those under way have ended.
+    fn apply(
+        &self,
+        request: Request,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    fn sync_nodes(
+        &self,
+        cluster: Cluster,
+        nodes: Arc<Nodes>,
+        cancel: &CancellationToken,
+    ) -> impl Future<Output = Result<Vec<Warning>, Failure>> + Send;
+
+    fn orphans(
+        &self,
+        cluster: Cluster,
+        live: Vec<Service>,
+    ) -> impl Future<Output = Result<Vec<Orphan>, Failure>> + Send;
+}

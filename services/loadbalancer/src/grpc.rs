@@ -1,0 +1,207 @@
+//! `cloudgate.loadbalancer.v1` over any backend: validation, ordering and result shapes.
+
+use std::{sync::Arc, time::Duration};
+
+use cloudgate_proto::{
+    MAX_MESSAGE_BYTES,
+    common::v1::Order,
+    loadbalancer::v1::{
+        load_balancer_service_server::{LoadBalancerService, LoadBalancerServiceServer},
+        *,
+    },
+};
+use cloudgate_runtime::{
+    CancellationToken, Failure,
+    ledger::Ledger,
+    server::{Listener, ServeError},
+    shutdown,
+};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream, FuturesUnordered},
+};
+use tonic::{Response, Status, service::Routes};
+use tonic_health::{ServingStatus, server::HealthReporter};
+use tracing::Instrument;
+
+use crate::{Backend, Request, validate};
+
+type Call<T> = tonic::Request<T>;
+type Reply<T> = Result<Response<T>, Status>;
+
+/// The ledger key of `SyncNodes`. Services are keyed by UID.
+const NODES: &str = "nodes";
+const NEWS_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct LoadBalancers<B> {
+    backend: Arc<B>,
+    ledger: Arc<Ledger>,
+}
+
+impl<B> Clone for LoadBalancers<B> {
+    fn clone(&self) -> Self {
+        Self { backend: self.backend.clone(), ledger: self.ledger.clone() }
+    }
+}
+
+/// Serves until `stop`, then gives the cloud writes that have started a bounded time to end.
+pub async fn serve(
+    listener: Listener,
+    backend: impl Backend,
+    stop: CancellationToken,
+) -> Result<(), ServeError> {
+    let service = LoadBalancers::new(backend);
+    let server = LoadBalancerServiceServer::new(service.clone())
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    let health = HealthReporter::new();
+    health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
+    tracing::info!(address = %listener.address, "load balancer service listening");
+    let draining = async {
+        stop.cancelled().await;
+        health.set_service_status(SERVICE_NAME, ServingStatus::NotServing).await;
+        if tokio::time::timeout(shutdown::GRACE, service.ledger.drain()).await.is_err() {
+            tracing::warn!("stopping while cloud writes are still under way; the next start picks them up");
+        }
+        Ok(())
+    };
+    tokio::try_join!(
+        listener.serve(Routes::new(server), &[SERVICE_NAME], health.clone(), stop.clone()),
+        draining
+    )
+    .map(|_| ())
+}
+
+impl<B: Backend> LoadBalancers<B> {
+    pub fn new(backend: B) -> Self {
+        Self { backend: Arc::new(backend), ledger: Arc::default() }
+    }
+
+    async fn apply(
+        &self,
+        request: Result<Request, Failure>,
+        order: Option<Order>,
+    ) -> (Outcome, Option<Failure>) {
+        let run = async {
+            let (request, backend) = (request?, self.backend.clone());
+            let (service, delete) = (&request.service, request.delete);
+            let span = tracing::info_span!("apply", service = %format_args!("{}/{}", service.namespace, service.name), delete);
+            let key = service.uid.to_ascii_lowercase();
+            let work = move |cancel| async move {
+                let mut outcome = Outcome::default();
+                let result = backend.apply(request, &mut outcome, &cancel).await;
+                (outcome, result.err())
+            };
+            self.ledger.run(&key, order.unwrap_or_default(), work).instrument(span).await
+        };
+        run.await.unwrap_or_else(|failure| (Outcome::default(), Some(failure)))
+    }
+
+    async fn apply_one(
+        &self,
+        request: Result<Request, Failure>,
+        order: Option<Order>,
+    ) -> Result<Option<Outcome>, Status> {
+        match self.apply(request, order).await {
+            (outcome, None) => Ok(Some(outcome)),
+            (outcome, Some(failure)) => Err(failure.into_status_with(OUTCOME_TYPE_URL, &outcome)),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
+    type EnsureManyStream = BoxStream<'static, Result<EnsureManyResponse, Status>>;
+
+    async fn describe(&self, _: Call<DescribeRequest>) -> Reply<DescribeResponse> {
+        Ok(self.backend.describe().into())
+    }
+
+    async fn get(&self, call: Call<GetRequest>) -> Reply<GetResponse> {
+        let GetRequest { cluster, service } = call.into_inner();
+        // Like a deletion, a look-up must work whatever the Service's settings are.
+        Ok(self.backend.get(validate::request(cluster, service, Vec::new(), None, true)?).await?.into())
+    }
+
+    async fn ensure(&self, call: Call<EnsureRequest>) -> Reply<EnsureResponse> {
+        let EnsureRequest { cluster, service, peers, nodes, order } = call.into_inner();
+        let nodes = nodes.map(|list| validate::nodes(list, order)).transpose()?;
+        let outcome = self.apply_one(validate::request(cluster, service, peers, nodes, false), order).await?;
+        Ok(EnsureResponse { outcome }.into())
+    }
+
+    async fn ensure_many(&self, call: Call<EnsureManyRequest>) -> Reply<Self::EnsureManyStream> {
+        let EnsureManyRequest { cluster, items, nodes, nodes_order } = call.into_inner();
+        let cluster = validate::cluster(cluster)?;
+        validate::length("items", items.len())?;
+        let nodes = nodes.map(|list| validate::nodes(list, nodes_order)).transpose()?;
+        let results = items.into_iter().zip(0..).map(|(EnsureItem { service, peers, order }, index)| {
+            let request = validate::request(Some(cluster.clone()), service, peers, nodes.clone(), false);
+            let this = self.clone();
+            let result = async move {
+                let (outcome, failure) = this.apply(request, order).await;
+                EnsureManyResponse {
+                    index: Some(index),
+                    outcome: Some(outcome),
+                    error: failure.map(Into::into),
+                    delay: None,
+                }
+            };
+            result.in_current_span()
+        });
+        let start = (results.collect::<FuturesUnordered<_>>(), self.backend.clone(), None);
+        let replies = stream::unfold(start, |(mut results, backend, mut told)| async move {
+            let reply = loop {
+                match tokio::time::timeout(NEWS_PERIOD, results.next()).await {
+                    Ok(result) => break result?,
+                    Err(_) => match backend.delay() {
+                        delay if delay == told => {}
+                        None => told = None,
+                        delay => {
+                            told.clone_from(&delay);
+                            break EnsureManyResponse { delay, ..Default::default() };
+                        }
+                    },
+                }
+            };
+            Some((Ok(reply), (results, backend, told)))
+        });
+        Ok(Response::new(replies.boxed()))
+    }
+
+    async fn delete(&self, call: Call<DeleteRequest>) -> Reply<DeleteResponse> {
+        let DeleteRequest { cluster, service, peers, order } = call.into_inner();
+        let outcome = self.apply_one(validate::request(cluster, service, peers, None, true), order).await?;
+        Ok(DeleteResponse { outcome }.into())
+    }
+
+    async fn sync_nodes(&self, call: Call<SyncNodesRequest>) -> Reply<SyncNodesResponse> {
+        let SyncNodesRequest { cluster, nodes, order } = call.into_inner();
+        let (cluster, backend) = (validate::cluster(cluster)?, self.backend.clone());
+        let nodes = validate::nodes(nodes.ok_or_else(|| Failure::invalid("nodes", "must be set"))?, order)?;
+        let work = move |cancel| async move { backend.sync_nodes(cluster, nodes, &cancel).await };
+        let warnings = self.ledger.run(NODES, order.unwrap_or_default(), work).await??;
+        Ok(SyncNodesResponse { warnings }.into())
+    }
+
+    async fn plan(&self, call: Call<PlanRequest>) -> Reply<PlanResponse> {
+        let PlanRequest { cluster, service, peers, nodes, delete } = call.into_inner();
+        let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
+        Ok(self.backend.plan(validate::request(cluster, service, peers, nodes, delete)?).await?.into())
+    }
+
+    async fn list_orphans(&self, call: Call<ListOrphansRequest>) -> Reply<ListOrphansResponse> {
+        let ListOrphansRequest { cluster, services } = call.into_inner();
+        validate::length("services", services.len())?;
+        services.iter().try_for_each(|service| validate::identity("services", service))?;
+        Ok(ListOrphansResponse {
+            orphans: self.backend.orphans(validate::cluster(cluster)?, services).await?,
+        }
+        .into())
+    }
+
+    async fn fence(&self, call: Call<FenceRequest>) -> Reply<FenceResponse> {
+        self.ledger.fence(call.into_inner().epoch)?;
+        Ok(FenceResponse {}.into())
+    }
+}

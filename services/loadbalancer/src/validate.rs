@@ -1,0 +1,120 @@
+//! The checks that hold on every cloud.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use cloudgate_proto::{
+    common::v1::{Cluster, Order},
+    loadbalancer::v1::{NodeList, Protocol, Service},
+};
+use cloudgate_runtime::Failure;
+
+use crate::{Nodes, Request};
+
+/// The longest list of Services, peers or nodes in one request.
+const MAX_ITEMS: usize = 20_000;
+const MAX_PORTS: usize = 1_500;
+
+pub fn length(field: &str, length: usize) -> Result<(), Failure> {
+    at_most(field, length, MAX_ITEMS)
+}
+
+fn at_most(field: &str, length: usize, limit: usize) -> Result<(), Failure> {
+    if length > limit {
+        return Err(Failure::invalid(field, format!("has {length} items, over the limit of {limit}")));
+    }
+    Ok(())
+}
+
+pub fn cluster(cluster: Option<Cluster>) -> Result<Cluster, Failure> {
+    cluster
+        .filter(|cluster| !cluster.name.is_empty())
+        .ok_or_else(|| Failure::invalid("cluster.name", "must be set"))
+}
+
+pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
+    length("nodes", list.items.len())?;
+    for node in &list.items {
+        if node.name.is_empty() {
+            return Err(Failure::invalid("nodes.items.name", "must be set"));
+        }
+        if let Some(bad) = node.internal_ips.iter().find(|address| address.parse::<IpAddr>().is_err()) {
+            return Err(Failure::invalid(
+                "nodes.items.internal_ips",
+                format!("{bad:?} of {} is no IP address", node.name),
+            ));
+        }
+    }
+    Ok(Arc::new(Nodes { items: list.items, order: order.unwrap_or_default() }))
+}
+
+/// Checks what names a Service. Resources are matched by these, so a partial one could match another's.
+pub fn identity(field: &str, service: &Service) -> Result<(), Failure> {
+    let lengths: Vec<usize> = service.uid.split('-').map(str::len).collect();
+    if lengths != [8, 4, 4, 4, 12]
+        || !service.uid.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+    {
+        return Err(Failure::invalid(&format!("{field}.uid"), "must be a UUID, as in metadata.uid"));
+    }
+    for (part, text) in [("namespace", &service.namespace), ("name", &service.name)] {
+        let is_label = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        if !is_label || !(1..=63).contains(&text.len()) {
+            return Err(Failure::invalid(
+                &format!("{field}.{part}"),
+                "must be 1 to 63 lower-case letters, digits or hyphens",
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub fn request(
+    cluster_field: Option<Cluster>,
+    service: Option<Service>,
+    peers: Vec<Service>,
+    nodes: Option<Arc<Nodes>>,
+    delete: bool,
+) -> Result<Request, Failure> {
+    let cluster = cluster(cluster_field)?;
+    let service = service.ok_or_else(|| Failure::invalid("service", "must be set"))?;
+    identity("service", &service)?;
+    length("peers", peers.len())?;
+    peers.iter().try_for_each(|peer| identity("peers", peer))?;
+    if !delete {
+        ports(&service)?;
+    }
+    Ok(Request { cluster, service, peers, nodes, delete })
+}
+
+fn ports(service: &Service) -> Result<(), Failure> {
+    const FIELD: &str = "service.ports";
+    at_most(FIELD, service.ports.len(), MAX_PORTS)?;
+    if service.ports.is_empty() {
+        return Err(Failure::invalid(FIELD, "must not be empty"));
+    }
+    let mut seen = BTreeSet::new();
+    for port in &service.ports {
+        if !(1..=65535).contains(&port.port) || !(0..=65535).contains(&port.node_port) {
+            return Err(Failure::invalid(
+                FIELD,
+                format!("port {} or its node port is out of range", port.port),
+            ));
+        }
+        let protocol = match Protocol::try_from(port.protocol) {
+            Ok(Protocol::Unspecified) => Protocol::Tcp,
+            Ok(protocol) => protocol,
+            Err(_) => {
+                return Err(Failure::invalid(FIELD, format!("port {} has an unknown protocol", port.port)));
+            }
+        };
+        if !seen.insert((protocol, port.port)) {
+            return Err(Failure::invalid(FIELD, format!("port {} is listed twice", port.port)));
+        }
+    }
+    if service.local_traffic_only && !(1..=65535).contains(&service.health_check_node_port) {
+        return Err(Failure::invalid(
+            "service.health_check_node_port",
+            "must be a port when local_traffic_only is set",
+        ));
+    }
+    Ok(())
+}
