@@ -26,7 +26,11 @@ impl Capability {
     }
 }
 
-pub async fn serve(listener: Listener, capabilities: Vec<Capability>, stop: CancellationToken) -> Result<(), ServeError> {
+pub async fn serve(
+    listener: Listener,
+    capabilities: Vec<Capability>,
+    stop: CancellationToken,
+) -> Result<(), ServeError> {
     let names: Vec<&str> = capabilities.iter().map(|capability| capability.service).collect();
     let reporter = HealthReporter::new();
     let mut router = Routes::default().into_axum_router();

@@ -68,7 +68,8 @@ impl<C: Committer> Batcher<C> {
     pub async fn submit(&self, job: C::Job, cancel: &CancellationToken) -> Result<C::Output, Failure> {
         let (reply, mut result) = oneshot::channel();
         let claimed = Arc::new(AtomicBool::new(false));
-        let ticket = Ticket { job, reply, cancel: cancel.clone(), claimed: claimed.clone(), span: Span::current() };
+        let ticket =
+            Ticket { job, reply, cancel: cancel.clone(), claimed: claimed.clone(), span: Span::current() };
         let idle = {
             let mut queue = lock(&self.0);
             queue.waiting.push(ticket);
@@ -157,7 +158,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn cancelling_drops_a_queued_job_and_finishes_a_started_one() {
-        let (batcher, cancel, kept) = (Batcher::new(Echo), CancellationToken::new(), CancellationToken::new());
+        let (batcher, cancel, kept) =
+            (Batcher::new(Echo), CancellationToken::new(), CancellationToken::new());
         let late = async |job, cancel| {
             sleep(WRITE / 10 * job).await;
             batcher.submit(job, cancel).await
@@ -166,7 +168,8 @@ mod tests {
             sleep(WRITE / 2).await;
             cancel.cancel();
         };
-        let (started, queued, other, ()) = tokio::join!(late(0, &cancel), late(1, &cancel), late(2, &kept), cancelling);
+        let (started, queued, other, ()) =
+            tokio::join!(late(0, &cancel), late(1, &cancel), late(2, &kept), cancelling);
         assert_eq!((started, queued, other), (Ok(vec![0]), Err(Failure::cancelled()), Ok(vec![2])));
     }
 }

@@ -23,8 +23,10 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let authority = text.parse::<http::uri::Authority>().ok().filter(|authority| authority.port().is_some());
-        let endpoint = authority.and_then(|authority| Endpoint::from_shared(format!("http://{authority}")).ok());
+        let authority =
+            text.parse::<http::uri::Authority>().ok().filter(|authority| authority.port().is_some());
+        let endpoint =
+            authority.and_then(|authority| Endpoint::from_shared(format!("http://{authority}")).ok());
         endpoint.map(|endpoint| Self(Box::new(endpoint))).ok_or_else(|| format!("{text:?} is not host:port"))
     }
 }

@@ -80,7 +80,8 @@ impl Failure {
         let status = Status::from(self);
         match pb::Status::decode(status.details()) {
             Ok(mut rich) if (1..=MAX_ATTACHMENT_BYTES).contains(&attachment.encoded_len()) => {
-                rich.details.push(prost_types::Any { type_url: type_url.into(), value: attachment.encode_to_vec() });
+                rich.details
+                    .push(prost_types::Any { type_url: type_url.into(), value: attachment.encode_to_vec() });
                 Status::with_details(status.code(), status.message(), rich.encode_to_vec().into())
             }
             _ => status,
@@ -157,8 +158,9 @@ mod tests {
 
     #[test]
     fn every_fact_survives_the_wire() {
-        let failure =
-            Failure::invalid("spec.ports", "empty").from_cloud("Quota", "id-1").retry_after(Duration::from_secs(7));
+        let failure = Failure::invalid("spec.ports", "empty")
+            .from_cloud("Quota", "id-1")
+            .retry_after(Duration::from_secs(7));
         let warning = api::Warning::new("Odd", "but fine");
         let status = failure.clone().into_status_with("example/Warning", &warning);
         assert_eq!(attachment(&status, "example/Warning"), Some(warning));

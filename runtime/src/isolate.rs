@@ -79,7 +79,10 @@ impl<J: PartialEq> Quarantine<J> {
         let earlier = self.0.get(key).filter(|record| record.job == job).map_or(0, |record| record.failures);
         let failures = earlier.saturating_add(1);
         let wait = backoff::after(failures);
-        self.0.insert(key.into(), Record { job, failure: failure.clone(), failures, until: Instant::now() + wait });
+        self.0.insert(
+            key.into(),
+            Record { job, failure: failure.clone(), failures, until: Instant::now() + wait },
+        );
         failure.retry_after(wait)
     }
 

@@ -86,17 +86,25 @@ impl State {
         }
         if epoch > self.epoch {
             self.epoch = epoch;
-            self.entries.values().filter(|entry| entry.order.epoch != 0).for_each(|entry| entry.cancel.cancel());
+            self.entries
+                .values()
+                .filter(|entry| entry.order.epoch != 0)
+                .for_each(|entry| entry.cancel.cancel());
         }
         Ok(())
     }
 
-    fn admit(&mut self, key: &str, order: Order) -> Result<(CancellationToken, Arc<tokio::sync::Mutex<()>>), Failure> {
+    fn admit(
+        &mut self,
+        key: &str,
+        order: Order,
+    ) -> Result<(CancellationToken, Arc<tokio::sync::Mutex<()>>), Failure> {
         if order.epoch != 0 {
             self.fence(order.epoch)?;
         }
         if self.entries.len() >= self.sweep_at_len {
-            self.entries.retain(|_, entry| Arc::strong_count(&entry.turn) > 1 || entry.admitted.elapsed() < MEMORY);
+            self.entries
+                .retain(|_, entry| Arc::strong_count(&entry.turn) > 1 || entry.admitted.elapsed() < MEMORY);
             self.sweep_at_len = self.entries.len() * 2;
         }
         let entry = self.entries.entry(key.into()).or_insert_with(|| Entry {

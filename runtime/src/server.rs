@@ -59,16 +59,22 @@ impl Listener {
             let own = ["grpc.health.v1.Health"];
             services.iter().chain(&own).fold(builder, |builder, name| builder.with_service_name(*name))
         };
-        let health = tonic_health::pb::health_server::HealthServer::new(HealthService::from_health_reporter(health));
-        let routes =
-            routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+        let health =
+            tonic_health::pb::health_server::HealthServer::new(HealthService::from_health_reporter(health));
+        let routes = routes
+            .add_service(health)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?);
         let serving = Server::builder()
             .trace_fn(telemetry::server_span)
             // A controller sends one call for each Service, all at once.
             .max_concurrent_streams(Some(10_000))
             .http2_max_pending_accept_reset_streams(Some(10_000))
             .add_routes(routes)
-            .serve_with_incoming_shutdown(TcpIncoming::from(self.socket).with_nodelay(Some(true)), stop.cancelled());
+            .serve_with_incoming_shutdown(
+                TcpIncoming::from(self.socket).with_nodelay(Some(true)),
+                stop.cancelled(),
+            );
         let out_of_time = async {
             stop.cancelled().await;
             tokio::time::sleep(shutdown::GRACE).await;

@@ -32,13 +32,21 @@ pub fn init(process: &str, default_filter: &str) -> Result<Telemetry, ExporterBu
             resource = resource.with_service_name(format!("cloudgate-{process}"));
         }
         let exporter = SpanExporter::builder().with_tonic().build()?;
-        Some(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
+        Some(
+            SdkTracerProvider::builder()
+                .with_resource(resource.build())
+                .with_batch_exporter(exporter)
+                .build(),
+        )
     } else {
         None
     };
-    let traces = provider.as_ref().map(|provider| tracing_opentelemetry::layer().with_tracer(provider.tracer("cloudgate")));
-    let logs =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    let traces = provider
+        .as_ref()
+        .map(|provider| tracing_opentelemetry::layer().with_tracer(provider.tracer("cloudgate")));
+    let logs = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
     let _ = tracing_subscriber::registry().with(filter).with(logs.with_target(false)).with(traces).try_init();
     Ok(Telemetry(provider))
@@ -80,7 +88,8 @@ mod tests {
     #[test]
     fn a_call_continues_its_callers_trace() {
         let tracer = SdkTracerProvider::builder().build().tracer("test");
-        let subscriber = tracing_subscriber::registry().with(tracing_opentelemetry::layer().with_tracer(tracer));
+        let subscriber =
+            tracing_subscriber::registry().with(tracing_opentelemetry::layer().with_tracer(tracer));
         tracing::subscriber::with_default(subscriber, || {
             let caller = tracing::info_span!("caller");
             let mut request = http::Request::builder().uri("/cloudgate.Example/Call").body(()).unwrap();

@@ -1,0 +1,4 @@
+//! Strict stand-ins for cloud APIs. They share no code or types with the clients that they judge.
+
+pub mod azure;
+pub mod https;

@@ -1,0 +1,80 @@
+//! The subscription that a cluster starts with, and the config files that point at it.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use super::{Refusal, Settings, Simulator};
+use crate::https::Server;
+
+pub const SUBSCRIPTION: &str = "11111111-1111-1111-1111-111111111111";
+pub const GROUP: &str = "cluster-rg";
+pub const LOCATION: &str = "eastus";
+pub const TENANT: &str = "22222222-2222-2222-2222-222222222222";
+pub const CLIENT_ID: &str = "33333333-3333-3333-3333-333333333333";
+/// Holds characters that must be escaped in a form.
+pub const CLIENT_SECRET: &str = "simulated&secret=+1";
+pub const AUDIENCE: &str = "https://management.simulated.invalid/";
+
+/// The id of a network resource, given as `kind/name`.
+pub fn network_id(group: &str, path: &str) -> String {
+    format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}/providers/Microsoft.Network/{path}")
+}
+
+/// An azure.json for a simulator at `url`.
+pub fn cloud_config(url: &str) -> Value {
+    json!({
+        "cloud": "AzureStackCloud",
+        "disableAzureStackCloud": true,
+        "resourceManagerEndpoint": format!("{url}/"),
+        "tenantId": TENANT,
+        "aadClientId": CLIENT_ID,
+        "aadClientSecret": CLIENT_SECRET,
+        "subscriptionId": SUBSCRIPTION,
+        "resourceGroup": GROUP,
+        "location": LOCATION,
+        "vnetName": "cluster-vnet",
+        "subnetName": "nodes",
+        "securityGroupName": "cluster-nsg",
+        "loadBalancerSku": "standard",
+        "loadBalancerBackendPoolConfigurationType": "nodeIP",
+    })
+}
+
+pub struct ConfigFiles {
+    pub cloud_config: PathBuf,
+    /// For `SSL_CERT_FILE`.
+    pub ca: PathBuf,
+}
+
+/// Writes `azure.json` and `ca.pem` into `folder`.
+pub fn write_config_files(server: &Server, folder: &Path) -> io::Result<ConfigFiles> {
+    let files = ConfigFiles { cloud_config: folder.join("azure.json"), ca: folder.join("ca.pem") };
+    std::fs::create_dir_all(folder)?;
+    std::fs::write(&files.ca, &server.ca_pem)?;
+    std::fs::write(&files.cloud_config, format!("{:#}\n", cloud_config(&server.url())))?;
+    Ok(files)
+}
+
+impl Simulator {
+    /// A subscription with what exists before the first Service: a group, a network and a security group.
+    pub fn with_cluster(settings: Settings) -> Result<Self, Refusal> {
+        let simulator = Self::new(settings);
+        simulator.add_group(GROUP);
+        let subnet = |name, prefix| json!({"name": name, "properties": {"addressPrefix": prefix}});
+        let network = json!({
+            "addressSpace": {"addressPrefixes": ["10.224.0.0/12"]},
+            "subnets": [subnet("nodes", "10.224.0.0/16"), subnet("frontends", "10.225.0.0/24")],
+        });
+        simulator.put(
+            &network_id(GROUP, "virtualNetworks/cluster-vnet"),
+            json!({"location": LOCATION, "properties": network}),
+        )?;
+        simulator
+            .put(&network_id(GROUP, "networkSecurityGroups/cluster-nsg"), json!({"location": LOCATION}))?;
+        Ok(simulator)
+    }
+}

@@ -1,0 +1,235 @@
+//! A strict Azure Resource Manager: it refuses what Azure refuses, pages, throttles and takes time.
+//!
+//! It runs on tokio's clock, so a test can call [`Simulator::handle`] directly in paused time.
+
+mod cluster;
+mod faults;
+mod front_door;
+mod login;
+mod network;
+mod operations;
+mod quotas;
+mod reply;
+mod resources;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+pub use cluster::*;
+pub use faults::{Effect, Fault};
+pub use reply::Refusal;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::https::{Request, Response, Server};
+
+const MOST_RECORDS: usize = 200_000;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long every write takes.
+    pub write_time: Duration,
+    pub page_size: usize,
+    /// Whether ARM's documented rate limits apply.
+    pub rate_limits: bool,
+    pub overlap: Overlap,
+    pub most_frontends: usize,
+    pub most_public_addresses: usize,
+}
+
+/// What happens to a write while another runs on the same resource. Azure does both.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Overlap {
+    RefuseNewer,
+    CancelOlder,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            write_time: Duration::from_secs(1),
+            page_size: 100,
+            rate_limits: true,
+            overlap: Overlap::RefuseNewer,
+            most_frontends: 600,
+            most_public_addresses: 1000,
+        }
+    }
+}
+
+/// One request to ARM. Logins and discovery are not recorded.
+#[derive(Clone, Debug, Serialize)]
+pub struct Record {
+    pub method: String,
+    pub path: String,
+    pub status: u16,
+    /// Since the simulator started.
+    pub at: Duration,
+}
+
+impl Record {
+    pub fn is_write(&self) -> bool {
+        self.method != "GET"
+    }
+
+    /// Whether it wrote a whole resource of this kind, such as `loadBalancers`, or tried to.
+    pub fn writes(&self, kind: &str) -> bool {
+        self.is_write() && self.path.rsplit('/').nth(1).is_some_and(|found| found.eq_ignore_ascii_case(kind))
+    }
+}
+
+type Watcher = Box<dyn Fn(&Value) + Send>;
+
+struct Cloud {
+    settings: Settings,
+    /// Names by their lower case.
+    groups: BTreeMap<String, String>,
+    /// Top-level resources by their lower-case id.
+    resources: BTreeMap<String, Value>,
+    operations: operations::Operations,
+    quotas: quotas::Quotas,
+    tokens: BTreeMap<String, Instant>,
+    faults: Vec<Fault>,
+    records: VecDeque<Record>,
+    watcher: Option<Watcher>,
+    started: Instant,
+    random: fastrand::Rng,
+    addresses_given: u32,
+}
+
+#[derive(Clone)]
+pub struct Simulator(Arc<Mutex<Cloud>>);
+
+impl Simulator {
+    /// An empty subscription.
+    pub fn new(settings: Settings) -> Self {
+        Self(Arc::new(Mutex::new(Cloud {
+            settings,
+            groups: BTreeMap::new(),
+            resources: BTreeMap::new(),
+            operations: Default::default(),
+            quotas: Default::default(),
+            tokens: BTreeMap::new(),
+            faults: Vec::new(),
+            records: VecDeque::new(),
+            watcher: None,
+            started: Instant::now(),
+            random: fastrand::Rng::with_seed(1),
+            addresses_given: 0,
+        })))
+    }
+
+    pub async fn serve(&self, address: SocketAddr) -> io::Result<Server> {
+        let simulator = self.clone();
+        let handle = move |request| {
+            let simulator = simulator.clone();
+            async move { simulator.handle(request).await }
+        };
+        Server::start(address, handle).await
+    }
+
+    /// Answers one request. `None` stands for a reply that was lost.
+    pub async fn handle(&self, request: Request) -> Option<Response> {
+        let effect = faults::take(&mut self.cloud().faults, &request);
+        match &effect {
+            Some(Effect::Delay { seconds }) => {
+                tokio::time::sleep(Duration::from_secs((*seconds).into())).await
+            }
+            Some(Effect::Before(act)) => act(self),
+            _ => {}
+        }
+        let response = self.cloud().answer(&request, effect.as_ref());
+        (!matches!(effect, Some(Effect::LoseReply))).then_some(response)
+    }
+
+    /// The state, with every operation that is due brought to its end.
+    fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        let mut cloud = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        cloud.finish_due_operations();
+        cloud
+    }
+
+    pub fn add_group(&self, name: &str) {
+        self.cloud().groups.insert(name.to_lowercase(), name.into());
+    }
+
+    /// Writes as somebody else would: checked like any write, but done at once and not recorded.
+    /// A public IP may name its own `ipAddress`.
+    pub fn put(&self, id: &str, body: Value) -> Result<(), Refusal> {
+        self.cloud().put_directly(id, body)
+    }
+
+    /// Stores a resource as it is, such as one exported from another ARM.
+    pub fn load(&self, resource: Value) {
+        let mut cloud = self.cloud();
+        let id = network::text(&resource["id"]).to_lowercase();
+        if let Some(group) = id.split('/').nth(4) {
+            cloud.groups.entry(group.into()).or_insert_with(|| group.into());
+        }
+        cloud.resources.insert(id, resource);
+    }
+
+    pub fn get(&self, id: &str) -> Option<Value> {
+        self.cloud().resources.get(&id.to_lowercase()).cloned()
+    }
+
+    pub fn resources(&self) -> Vec<Value> {
+        self.cloud().resources.values().cloned().collect()
+    }
+
+    /// The requests since the last call.
+    pub fn take_records(&self) -> Vec<Record> {
+        self.cloud().records.drain(..).collect()
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.cloud().faults.push(fault);
+    }
+
+    pub fn clear_faults(&self) {
+        self.cloud().faults.clear();
+    }
+
+    pub fn expire_tokens(&self) {
+        self.cloud().tokens.clear();
+    }
+
+    /// Shows `watcher` each resource as it is after a write, or `{"id"}` alone for a deletion.
+    /// It must not call the simulator.
+    pub fn watch(&self, watcher: impl Fn(&Value) + Send + 'static) {
+        self.cloud().watcher = Some(Box::new(watcher));
+    }
+}
+
+impl Cloud {
+    fn guid(&mut self) -> String {
+        let random = &mut self.random;
+        format!(
+            "{:08x}-{:04x}-{:04x}-{:04x}-{:012x}",
+            random.u32(..),
+            random.u16(..),
+            random.u16(..),
+            random.u16(..),
+            random.u64(..1 << 48)
+        )
+    }
+
+    fn record(&mut self, request: &Request, response: &Response) {
+        if self.records.len() == MOST_RECORDS {
+            self.records.pop_front();
+        }
+        let (method, path) = (request.method().to_string(), request.uri().path().into());
+        self.records.push_back(Record {
+            method,
+            path,
+            status: response.status().as_u16(),
+            at: self.started.elapsed(),
+        });
+    }
+}

@@ -1,0 +1,119 @@
+//! A load balancer's frontends, and the addresses that they take.
+
+use std::{collections::HashSet, net::IpAddr};
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::{dangling, default, is, items, target, text, vnet};
+use crate::azure::{
+    Cloud,
+    reply::{Checked, Refusal, require},
+};
+
+pub fn check(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Option<&Value>) -> Checked {
+    let (id, limit) = (text(&balancer["id"]), cloud.settings.most_frontends);
+    require(frontends.len() <= limit, "LoadBalancerFrontendIPConfigurationCountLimitReached", || {
+        format!("{id} may have {limit} frontends.")
+    })?;
+    let public =
+        frontends.iter().filter(|frontend| !frontend["properties"]["publicIPAddress"].is_null()).count();
+    require(public == 0 || public == frontends.len(), "LoadBalancerMixesPublicAndPrivateFrontends", || {
+        format!("The frontends of {id} must be all public or all private.")
+    })?;
+    for frontend in frontends.iter_mut() {
+        default(&mut frontend["properties"], json!({"privateIPAllocationMethod": "Dynamic"}));
+    }
+    if public > 0 {
+        check_public(cloud, balancer, frontends)
+    } else {
+        check_private(cloud, balancer, frontends, old)
+    }
+}
+
+fn check_public(cloud: &Cloud, balancer: &Value, frontends: &mut [Value]) -> Checked {
+    let (mut seen, inside) = (HashSet::new(), format!("{}/", target(balancer)));
+    for frontend in frontends {
+        let reference = &frontend["properties"]["publicIPAddress"];
+        let found = cloud
+            .resources
+            .get(&target(reference))
+            .filter(|address| address["location"] == balancer["location"]);
+        let address = found.ok_or_else(|| dangling(reference, frontend))?;
+        let (id, holder) = (text(&address["id"]), target(&address["properties"]["ipConfiguration"]));
+        require(
+            is(&address["sku"]["name"], text(&balancer["sku"]["name"])),
+            "PublicIPAndLBSkuDoNotMatch",
+            || format!("{} and public IP {id} are of different SKUs.", text(&balancer["id"])),
+        )?;
+        let is_free = seen.insert(id) && (holder.is_empty() || holder.starts_with(&inside));
+        require(is_free, "PublicIPAddressInUse", || {
+            format!("Public IP {id} is used by another IP configuration.")
+        })?;
+        let state = text(&address["properties"]["provisioningState"]);
+        if state != "Succeeded" {
+            let refusal =
+                Refusal::new(429, "RetryableError", format!("Resource {id} is {state} and not Succeeded."));
+            return Err(refusal.because("ReferencedResourceNotProvisioned"));
+        }
+        frontend["properties"]["publicIPAddress"] = json!({"id": id});
+    }
+    Ok(())
+}
+
+/// Azure keeps the first four addresses of a subnet, and the last.
+fn usable(range: IpNet) -> impl Iterator<Item = IpAddr> {
+    range.hosts().skip(3)
+}
+
+fn check_private(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Option<&Value>) -> Checked {
+    let others = cloud.resources.values().filter(|other| other["id"] != balancer["id"]);
+    let elsewhere = others.flat_map(|other| items(&other["properties"]["frontendIPConfigurations"]));
+    let mut taken: HashSet<IpAddr> = elsewhere
+        .filter_map(|frontend| text(&frontend["properties"]["privateIPAddress"]).parse().ok())
+        .collect();
+    let earlier = old.map_or(&[][..], |old| items(&old["properties"]["frontendIPConfigurations"]));
+    let mut unallocated = Vec::new();
+    for frontend in frontends {
+        let id = text(&frontend["id"]).to_owned();
+        let reference = &frontend["properties"]["subnet"];
+        let subnet = vnet::subnet(cloud, reference, &balancer["location"])
+            .ok_or_else(|| dangling(reference, frontend))?;
+        let range = vnet::range(subnet).ok_or_else(|| dangling(reference, frontend))?;
+        let before = earlier.iter().find(|before| is(&before["id"], &id));
+        require(
+            before.is_none_or(|before| items(&before["zones"]) == items(&frontend["zones"])),
+            "ResourceAvailabilityZonesCannotBeModified",
+            || format!("The zones of {id} are fixed."),
+        )?;
+        let properties = &mut frontend["properties"];
+        properties["subnet"] = json!({"id": subnet["id"]});
+        default(properties, json!({"privateIPAddressVersion": "IPv4"}));
+        if !is(&properties["privateIPAllocationMethod"], "Static") {
+            match before.filter(|before| target(&before["properties"]["subnet"]) == target(subnet)) {
+                Some(before) => {
+                    properties["privateIPAddress"] = before["properties"]["privateIPAddress"].clone()
+                }
+                None => {
+                    unallocated.push((properties, range));
+                    continue;
+                }
+            }
+        }
+        let asked = text(&properties["privateIPAddress"]);
+        let address = asked.parse().ok().filter(|address: &IpAddr| range.contains(address));
+        let address = address.ok_or_else(|| {
+            Refusal::new(400, "PrivateIPAddressNotInSubnet", format!("{asked} of {id} is outside {range}."))
+        })?;
+        let is_usable =
+            usable(range).next().is_some_and(|first| first <= address) && address != range.broadcast();
+        require(is_usable, "PrivateIPAddressInReservedRange", || format!("{address} of {id} is reserved."))?;
+        require(taken.insert(address), "PrivateIPAddressInUse", || format!("{address} of {id} is in use."))?;
+    }
+    for (properties, range) in unallocated {
+        let free = usable(range).find(|address| taken.insert(*address));
+        properties["privateIPAddress"] =
+            json!(free.ok_or_else(|| Refusal::new(400, "SubnetIsFull", format!("{range} is full.")))?);
+    }
+    Ok(())
+}

@@ -1,0 +1,248 @@
+//! The network provider's rules, and the defaults that it fills in.
+
+mod address;
+mod balancer;
+mod frontend;
+mod pool;
+mod security;
+mod vnet;
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    Cloud,
+    reply::{Checked, Refusal, require},
+    resources::Path,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Address,
+    Balancer,
+    SecurityGroup,
+    Vnet,
+}
+
+impl Kind {
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::Address, Self::Balancer, Self::SecurityGroup, Self::Vnet]
+            .into_iter()
+            .find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Address => "publicIPAddresses",
+            Self::Balancer => "loadBalancers",
+            Self::SecurityGroup => "networkSecurityGroups",
+            Self::Vnet => "virtualNetworks",
+        }
+    }
+
+    /// The list whose items have URLs of their own.
+    pub fn addressable_list(self) -> Option<&'static str> {
+        match self {
+            Self::Balancer => Some("backendAddressPools"),
+            Self::Vnet => Some("subnets"),
+            Self::Address | Self::SecurityGroup => None,
+        }
+    }
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn is(value: &Value, expected: &str) -> bool {
+    text(value).eq_ignore_ascii_case(expected)
+}
+
+/// The lower-case id in a reference.
+fn target(reference: &Value) -> String {
+    text(&reference["id"]).to_lowercase()
+}
+
+/// Fills in what `object` leaves out.
+fn default(object: &mut Value, defaults: Value) {
+    for (name, value) in defaults.as_object().into_iter().flatten() {
+        if object[name].is_null() {
+            object[name] = value.clone();
+        }
+    }
+}
+
+fn remove(object: &mut Value, names: &[&str]) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+fn require_number(owner: &Value, name: &str, range: std::ops::RangeInclusive<i64>) -> Checked<i64> {
+    let number = owner["properties"][name].as_i64().filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        Refusal::new(
+            400,
+            "InvalidRequestFormat",
+            format!("{name} of {} must be within {range:?}.", text(&owner["id"])),
+        )
+    })
+}
+
+fn require_choice(owner: &Value, name: &str, choices: &[&str]) -> Checked {
+    let is_known = choices.iter().any(|choice| is(&owner["properties"][name], choice));
+    require(is_known, "InvalidRequestFormat", || {
+        format!("{name} of {} must be one of {choices:?}.", text(&owner["id"]))
+    })
+}
+
+fn check_name(name: &str) -> Checked {
+    let is_valid = name.len() <= 80
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.ends_with(|last: char| last.is_ascii_alphanumeric() || last == '_')
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+    require(is_valid, "InvalidResourceName", || format!("'{name}' is not a valid name."))
+}
+
+/// Makes `field` an object, so that it can be indexed for writing.
+fn require_object(owner: &mut Value, field: &str) -> Checked {
+    default(owner, json!({field: {}}));
+    require(owner[field].is_object(), "InvalidRequestFormat", || format!("'{field}' must be an object."))
+}
+
+/// Takes a list of children out of a resource, each named once and given its id and type.
+fn take_children(resource: &mut Value, list: &str) -> Checked<Vec<Value>> {
+    let mut children = match resource["properties"][list].take() {
+        Value::Null => Vec::new(),
+        Value::Array(children) => children,
+        _ => return Err(Refusal::new(400, "InvalidRequestFormat", format!("'{list}' must be a list."))),
+    };
+    let mut names = HashSet::new();
+    for child in &mut children {
+        let name = text(&child["name"]).to_owned();
+        check_name(&name)?;
+        require(names.insert(name.to_lowercase()), "DuplicateResourceName", || {
+            format!("'{name}' is in {list} twice.")
+        })?;
+        require_object(child, "properties")?;
+        child["id"] = format!("{}/{list}/{name}", text(&resource["id"])).into();
+        child["type"] = format!("{}/{list}", text(&resource["type"])).into();
+    }
+    Ok(children)
+}
+
+fn dangling(reference: &Value, owner: &Value) -> Refusal {
+    let (id, owner) = (text(&reference["id"]), text(&owner["id"]));
+    if id.to_lowercase().starts_with("/subscriptions/") {
+        Refusal::new(
+            400,
+            "InvalidResourceReference",
+            format!("{owner} refers to {id} which does not exist in this region."),
+        )
+    } else {
+        Refusal::front_door(
+            400,
+            "LinkedInvalidPropertyId",
+            format!("'{id}' in {owner} is not a resource id."),
+        )
+    }
+}
+
+/// Checks the body of a write, and returns the resource that it makes. `child` names the one child written.
+pub fn checked(
+    cloud: &Cloud,
+    path: &Path,
+    mut new: Value,
+    old: Option<&Value>,
+    guid: &str,
+    child: Option<&str>,
+) -> Checked<Value> {
+    let name = path.name.as_deref().unwrap_or_default();
+    check_name(name)?;
+    require_object(&mut new, "properties")?;
+    let location = text(&new["location"]).replace(' ', "").to_lowercase();
+    require(!location.is_empty(), "LocationRequired", || "The location is required.".into())?;
+    if old.is_some_and(|old| !is(&old["location"], &location)) {
+        return Err(Refusal::front_door(
+            409,
+            "InvalidResourceLocation",
+            format!("{name} exists in another location."),
+        ));
+    }
+    check_tags(&new["tags"])?;
+    new["location"] = location.into();
+    new["id"] = old.map_or_else(|| path.id().into(), |old| old["id"].clone());
+    new["name"] = old.map_or_else(|| name.into(), |old| old["name"].clone());
+    new["type"] = format!("Microsoft.Network/{}", path.kind.name()).into();
+    new["properties"]["resourceGuid"] =
+        old.map_or_else(|| guid.into(), |old| old["properties"]["resourceGuid"].clone());
+    if matches!(path.kind, Kind::Address | Kind::Balancer) {
+        require_object(&mut new, "sku")?;
+        default(&mut new["sku"], json!({"name": "Basic", "tier": "Regional"}));
+        let keeps_sku = old.is_none_or(|old| is(&old["sku"]["name"], text(&new["sku"]["name"])));
+        require(keeps_sku, "SkuCannotBeChangedOnUpdate", || format!("The SKU of {name} cannot change."))?;
+    }
+    match path.kind {
+        Kind::Address => address::check(cloud, &mut new, old)?,
+        Kind::Balancer => balancer::check(cloud, &mut new, old, child)?,
+        Kind::SecurityGroup => security::check(&mut new)?,
+        Kind::Vnet => vnet::check(cloud, &mut new, old)?,
+    }
+    Ok(new)
+}
+
+fn check_tags(tags: &Value) -> Checked {
+    let tags = tags.as_object().into_iter().flatten();
+    require(tags.clone().count() <= 50, "InvalidTagCount", || "A resource can have 50 tags.".into())?;
+    for (key, value) in tags {
+        require(
+            key.len() <= 512 && !key.contains(['<', '>', '%', '&', '\\', '?', '/']),
+            "InvalidTagNameCharacters",
+            || format!("'{key}' is not a valid tag name."),
+        )?;
+        require(text(value).len() <= 256, "InvalidTagValueLength", || {
+            format!("The value of tag '{key}' is over 256 characters.")
+        })?;
+    }
+    Ok(())
+}
+
+/// Refuses to delete a resource or child that something else refers to.
+pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
+    let (id, properties) = (target(doomed), &doomed["properties"]);
+    let (in_use, code) = match kind {
+        Kind::Address => (!properties["ipConfiguration"].is_null(), "PublicIPAddressCannotBeDeleted"),
+        Kind::Balancer => (
+            doomed["sku"].is_null() && !items(&properties["loadBalancingRules"]).is_empty(),
+            "InvalidResourceReference",
+        ),
+        Kind::SecurityGroup => {
+            let mut subnets = cloud.resources.values().flat_map(|vnet| items(&vnet["properties"]["subnets"]));
+            (
+                subnets.any(|subnet| target(&subnet["properties"]["networkSecurityGroup"]) == id),
+                "InUseNetworkSecurityGroupCannotBeDeleted",
+            )
+        }
+        Kind::Vnet => (vnet::is_in_use(cloud, &id), "InUseSubnetCannotBeDeleted"),
+    };
+    require(!in_use, code, || format!("{} is in use.", text(&doomed["id"])))
+}
+
+/// What happens to other resources as soon as a write is accepted.
+pub fn accepted(cloud: &mut Cloud, key: &str) {
+    address::attach(cloud, key);
+}
+
+/// What happens only when an operation succeeds.
+pub fn take_effect(cloud: &mut Cloud, key: &str) {
+    if key.contains("/loadbalancers/") {
+        address::detach(cloud, key);
+    } else if key.contains("/publicipaddresses/") {
+        address::allocate(cloud, key);
+    }
+}

@@ -1,0 +1,60 @@
+//! A load balancer's backend pools.
+
+use std::{collections::HashSet, net::IpAddr};
+
+use serde_json::{Value, json};
+
+use super::{check_name, dangling, default, is, items, remove, target, text, vnet};
+use crate::azure::{
+    Cloud,
+    reply::{Checked, require},
+};
+
+const MEMBERS: &str = "loadBalancerBackendAddresses";
+const MOST_MEMBERS: usize = 5000;
+
+/// Members change only in the pool `written` through its own URL. A write of the whole load balancer
+/// that lists other members succeeds and has no effect on them.
+pub fn check(cloud: &Cloud, pools: &mut [Value], old: Option<&Value>, written: Option<&str>) -> Checked {
+    let earlier = old.map_or(&[][..], |old| items(&old["properties"]["backendAddressPools"]));
+    for pool in pools {
+        if written.is_some_and(|name| is(&pool["name"], name)) {
+            check_members(cloud, pool)?;
+        } else {
+            let before = earlier.iter().find(|before| is(&before["name"], text(&pool["name"])));
+            remove(&mut pool["properties"], &[MEMBERS]);
+            if let Some(before) = before {
+                pool["properties"][MEMBERS] = before["properties"][MEMBERS].clone();
+            }
+        }
+        default(&mut pool["properties"], json!({MEMBERS: []}));
+    }
+    Ok(())
+}
+
+fn check_members(cloud: &Cloud, pool: &Value) -> Checked {
+    let (id, members) = (text(&pool["id"]), items(&pool["properties"][MEMBERS]));
+    require(members.len() <= MOST_MEMBERS, "BackendAddressCountLimitReached", || {
+        format!("{id} may have {MOST_MEMBERS} members.")
+    })?;
+    let (mut names, mut addresses) = (HashSet::new(), HashSet::new());
+    for member in members {
+        let (name, address) = (text(&member["name"]), text(&member["properties"]["ipAddress"]));
+        check_name(name)?;
+        require(
+            names.insert(name.to_lowercase()) && addresses.insert(address),
+            "DuplicateResourceName",
+            || format!("{name} or {address} is in {id} twice."),
+        )?;
+        let reference =
+            member["properties"].get("virtualNetwork").unwrap_or(&pool["properties"]["virtualNetwork"]);
+        let vnet = cloud.resources.get(&target(reference)).ok_or_else(|| dangling(reference, pool))?;
+        let is_inside = address
+            .parse()
+            .is_ok_and(|address: IpAddr| vnet::address_space(vnet).any(|space| space.contains(&address)));
+        require(is_inside, "BackendAddressNotInVirtualNetwork", || {
+            format!("{address} is outside {}.", text(&vnet["id"]))
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! Network security groups.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::{default, items, require_choice, require_number, take_children, text};
+use crate::azure::reply::{Checked, Refusal, require};
+
+const MOST_RULES: usize = 1000;
+const MOST_ADDRESSES: usize = 4000;
+/// A tag may be followed by a region or a part, as in `AzureFrontDoor.Backend`.
+const SERVICE_TAGS: [&str; 10] = [
+    "*",
+    "ApiManagement",
+    "AzureCloud",
+    "AzureFrontDoor",
+    "AzureLoadBalancer",
+    "AzureMonitor",
+    "AzureTrafficManager",
+    "Internet",
+    "Storage",
+    "VirtualNetwork",
+];
+
+pub fn check(new: &mut Value) -> Checked {
+    let mut rules = take_children(new, "securityRules")?;
+    require(rules.len() <= MOST_RULES, "SecurityRuleCountLimitReached", || {
+        format!("A security group may have {MOST_RULES} rules.")
+    })?;
+    let (mut priorities, mut sources, mut destinations) = (HashMap::new(), 0, 0);
+    for rule in &mut rules {
+        default(&mut rule["properties"], empty_lists());
+        require_choice(rule, "protocol", &["Tcp", "Udp", "Icmp", "Esp", "Ah", "*"])?;
+        require_choice(rule, "access", &["Allow", "Deny"])?;
+        require_choice(rule, "direction", &["Inbound", "Outbound"])?;
+        let slot = (
+            text(&rule["properties"]["direction"]).to_lowercase(),
+            require_number(rule, "priority", 100..=4096)?,
+        );
+        if let Some(other) = priorities.insert(slot, text(&rule["name"]).to_owned()) {
+            let message =
+                format!("Rules {} and {other} have the same priority and direction.", text(&rule["name"]));
+            return Err(Refusal::new(400, "SecurityRuleConflict", message));
+        }
+        check_ports(rule, "sourcePortRange")?;
+        check_ports(rule, "destinationPortRange")?;
+        sources += check_addresses(rule, "source")?;
+        destinations += check_addresses(rule, "destination")?;
+    }
+    require(
+        sources.max(destinations) <= MOST_ADDRESSES,
+        "SecurityRuleAddressesOrPortsPerSecurityGroupLimitReached",
+        || format!("A security group may have {MOST_ADDRESSES} sources and as many destinations."),
+    )?;
+    new["properties"]["securityRules"] = rules.into();
+    new["properties"]["defaultSecurityRules"] = default_rules();
+    new["properties"]["defaultSecurityRules"] = take_children(new, "defaultSecurityRules")?.into();
+    Ok(())
+}
+
+fn empty_lists() -> Value {
+    json!({"sourcePortRanges": [], "destinationPortRanges": [], "sourceAddressPrefixes": [], "destinationAddressPrefixes": []})
+}
+
+/// The values of a field that has a singular and a plural form, of which only one may be used.
+fn either<'a>(rule: &'a Value, singular: &str, plural: &str) -> Checked<Vec<&'a str>> {
+    let (one, many) = (text(&rule["properties"][singular]), items(&rule["properties"][plural]));
+    require(one.is_empty() || many.is_empty(), "SecurityRuleParameterContainsBothSingularAndPlural", || {
+        format!("{} sets both {singular} and {plural}.", text(&rule["id"]))
+    })?;
+    Ok(if one.is_empty() { many.iter().map(text).collect() } else { vec![one] })
+}
+
+fn check_ports(rule: &Value, field: &str) -> Checked {
+    let ports = either(rule, field, &format!("{field}s"))?;
+    let is_valid =
+        |range: &&str| *range == "*" || range.splitn(2, '-').all(|port| port.parse::<u16>().is_ok());
+    require(!ports.is_empty() && ports.iter().all(is_valid), "SecurityRuleInvalidPortRange", || {
+        format!("{} has a missing or invalid {field}.", text(&rule["id"]))
+    })
+}
+
+/// Returns how many addresses one side of the rule has.
+fn check_addresses(rule: &Value, side: &str) -> Checked<usize> {
+    let (id, properties) = (text(&rule["id"]), &rule["properties"]);
+    let plural = format!("{side}AddressPrefixes");
+    let prefixes = either(rule, &format!("{side}AddressPrefix"), &plural)?;
+    let has_groups = !items(&properties[format!("{side}ApplicationSecurityGroups")]).is_empty();
+    require(prefixes.is_empty() == has_groups, "SecurityRuleParametersMissing", || {
+        format!("{id} needs either {side} prefixes or application security groups.")
+    })?;
+    let mut ranges = Vec::new();
+    for prefix in &prefixes {
+        let range = prefix.parse::<IpNet>().ok().or_else(|| prefix.parse::<IpAddr>().ok().map(Into::into));
+        let family = prefix.split('.').next().unwrap_or_default();
+        let is_tag = items(&properties[&plural]).is_empty()
+            && SERVICE_TAGS.iter().any(|tag| tag.eq_ignore_ascii_case(family));
+        require(
+            range.map_or(is_tag, |range| range == range.trunc()),
+            "SecurityRuleInvalidAddressPrefix",
+            || format!("{id} has the invalid prefix '{prefix}'."),
+        )?;
+        ranges.extend(range);
+    }
+    ranges.sort();
+    let overlap = ranges.iter().zip(ranges.iter().skip(1)).any(|(wider, next)| wider.contains(next));
+    require(!overlap, "OverlappingSubnetsNotPermittedInSecurityRule", || {
+        format!("The {side} prefixes of {id} overlap.")
+    })?;
+    Ok(prefixes.len())
+}
+
+fn default_rules() -> Value {
+    let rules = [
+        ("AllowVnetInBound", 65000, "VirtualNetwork", "VirtualNetwork"),
+        ("AllowAzureLoadBalancerInBound", 65001, "AzureLoadBalancer", "*"),
+        ("DenyAllInBound", 65500, "*", "*"),
+        ("AllowVnetOutBound", 65000, "VirtualNetwork", "VirtualNetwork"),
+        ("AllowInternetOutBound", 65001, "*", "Internet"),
+        ("DenyAllOutBound", 65500, "*", "*"),
+    ];
+    let rule = |(name, priority, source, destination): (&str, u16, &str, &str)| {
+        let mut properties = json!({
+            "description": "A default rule.",
+            "protocol": "*",
+            "sourcePortRange": "*",
+            "destinationPortRange": "*",
+            "sourceAddressPrefix": source,
+            "destinationAddressPrefix": destination,
+            "access": if name.starts_with("Allow") { "Allow" } else { "Deny" },
+            "priority": priority,
+            "direction": if name.ends_with("InBound") { "Inbound" } else { "Outbound" },
+        });
+        default(&mut properties, empty_lists());
+        json!({"name": name, "properties": properties})
+    };
+    rules.into_iter().map(rule).collect()
+}

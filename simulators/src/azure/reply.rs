@@ -1,0 +1,99 @@
+//! The shapes of ARM's replies.
+
+use http::{HeaderName, StatusCode};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::https::Response;
+
+/// An error reply.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub status: u16,
+    pub code: String,
+    pub message: String,
+    detail: Option<&'static str>,
+    retry_after: Option<u64>,
+    /// Whether ARM's front door sent it, and not the resource's provider.
+    at_front_door: bool,
+}
+
+pub type Checked<T = ()> = Result<T, Refusal>;
+
+/// Refuses with 400 unless `condition` holds.
+pub fn require(condition: bool, code: &str, message: impl FnOnce() -> String) -> Checked {
+    if condition { Ok(()) } else { Err(Refusal::new(400, code, message())) }
+}
+
+impl Refusal {
+    pub(super) fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            code: code.into(),
+            message: message.into(),
+            detail: None,
+            retry_after: None,
+            at_front_door: false,
+        }
+    }
+
+    pub(super) fn front_door(status: u16, code: &str, message: impl Into<String>) -> Self {
+        Self { at_front_door: true, ..Self::new(status, code, message) }
+    }
+
+    /// Moves the message into a detail with this code, as ARM does for the deciding code.
+    pub(super) fn because(self, detail: &'static str) -> Self {
+        Self { detail: Some(detail), ..self }
+    }
+
+    pub(super) fn retry_after(self, seconds: Option<u64>) -> Self {
+        Self { retry_after: seconds, ..self }
+    }
+
+    pub(super) fn error(&self) -> Value {
+        match self.detail {
+            Some(code) => {
+                json!({"code": self.code, "message": "See the details.", "details": [{"code": code, "message": self.message}]})
+            }
+            None if self.at_front_door => json!({"code": self.code, "message": self.message}),
+            None => json!({"code": self.code, "message": self.message, "details": []}),
+        }
+    }
+
+    pub(super) fn into_response(self) -> Response {
+        let mut response = with_json(self.status, &json!({"error": self.error()}));
+        if self.at_front_door {
+            set_header(&mut response, "x-ms-failure-cause", "gateway");
+        }
+        if let Some(seconds) = self.retry_after {
+            set_header(&mut response, "retry-after", seconds);
+        }
+        response
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} {}: {}", self.status, self.code, self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub fn empty(status: u16) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response
+}
+
+pub fn with_json(status: u16, body: &impl Serialize) -> Response {
+    let mut response = empty(status).map(|_| serde_json::to_vec(body).unwrap_or_default().into());
+    set_header(&mut response, "content-type", "application/json; charset=utf-8");
+    response
+}
+
+pub fn set_header(response: &mut Response, name: &str, value: impl ToString) {
+    if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.to_string().parse()) {
+        response.headers_mut().insert(name, value);
+    }
+}

@@ -1,0 +1,89 @@
+//! Serving a simulator over HTTPS, under a CA that is made on the spot.
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+
+pub type Request = http::Request<Bytes>;
+pub type Response = http::Response<Bytes>;
+
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+
+/// A running server. Dropping it stops it.
+pub struct Server {
+    pub address: SocketAddr,
+    /// For `SSL_CERT_FILE`.
+    pub ca_pem: String,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    /// When `handle` gives no reply, the connection is cut.
+    pub async fn start<H, F>(address: SocketAddr, handle: H) -> io::Result<Self>
+    where
+        H: Fn(Request) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Option<Response>> + Send,
+    {
+        let listener = TcpListener::bind(address).await?;
+        let address = listener.local_addr()?;
+        let (ca_pem, acceptor) = identity(address).map_err(io::Error::other)?;
+        let accepting = async move {
+            let mut connections = JoinSet::new();
+            loop {
+                while connections.try_join_next().is_some() {}
+                let Ok((socket, _)) = listener.accept().await else {
+                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                    continue;
+                };
+                let _ = socket.set_nodelay(true);
+                let (acceptor, handle) = (acceptor.clone(), handle.clone());
+                connections.spawn(async move {
+                    let Ok(stream) = acceptor.accept(socket).await else { return };
+                    let service = service_fn(|request| exchange(request, handle.clone()));
+                    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+                });
+            }
+        };
+        Ok(Self { address, ca_pem, _task: AbortOnDropHandle::new(tokio::spawn(accepting)) })
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+}
+
+async fn exchange<F>(
+    request: http::Request<Incoming>,
+    handle: impl Fn(Request) -> F,
+) -> io::Result<http::Response<Full<Bytes>>>
+where
+    F: Future<Output = Option<Response>>,
+{
+    let (head, body) = request.into_parts();
+    let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await.map_err(io::Error::other)?.to_bytes();
+    let reply = handle(Request::from_parts(head, body)).await;
+    reply.map(|response| response.map(Full::new)).ok_or_else(|| io::ErrorKind::ConnectionAborted.into())
+}
+
+fn identity(address: SocketAddr) -> Result<(String, TlsAcceptor), Box<dyn std::error::Error + Send + Sync>> {
+    let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let mut ca = CertificateParams::default();
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.distinguished_name.push(DnType::CommonName, "cloudgate simulator CA");
+    let ca_pem = ca.self_signed(&ca_key)?.pem();
+    let names = CertificateParams::new(["localhost".into(), address.ip().to_string()])?;
+    let certificate = names.signed_by(&key, &Issuer::new(ca, ca_key))?;
+    let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.der().clone()], PrivateKeyDer::try_from(key.serialize_der())?)?;
+    Ok((ca_pem, Arc::new(config).into()))
+}
