@@ -1,1 +1,138 @@
+//! The controllers: Kubernetes objects to RPCs, and results to status and Events. They know no cloud.
 
+mod connect;
+pub mod election;
+mod events;
+pub mod service;
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, SystemTime},
+};
+
+use cloudgate_proto::common::v1::{Cluster, Order};
+use cloudgate_runtime::{CancellationToken, client::Channel, failure::with_causes};
+pub use connect::connect;
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use kube::{Api, Client, api::ListParams};
+
+use self::{election::Election, events::Events};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot load the Kubernetes client configuration: {0}")]
+    Kubeconfig(String),
+    #[error("lost the leader Lease: {0}")]
+    Deposed(String),
+}
+
+pub struct Options {
+    pub cluster_name: String,
+    pub election: Option<election::Options>,
+    pub service_controller: bool,
+}
+
+/// Numbers one leader's requests.
+struct Sequencer {
+    epoch: u64,
+    next: AtomicU64,
+}
+
+impl Sequencer {
+    /// Starts from the time, since without an election two runs can share an epoch.
+    fn new(epoch: u64) -> Self {
+        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self { epoch, next: AtomicU64::new(now.as_micros() as u64) }
+    }
+
+    fn next(&self) -> Order {
+        Order { epoch: self.epoch, sequence: self.next.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+/// A resource version as an epoch. Unlike a Lease's count of transitions, it outlives the Lease's deletion.
+fn epoch_of(resource_version: Option<&str>) -> u64 {
+    resource_version.and_then(|version| version.parse().ok()).unwrap_or(1)
+}
+
+/// Repeats something that the controllers cannot start without.
+async fn persist<T, E: std::error::Error, F: Future<Output = Result<T, E>>>(
+    what: &str,
+    attempt: impl Fn() -> F,
+) -> T {
+    let mut wait = Duration::from_millis(250);
+    loop {
+        match tokio::time::timeout(Duration::from_secs(30), attempt()).await {
+            Ok(Ok(value)) => return value,
+            Ok(Err(error)) => tracing::warn!(error = with_causes(&error), "cannot {what} yet"),
+            Err(_) => tracing::warn!("cannot {what} yet: no answer in 30 s"),
+        }
+        tokio::time::sleep(wait).await;
+        wait = (wait * 2).min(Duration::from_secs(10));
+    }
+}
+
+/// Runs until `stop`, or until the Lease is lost. Either way every call in flight is cancelled.
+///
+/// `quiesce` is awaited before the Lease is given up, so that the next leader overlaps no write of this one.
+pub async fn run(
+    client: Client,
+    gateway: Channel,
+    options: Options,
+    stop: CancellationToken,
+    quiesce: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let mut election = options.election.map(|options| Election::new(client.clone(), options));
+    let becoming_leader = async {
+        if let Some(election) = &mut election {
+            return election.acquire().await;
+        }
+        let (services, one) = (Api::<Service>::all(client.clone()), ListParams::default().limit(1));
+        epoch_of(
+            persist("list Services", || services.list_metadata(&one))
+                .await
+                .metadata
+                .resource_version
+                .as_deref(),
+        )
+    };
+    let Some(epoch) = stop.run_until_cancelled(becoming_leader).await else { return Ok(()) };
+
+    let (events, sending) = Events::start(client.clone());
+    let working = async {
+        let controlling = async {
+            if options.service_controller {
+                let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await };
+                service::run(client.clone(), gateway, cluster, Sequencer::new(epoch), events).await;
+            }
+            std::future::pending::<()>().await;
+        };
+        stop.run_until_cancelled(controlling).await;
+        let _ = tokio::join!(quiesce, tokio::time::timeout(Duration::from_secs(2), sending));
+    };
+    let Some(mut election) = election else {
+        working.await;
+        return Ok(());
+    };
+    tokio::select! {
+        cause = election.hold() => return Err(Error::Deposed(cause)),
+        () = working => {}
+    }
+    election.release().await;
+    Ok(())
+}
+
+/// Empty if it may not be read, which is so under stock's role.
+async fn cluster_id(client: &Client) -> String {
+    let namespaces = Api::<Namespace>::all(client.clone());
+    let read = || async {
+        match namespaces.get_metadata_opt("kube-system").await {
+            Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
+            read => read,
+        }
+    };
+    persist("read the cluster's id", read)
+        .await
+        .and_then(|namespace| namespace.metadata.uid)
+        .unwrap_or_default()
+}

@@ -1,0 +1,130 @@
+//! Recording Events in the background, so that they never slow the work that they describe.
+//! They use the core API, which is the one that stock's role allows.
+
+use std::{collections::HashMap, time::Duration};
+
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, Patch},
+};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+const QUEUE_LENGTH: usize = 4096;
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Notice {
+    subject: Subject,
+    severity: &'static str,
+    reason: String,
+    message: String,
+}
+
+#[derive(Clone)]
+pub struct Events {
+    /// Warnings have a queue of their own, so that a flood of routine Events cannot crowd one out.
+    warnings: mpsc::Sender<Notice>,
+    routine: mpsc::Sender<Notice>,
+}
+
+impl Events {
+    /// The task ends once every `Events` is dropped and the queues are empty.
+    pub fn start(client: Client) -> (Self, AbortOnDropHandle<()>) {
+        let ((warnings, urgent), (routine, rest)) =
+            (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
+        let sending = async move {
+            tokio::join!(send_all(&client, urgent), send_all(&client, rest));
+        };
+        (Self { warnings, routine }, AbortOnDropHandle::new(tokio::spawn(sending)))
+    }
+
+    pub fn normal(&self, subject: Subject, reason: &str, message: &str) {
+        enqueue(&self.routine, subject, "Normal", reason, message);
+    }
+
+    pub fn warning(&self, subject: Subject, reason: &str, message: &str) {
+        tracing::warn!(namespace = subject.namespace, name = subject.name, reason, "{message}");
+        enqueue(&self.warnings, subject, "Warning", reason, message);
+    }
+}
+
+fn enqueue(
+    queue: &mpsc::Sender<Notice>,
+    subject: Subject,
+    severity: &'static str,
+    reason: &str,
+    message: &str,
+) {
+    let message = message.get(..message.floor_char_boundary(MAX_MESSAGE_BYTES)).unwrap_or_default().into();
+    if queue.try_send(Notice { subject, severity, reason: reason.into(), message }).is_err() {
+        tracing::debug!(reason, "dropped an Event, since the queue is full");
+    }
+}
+
+async fn send_all(client: &Client, mut queue: mpsc::Receiver<Notice>) {
+    let mut sent = HashMap::new();
+    while let Some(notice) = queue.recv().await {
+        if sent.len() >= QUEUE_LENGTH {
+            sent.clear();
+        }
+        let earlier = sent.remove(&notice);
+        match tokio::time::timeout(Duration::from_secs(10), send(client, &notice, earlier)).await {
+            Ok(Ok(series)) => drop(sent.insert(notice, series)),
+            Ok(Err(error)) => tracing::warn!(%error, reason = notice.reason, "cannot record an Event"),
+            Err(_) => tracing::warn!(reason = notice.reason, "cannot record an Event: no answer"),
+        }
+    }
+}
+
+/// A repeat raises the count of the `earlier` Event. Returns the Event's name and count.
+async fn send(
+    client: &Client,
+    notice: &Notice,
+    earlier: Option<(String, i32)>,
+) -> kube::Result<(String, i32)> {
+    let (subject, now) = (&notice.subject, Time(Timestamp::now()));
+    let events = Api::<Event>::namespaced(client.clone(), &subject.namespace);
+    if let Some((name, count)) = earlier {
+        let patch = Patch::Merge(json!({"count": count + 1, "lastTimestamp": now}));
+        if events.patch(&name, &Default::default(), &patch).await.is_ok() {
+            return Ok((name, count + 1));
+        }
+    }
+    let name = format!("{}.{:x}", subject.name, now.0.as_nanosecond());
+    let component = Some(format!("{}-controller", subject.kind.to_lowercase()));
+    let event = Event {
+        metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
+        involved_object: ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some(subject.kind.into()),
+            namespace: Some(subject.namespace.clone()),
+            name: Some(subject.name.clone()),
+            uid: Some(subject.uid.clone()),
+            ..ObjectReference::default()
+        },
+        type_: Some(notice.severity.into()),
+        reason: Some(notice.reason.clone()),
+        message: Some(notice.message.clone()),
+        source: Some(EventSource { component, host: None }),
+        count: Some(1),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        ..Event::default()
+    };
+    events.create(&Default::default(), &event).await.map(|_| (name, 1))
+}

@@ -1,0 +1,111 @@
+//! From a Kubernetes Service to the little that the controller keeps of it.
+
+use cloudgate_proto::loadbalancer::v1 as api;
+use k8s_openapi::{
+    api::core::v1::{Service, ServicePort},
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
+
+use super::{FINALIZER, READY};
+use crate::events::Subject;
+
+/// A copy of the whole object, which would only make every request larger.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tracked {
+    pub service: api::Service,
+    /// Whether it should have a load balancer from this controller.
+    pub is_wanted: bool,
+    /// Whether it belongs to another controller, which may use the same finalizer.
+    pub has_class: bool,
+    pub finalizers: Vec<String>,
+    pub ready: Option<Condition>,
+}
+
+impl Tracked {
+    pub fn of(object: &Service) -> Self {
+        let spec = object.spec.as_ref();
+        let has_class = spec.is_some_and(|spec| spec.load_balancer_class.is_some());
+        let is_balanced = spec.is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
+        let mut conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        Self {
+            service: describe(object),
+            is_wanted: is_balanced && !has_class && object.metadata.deletion_timestamp.is_none(),
+            has_class,
+            finalizers: object.metadata.finalizers.clone().unwrap_or_default(),
+            ready: conditions.find(|condition| condition.type_ == READY).cloned(),
+        }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// Whether the controller has anything to do for it, judging by the object alone.
+    pub fn is_ours(&self) -> bool {
+        self.is_wanted || self.has_finalizer() && !self.has_class
+    }
+
+    /// Whether both ask the same of the cloud. Labels, status and finalizers play no part.
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        let asked = |tracked: &Self| api::Service { ingress: Vec::new(), ..tracked.service.clone() };
+        match (self.is_wanted, other.is_wanted) {
+            (true, true) => asked(self) == asked(other),
+            (own, others) => {
+                own == others
+                    && self.service.uid == other.service.uid
+                    && self.service.annotations == other.service.annotations
+            }
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        let service = &self.service;
+        Subject {
+            kind: "Service",
+            namespace: service.namespace.clone(),
+            name: service.name.clone(),
+            uid: service.uid.clone(),
+        }
+    }
+}
+
+/// A Service as the API takes it.
+pub fn describe(object: &Service) -> api::Service {
+    let (metadata, spec) = (&object.metadata, object.spec.clone().unwrap_or_default());
+    let annotations = metadata.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED);
+    let balancer = object.status.as_ref().and_then(|status| status.load_balancer.as_ref());
+    let ingress = balancer.into_iter().flat_map(|balancer| balancer.ingress.iter().flatten());
+    let family =
+        |name: &String| if name == "IPv6" { api::IpFamily::Ipv6 } else { api::IpFamily::Ipv4 }.into();
+    api::Service {
+        namespace: metadata.namespace.clone().unwrap_or_default(),
+        name: metadata.name.clone().unwrap_or_default(),
+        uid: metadata.uid.clone().unwrap_or_default(),
+        annotations: annotations.map(|(key, value)| (key.clone(), value.clone())).collect(),
+        ports: spec.ports.into_iter().flatten().map(port).collect(),
+        ip_families: spec.ip_families.iter().flatten().map(family).collect(),
+        client_ip_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
+        local_traffic_only: spec.external_traffic_policy.as_deref() == Some("Local"),
+        health_check_node_port: spec.health_check_node_port.unwrap_or_default(),
+        load_balancer_ip: spec.load_balancer_ip.unwrap_or_default(),
+        source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
+        ingress: ingress.filter_map(|ingress| Some(api::Ingress { ip: ingress.ip.clone()? })).collect(),
+    }
+}
+
+fn port(port: ServicePort) -> api::Port {
+    let protocol = match port.protocol.as_deref() {
+        Some("UDP") => api::Protocol::Udp,
+        Some("SCTP") => api::Protocol::Sctp,
+        _ => api::Protocol::Tcp,
+    };
+    api::Port {
+        name: port.name.unwrap_or_default(),
+        protocol: protocol.into(),
+        port: port.port,
+        node_port: port.node_port.unwrap_or_default(),
+        app_protocol: port.app_protocol.unwrap_or_default(),
+    }
+}

@@ -1,0 +1,91 @@
+//! Sends the `Ensure`s that are ready at one moment as one `EnsureMany`, with one copy of the node list.
+
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{EnsureItem, EnsureManyRequest, Outcome},
+};
+use cloudgate_runtime::Failure;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::sync::mpsc;
+use tonic::Code;
+use tracing::{Instrument, Span};
+
+use super::Context;
+
+const MOST_ITEMS: usize = 100;
+
+pub enum Reply {
+    Delayed(Warning),
+    Ended(Outcome, Option<Failure>),
+}
+
+pub struct Pending {
+    item: EnsureItem,
+    replies: mpsc::UnboundedSender<Reply>,
+    span: Span,
+}
+
+pub struct Dispatcher(mpsc::UnboundedSender<Pending>);
+
+impl Dispatcher {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Pending>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), receiver)
+    }
+
+    pub fn ensure(&self, item: EnsureItem) -> mpsc::UnboundedReceiver<Reply> {
+        let (replies, receiver) = mpsc::unbounded_channel();
+        let _ = self.0.send(Pending { item, replies, span: Span::current() });
+        receiver
+    }
+}
+
+pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Context) {
+    let (mut calls, mut batch) = (FuturesUnordered::new(), Vec::new());
+    loop {
+        tokio::select! {
+            1.. = requests.recv_many(&mut batch, MOST_ITEMS) => {
+                let span = tracing::info_span!(parent: batch.first().and_then(|first| first.span.id()), "ensure");
+                for other in batch.iter().skip(1) {
+                    span.follows_from(&other.span);
+                }
+                calls.push(call(std::mem::take(&mut batch), context).instrument(span));
+            }
+            Some(()) = calls.next() => {}
+            else => return,
+        }
+    }
+}
+
+async fn call(batch: Vec<Pending>, context: &Context) {
+    let (items, mut waiting): (Vec<_>, Vec<_>) =
+        batch.into_iter().map(|pending| (pending.item, Some(pending.replies))).unzip();
+    let nodes = context.nodes.borrow().clone();
+    let request = EnsureManyRequest {
+        cluster: Some(context.cluster.clone()),
+        items,
+        nodes: nodes.as_ref().map(|set| set.list.clone()),
+        nodes_order: nodes.map(|set| set.order),
+    };
+    let reading = async {
+        let mut stream = context.balancers.clone().ensure_many(request).await?.into_inner();
+        while let Some(message) = stream.message().await? {
+            if let Some(replies) = message.index.and_then(|index| waiting.get_mut(index as usize)?.take()) {
+                let _ = replies
+                    .send(Reply::Ended(message.outcome.unwrap_or_default(), message.error.map(Into::into)));
+            } else if let Some(delay) = message.delay {
+                waiting
+                    .iter()
+                    .flatten()
+                    .for_each(|replies| drop(replies.send(Reply::Delayed(delay.clone()))));
+            }
+        }
+        Ok::<_, tonic::Status>(())
+    };
+    let failure = reading.await.map_or_else(Failure::from, |()| {
+        Failure::new(Code::Internal, "Internal", "the service sent no result")
+    });
+    for replies in waiting.into_iter().flatten() {
+        let _ = replies.send(Reply::Ended(Outcome::default(), Some(failure.clone())));
+    }
+}

@@ -1,0 +1,121 @@
+//! The Service controller. Every Service has a task of its own, so none waits for another.
+
+mod convert;
+mod dispatch;
+mod nodes;
+mod patches;
+mod roster;
+mod worker;
+
+use std::sync::{Arc, Mutex};
+
+use cloudgate_proto::{
+    common::v1::Cluster,
+    loadbalancer::v1::{Client as LoadBalancers, DescribeRequest, FenceRequest},
+};
+use cloudgate_runtime::{client::Channel, lock};
+pub use convert::describe;
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::Service;
+use kube::{
+    Api, Client,
+    runtime::{WatchStreamExt, watcher},
+};
+use tokio::{sync::watch, task::JoinSet};
+use tonic::Code;
+
+use self::{dispatch::Dispatcher, nodes::NodeSet, patches::Patches, roster::Roster};
+use crate::{Sequencer, events::Events, persist};
+
+pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+pub const READY: &str = "LoadBalancerReady";
+
+struct Context {
+    cluster: Cluster,
+    balancers: LoadBalancers<Channel>,
+    sequencer: Sequencer,
+    roster: Mutex<Roster>,
+    /// `None` until the first full list of Nodes has been read.
+    nodes: watch::Sender<Option<Arc<NodeSet>>>,
+    dispatcher: Dispatcher,
+    patches: Patches,
+    events: Events,
+}
+
+/// Runs until it is dropped, unless the cloud has no load balancers.
+pub(crate) async fn run(
+    client: Client,
+    gateway: Channel,
+    cluster: Cluster,
+    sequencer: Sequencer,
+    events: Events,
+) {
+    let balancers = gateway.load_balancers();
+    let introduce = || async {
+        match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch }).await {
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            Err(status) => Err(status.into()),
+            Ok(_) => balancers
+                .clone()
+                .describe(DescribeRequest {})
+                .await
+                .map(Some)
+                .map_err(cloudgate_runtime::Failure::from),
+        }
+    };
+    let Some(needs) =
+        persist("reach the load balancer service", introduce).await.map(tonic::Response::into_inner)
+    else {
+        tracing::warn!("the gateway offers no load balancers, so the Service controller is off");
+        return;
+    };
+    let (dispatcher, requests) = Dispatcher::new();
+    let context = Arc::new(Context {
+        cluster,
+        balancers,
+        sequencer,
+        roster: Mutex::new(Roster::new(needs.peer_annotations)),
+        nodes: watch::Sender::new(None),
+        dispatcher,
+        patches: Patches::new(client.clone()),
+        events,
+    });
+    tokio::join!(
+        follow_services(client.clone(), &context),
+        nodes::follow(client, &needs.node_labels, &context),
+        nodes::keep_in_step(&context),
+        dispatch::run(requests, &context),
+    );
+}
+
+/// The changes to all objects of one kind, for ever.
+fn changes<K>(client: Client) -> impl Stream<Item = watcher::Event<K>>
+where
+    K: kube::Resource<DynamicType = ()>
+        + Clone
+        + k8s_openapi::serde::de::DeserializeOwned
+        + std::fmt::Debug
+        + Send
+        + 'static,
+{
+    let events = watcher(Api::<K>::all(client), watcher::Config::default().page_size(200)).default_backoff();
+    events.filter_map(|event| {
+        std::future::ready(
+            event.inspect_err(|error| tracing::warn!(%error, "cannot watch {}", K::plural(&()))).ok(),
+        )
+    })
+}
+
+async fn follow_services(client: Client, context: &Arc<Context>) {
+    let mut workers = JoinSet::new();
+    let mut events = std::pin::pin!(changes::<Service>(client));
+    while let Some(event) = events.next().await {
+        if matches!(event, watcher::Event::InitDone) {
+            tracing::info!(cluster = context.cluster.name, "the Service controller has read all Services");
+        }
+        for (key, seen) in lock(&context.roster).record(event) {
+            workers.spawn(worker::run(context.clone(), key, seen));
+        }
+        while workers.try_join_next().is_some() {}
+    }
+}

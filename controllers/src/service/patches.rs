@@ -1,0 +1,160 @@
+//! Writing to Services. Each patch names the UID, so it cannot land on a successor of the same name.
+
+use std::time::Duration;
+
+use cloudgate_proto::loadbalancer::v1::{Ingress, Outcome};
+use cloudgate_runtime::{Failure, failure::with_causes};
+use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube::{Api, Client, api::Patch};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tonic::Code;
+
+use super::{READY, convert::Tracked};
+
+/// Each request in flight takes a connection.
+const MOST_AT_ONCE: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a Service's status should say.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// `None` leaves the addresses as they are.
+    pub ingress: Option<Vec<Ingress>>,
+    pub is_ready: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Report {
+    pub fn ready(ingress: Vec<Ingress>) -> Self {
+        Self {
+            ingress: Some(ingress),
+            is_ready: true,
+            reason: "Provisioned".into(),
+            message: "The load balancer is ready".into(),
+        }
+    }
+
+    pub fn pending(reason: &str, message: &str) -> Self {
+        Self { ingress: None, is_ready: false, reason: reason.into(), message: message.into() }
+    }
+}
+
+pub struct Patches {
+    client: Client,
+    slots: Semaphore,
+}
+
+impl Patches {
+    pub fn new(client: Client) -> Self {
+        Self { client, slots: Semaphore::new(MOST_AT_ONCE) }
+    }
+
+    /// Sets the annotations and finalizers that `outcome` names.
+    pub async fn metadata(&self, tracked: &Tracked, outcome: &Outcome) -> Result<(), Failure> {
+        match metadata_patch(outcome) {
+            Some(metadata) => self.send(tracked, json!({"metadata": metadata})).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Writes nothing if the status says it already.
+    pub async fn status(&self, tracked: &Tracked, report: &Report) -> Result<(), Failure> {
+        match status_patch(tracked, report) {
+            Some(status) => self.send(tracked, json!({"status": status})).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn clear_status(&self, tracked: &Tracked) -> Result<(), Failure> {
+        let status =
+            json!({"loadBalancer": {"ingress": null}, "conditions": [{"type": READY, "$patch": "delete"}]});
+        self.send(tracked, json!({"status": status})).await
+    }
+
+    async fn send(&self, tracked: &Tracked, mut patch: Value) -> Result<(), Failure> {
+        let (service, is_status) = (&tracked.service, patch.get("status").is_some());
+        patch["metadata"]["uid"] = service.uid.as_str().into();
+        let (services, patch) =
+            (Api::<Service>::namespaced(self.client.clone(), &service.namespace), Patch::Strategic(patch));
+        let (_slot, parameters) = (self.slots.acquire().await, Default::default());
+        let patching = async {
+            if is_status {
+                services.patch_status(&service.name, &parameters, &patch).await
+            } else {
+                services.patch(&service.name, &parameters, &patch).await
+            }
+        };
+        let failure = |code, cause: String| {
+            Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Service: {cause}"))
+        };
+        match tokio::time::timeout(TIMEOUT, patching).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(kube::Error::Api(status))) => {
+                let is_gone = status.code == 404
+                    || status.message.contains("metadata.uid")
+                    || status.message.contains("UID in precondition");
+                Err(failure(if is_gone { Code::NotFound } else { Code::Unavailable }, status.message.clone()))
+            }
+            Ok(Err(error)) => Err(failure(Code::Unavailable, with_causes(&error))),
+            Err(_) => Err(failure(Code::Unavailable, "the API server does not answer".into())),
+        }
+    }
+}
+
+fn metadata_patch(outcome: &Outcome) -> Option<Value> {
+    let fields = [
+        ("annotations", json!(outcome.set_annotations), outcome.set_annotations.is_empty()),
+        ("finalizers", json!(outcome.add_finalizers), outcome.add_finalizers.is_empty()),
+        (
+            "$deleteFromPrimitiveList/finalizers",
+            json!(outcome.remove_finalizers),
+            outcome.remove_finalizers.is_empty(),
+        ),
+    ];
+    let set: serde_json::Map<String, Value> = fields
+        .into_iter()
+        .filter(|(_, _, is_empty)| !is_empty)
+        .map(|(name, value, _)| (name.into(), value))
+        .collect();
+    (!set.is_empty()).then(|| set.into())
+}
+
+fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
+    let status = if report.is_ready { "True" } else { "False" };
+    let unmoved = tracked.ready.as_ref().filter(|ready| ready.status == status);
+    let new_ingress = report.ingress.as_ref().filter(|ingress| **ingress != tracked.service.ingress);
+    if new_ingress.is_none()
+        && unmoved.is_some_and(|ready| ready.reason == report.reason && ready.message == report.message)
+    {
+        return None;
+    }
+    let since = unmoved.map_or_else(|| Time(Timestamp::now()), |ready| ready.last_transition_time.clone());
+    let condition = json!({"type": READY, "status": status, "reason": report.reason, "message": report.message, "lastTransitionTime": since});
+    let mut patch = json!({"conditions": [condition]});
+    if let Some(ingress) = new_ingress {
+        patch["loadBalancer"] =
+            json!({"ingress": Value::from_iter(ingress.iter().map(|ingress| json!({"ip": ingress.ip})))});
+    }
+    Some(patch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outcome_becomes_one_merge_patch_or_none() {
+        assert_eq!(metadata_patch(&Outcome::default()), None);
+        let outcome = Outcome {
+            set_annotations: [("a".into(), "1".into())].into(),
+            remove_finalizers: vec!["old".into()],
+            ..Outcome::default()
+        };
+        assert_eq!(
+            metadata_patch(&outcome),
+            Some(json!({"annotations": {"a": "1"}, "$deleteFromPrimitiveList/finalizers": ["old"]}))
+        );
+    }
+}

@@ -1,0 +1,262 @@
+//! One Service from start to end: finalizer, cloud call, Events, status, back-off.
+
+use std::{sync::Arc, time::Duration};
+
+use cloudgate_proto::loadbalancer::v1::{self as api, DeleteRequest, EnsureItem, OUTCOME_TYPE_URL, Outcome};
+use cloudgate_runtime::{Failure, backoff, failure::attachment, lock};
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::Code;
+use tracing::Instrument;
+
+use super::{
+    Context, FINALIZER,
+    convert::Tracked,
+    dispatch::Reply,
+    patches::Report,
+    roster::{Key, Seen},
+};
+
+/// A Service that takes longer than this says so in its condition. A quick one is spared that write.
+const SAY_PENDING_AFTER: Duration = Duration::from_secs(2);
+
+/// What was last asked of the cloud, and how that went.
+struct Attempt {
+    target: Arc<Tracked>,
+    peers: Vec<api::Service>,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+struct Worker {
+    context: Arc<Context>,
+    key: Key,
+    seen: Seen,
+    /// The object that may have cloud resources, as last seen. It outlives one whose finalizer was forced off.
+    held: Option<Arc<Tracked>>,
+    last: Option<Attempt>,
+    /// What the status should keep saying.
+    report: Option<Report>,
+    /// Whether the watch may still show a finalizer that has been removed.
+    removed_finalizer: bool,
+}
+
+/// `None` means that the object changed, so the result no longer matters.
+type Ended = Option<Result<(), Failure>>;
+
+pub async fn run(context: Arc<Context>, key: Key, seen: Seen) {
+    let _ = context.nodes.subscribe().wait_for(Option::is_some).await;
+    let mut worker =
+        Worker { context, key, seen, held: None, last: None, report: None, removed_finalizer: false };
+    loop {
+        let Some(target) = worker.target() else {
+            if lock(&worker.context.roster).retire(&worker.key, &worker.seen) {
+                return;
+            }
+            continue;
+        };
+        let peers = lock(&worker.context.roster).peers(&worker.key, &target);
+        let peers: Vec<api::Service> = peers.iter().map(|peer| peer.service.clone()).collect();
+        let same = worker.last.as_ref().filter(|last| last.target.asks_the_same(&target));
+        match same.filter(|last| !target.is_wanted || last.peers == peers).map(|last| last.retry_at) {
+            Some(retry_at) if retry_at.is_none_or(|due| due > Instant::now()) => worker.rest(retry_at).await,
+            _ => worker.attempt(target, peers).await,
+        }
+    }
+}
+
+/// The object to act for, given the one that is held and the one that the watch shows.
+fn target_of(held: Option<&Arc<Tracked>>, current: Option<Arc<Tracked>>) -> Option<Arc<Tracked>> {
+    match (held, current) {
+        (Some(held), Some(current)) if held.service.uid == current.service.uid => Some(current),
+        (Some(held), _) => Some(Arc::new(Tracked { is_wanted: false, ..Tracked::clone(held) })),
+        (None, current) => current.filter(|current| current.is_ours()),
+    }
+}
+
+impl Worker {
+    fn target(&mut self) -> Option<Arc<Tracked>> {
+        let target = target_of(self.held.as_ref(), self.seen.borrow_and_update().clone());
+        self.held = self.held.take().and(target.clone());
+        target
+    }
+
+    /// The newest state of the object that `target` is a state of.
+    fn newest(&self, target: &Arc<Tracked>) -> Arc<Tracked> {
+        let current = self.seen.borrow().clone();
+        current.filter(|current| current.service.uid == target.service.uid).unwrap_or_else(|| target.clone())
+    }
+
+    /// Resolves once the object asks for something other than `target` does.
+    fn superseded(&self, target: &Arc<Tracked>) -> impl Future<Output = ()> + use<> {
+        let (mut seen, target) = (self.seen.clone(), target.clone());
+        async move {
+            let differs = |current: &Option<Arc<Tracked>>| {
+                target_of(Some(&target), current.clone()).is_none_or(|new| !new.asks_the_same(&target))
+            };
+            let _ = seen.wait_for(differs).await;
+        }
+    }
+
+    async fn rest(&mut self, retry_at: Option<Instant>) {
+        tokio::select! {
+            _ = self.seen.changed() => {}
+            Some(()) = futures::future::OptionFuture::from(retry_at.map(sleep_until)) => return,
+        }
+        // Somebody may have wiped the finalizer or the status, or the last write was based on a stale copy.
+        let current = self.seen.borrow().clone().filter(|current| current.is_wanted);
+        let (Some(current), Some(last), Some(report)) = (current, &self.last, &self.report) else { return };
+        if last.target.asks_the_same(&current) {
+            let is_intact =
+                current.has_finalizer() && self.context.patches.status(&current, report).await.is_ok();
+            if let Some(last) = self.last.as_mut().filter(|_| !is_intact) {
+                last.retry_at.get_or_insert_with(Instant::now);
+            }
+        }
+    }
+
+    async fn attempt(&mut self, target: Arc<Tracked>, peers: Vec<api::Service>) {
+        let last = self.last.take();
+        let is_edit = last.as_ref().is_some_and(|last| !last.target.asks_the_same(&target));
+        let failures = last.as_ref().filter(|_| !is_edit).map_or(0, |last| last.failures);
+        // A check because a peer has changed is no news to the user.
+        let is_news = is_edit || last.is_none_or(|last| last.retry_at.is_some());
+        let span = tracing::info_span!("reconcile", namespace = self.key.0, name = self.key.1);
+        let (ended, failed) = if target.is_wanted {
+            (
+                self.ensure(&target, peers.clone(), is_edit, is_news).instrument(span).await,
+                "SyncLoadBalancerFailed",
+            )
+        } else {
+            (self.clean_up(&target, peers.clone()).instrument(span).await, "DeleteLoadBalancerFailed")
+        };
+        let mut attempt = Attempt { target, peers, failures: 0, retry_at: None };
+        match ended {
+            None => attempt.retry_at = Some(Instant::now()),
+            Some(Ok(())) => {}
+            Some(Err(failure)) => {
+                attempt.failures = failures.saturating_add(1);
+                attempt.retry_at =
+                    Some(Instant::now() + backoff::after(attempt.failures).max(failure.wait()));
+                self.context.events.warning(attempt.target.subject(), failed, &failure.to_string());
+                let _ = self
+                    .publish(&attempt.target, Report::pending(&failure.detail().reason, &failure.to_string()))
+                    .await;
+            }
+        }
+        self.last = Some(attempt);
+    }
+
+    async fn publish(&mut self, target: &Arc<Tracked>, report: Report) -> Result<(), Failure> {
+        let newest = self.newest(target);
+        self.context.patches.status(&newest, self.report.insert(report)).await
+    }
+
+    async fn ensure(
+        &mut self,
+        target: &Arc<Tracked>,
+        peers: Vec<api::Service>,
+        is_edit: bool,
+        is_news: bool,
+    ) -> Ended {
+        let context = self.context.clone();
+        if !target.has_finalizer() || self.removed_finalizer {
+            let finalizer = Outcome { add_finalizers: vec![FINALIZER.into()], ..Outcome::default() };
+            if let Err(failure) = context.patches.metadata(target, &finalizer).await {
+                return Some(Err(failure));
+            }
+            self.removed_finalizer = false;
+        }
+        self.held = Some(target.clone());
+        if is_news {
+            context.events.normal(target.subject(), "EnsuringLoadBalancer", "Setting up the load balancer");
+            if context.nodes.borrow().as_ref().is_some_and(|nodes| nodes.list.items.is_empty()) {
+                context.events.warning(
+                    target.subject(),
+                    "UnAvailableLoadBalancer",
+                    "No node can receive traffic",
+                );
+            }
+        }
+        let item = EnsureItem {
+            service: Some(target.service.clone()),
+            peers,
+            order: Some(context.sequencer.next()),
+        };
+        let mut replies = context.dispatcher.ensure(item);
+        let (mut superseded, mut slow) =
+            (std::pin::pin!(self.superseded(target)), std::pin::pin!(sleep(SAY_PENDING_AFTER)));
+        // A Service that is only being checked stays ready, and one that has failed keeps its reason.
+        let is_expected = is_edit || target.service.ingress.is_empty();
+        let mut say_pending = is_edit || is_expected && target.ready.is_none();
+        let (outcome, failure) = loop {
+            let report = tokio::select! {
+                () = &mut superseded => return None,
+                () = &mut slow, if say_pending => Report::pending("Provisioning", "Waiting for the cloud"),
+                reply = replies.recv() => match reply? {
+                    Reply::Ended(outcome, failure) => break (outcome, failure),
+                    Reply::Delayed(delay) if is_expected => {
+                        context.events.warning(target.subject(), &delay.reason, &delay.message);
+                        Report::pending(&delay.reason, &delay.message)
+                    }
+                    Reply::Delayed(_) => continue,
+                },
+            };
+            say_pending = false;
+            let _ = self.publish(target, report).await;
+        };
+        let recorded = self.record(target, &outcome).await;
+        if let Some(failure) = failure.or(recorded.err()) {
+            return Some(Err(failure));
+        }
+        let published = self.publish(target, Report::ready(outcome.ingress)).await;
+        if is_news && published.is_ok() {
+            context.events.normal(target.subject(), "EnsuredLoadBalancer", "The load balancer is ready");
+        }
+        Some(published)
+    }
+
+    async fn clean_up(&mut self, target: &Arc<Tracked>, peers: Vec<api::Service>) -> Ended {
+        let context = self.context.clone();
+        self.held = Some(target.clone());
+        context.events.normal(target.subject(), "DeletingLoadBalancer", "Removing the load balancer");
+        let (cluster, order) = (Some(context.cluster.clone()), Some(context.sequencer.next()));
+        let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order };
+        let mut balancers = context.balancers.clone();
+        let reply = tokio::select! {
+            reply = balancers.delete(request) => reply,
+            () = self.superseded(target) => return None,
+        };
+        let mut outcome = match reply {
+            Ok(reply) => reply.into_inner().outcome.unwrap_or_default(),
+            Err(status) => {
+                let _ = self.record(target, &attachment(&status, OUTCOME_TYPE_URL).unwrap_or_default()).await;
+                return Some(Err(status.into()));
+            }
+        };
+        outcome.remove_finalizers.push(FINALIZER.into());
+        (self.removed_finalizer, self.report) = (true, None);
+        let finishing = async {
+            context.patches.clear_status(target).await?;
+            self.record(target, &outcome).await
+        };
+        match finishing.await {
+            Err(failure) if failure.code() != Code::NotFound => Some(Err(failure)),
+            _ => {
+                self.held = None;
+                context.events.normal(
+                    target.subject(),
+                    "DeletedLoadBalancer",
+                    "The load balancer is removed",
+                );
+                Some(Ok(()))
+            }
+        }
+    }
+
+    async fn record(&self, target: &Tracked, outcome: &Outcome) -> Result<(), Failure> {
+        for warning in &outcome.warnings {
+            self.context.events.warning(target.subject(), &warning.reason, &warning.message);
+        }
+        self.context.patches.metadata(target, outcome).await
+    }
+}
