@@ -1,1 +1,52 @@
-fn main() {}
+//! The `cloudgate` binary: arguments and wiring.
+
+mod args;
+mod demo;
+mod processes;
+
+use std::process::ExitCode;
+
+use args::{Capability, Command};
+use clap::Parser;
+use cloudgate_runtime::{shutdown, telemetry};
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // The work is waiting on networks. More threads would only cost memory on a large machine.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("cloudgate: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    let (process, log_filter) = match &command {
+        Command::Serve { capability: Capability::Loadbalancer, .. } => ("loadbalancer", "info"),
+        Command::Gateway { .. } => ("gateway", "info"),
+        Command::Controller { .. } => ("controller", "info"),
+        Command::Standalone { .. } => ("standalone", "info"),
+        Command::Simulate(_) => ("simulator", "info"),
+        Command::Demo { .. } => ("demo", "warn"),
+    };
+    let _telemetry = telemetry::init(process, log_filter)?;
+    let stop = shutdown::on_signal()?;
+    match command {
+        Command::Serve { capability: Capability::Loadbalancer, cloud, listen } => {
+            processes::load_balancers(cloud, listen, stop).await
+        }
+        Command::Gateway { listen, loadbalancer } => processes::gateway(listen, loadbalancer, stop).await,
+        Command::Controller { gateway, controllers } => {
+            processes::controller(gateway, controllers, stop).await
+        }
+        Command::Standalone { cloud, controllers, listen } => {
+            processes::standalone(cloud, controllers, listen, stop).await
+        }
+        Command::Simulate(simulation) => processes::simulate(simulation, stop).await,
+        Command::Demo { once, listen } => demo::run(once, listen, stop).await,
+    }
+}

@@ -1,0 +1,180 @@
+//! The controllers' flags, which are the stock provider's.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{bail, ensure};
+use clap::{ArgAction, Args, builder::BoolishValueParser};
+use cloudgate_controllers::{Options, election};
+
+use super::{duration, tuning::Tuning};
+
+/// Each controller's short name, and the long one that newer Kubernetes versions use.
+type Names = [&'static str; 2];
+const SERVICE: Names = ["service", "service-lb-controller"];
+const NODE: Names = ["cloud-node", "cloud-node-controller"];
+const LIFECYCLE: Names = ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"];
+const ROUTE: Names = ["route", "node-route-controller"];
+const IPAM: Names = ["node-ipam", "node-ipam-controller"];
+
+#[derive(Args)]
+pub struct Controllers {
+    /// How to reach Kubernetes [default: KUBECONFIG, ~/.kube/config or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The API server's URL, overriding the kubeconfig's
+    #[arg(long, value_name = "URL")]
+    pub master: Option<String>,
+    /// The cluster's name. Cloud resources are named after it, so it must be the one that stock had
+    #[arg(long, value_name = "NAME", default_value = "kubernetes")]
+    cluster_name: String,
+    /// The controllers to run: * for all, NAME to add one, -NAME to leave one out
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
+    controllers: Vec<String>,
+    /// The pods' address ranges. Without it there is no route controller
+    #[arg(long, value_name = "CIDRS", default_value = "", hide_default_value = true)]
+    cluster_cidr: String,
+    /// Whether to write routes to the pods' ranges
+    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    configure_cloud_routes: bool,
+    #[arg(long, hide = true, default_value = "false", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    allocate_node_cidrs: bool,
+    /// Whether to work only while holding the Lease
+    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    leader_elect: bool,
+    /// How long others wait for a Lease that is not renewed
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    leader_elect_lease_duration: Duration,
+    /// How long the leader goes on without a renewal
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    leader_elect_renew_deadline: Duration,
+    /// The time between attempts to take or renew the Lease
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    leader_elect_retry_period: Duration,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "cloud-controller-manager")]
+    leader_elect_resource_name: String,
+    /// The Lease's namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    leader_elect_resource_namespace: String,
+    #[arg(long, hide = true, value_parser = ["leases"])]
+    leader_elect_resource_lock: Option<String>,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+impl Controllers {
+    pub fn without_effect(&self) -> impl Iterator<Item = String> {
+        self.tuning.0.iter().map(|name| format!("--{name}"))
+    }
+
+    fn names(&self, controller: Names, sign: &str) -> bool {
+        self.controllers
+            .iter()
+            .any(|item| item.trim().strip_prefix(sign).is_some_and(|name| controller.contains(&name)))
+    }
+
+    fn enables(&self, controller: Names) -> bool {
+        !self.names(controller, "-")
+            && (self.names(controller, "") || self.controllers.iter().any(|item| item.trim() == "*"))
+    }
+
+    /// Refuses, by name, whatever asks for work that would silently not be done.
+    pub fn options(&self) -> anyhow::Result<Options> {
+        for name in self.controllers.iter().map(|item| item.trim().trim_start_matches('-')) {
+            let is_known =
+                name == "*" || [SERVICE, NODE, LIFECYCLE, ROUTE, IPAM].as_flattened().contains(&name);
+            ensure!(is_known, "--controllers: there is no controller named {name:?}");
+        }
+        if let Some([name, _]) =
+            [NODE, LIFECYCLE, ROUTE, IPAM].into_iter().find(|controller| self.names(*controller, ""))
+        {
+            bail!("--controllers: cloudgate has no {name} controller yet");
+        }
+        ensure!(
+            !(self.enables(ROUTE) && self.configure_cloud_routes && !self.cluster_cidr.is_empty()),
+            "--cluster-cidr: cloudgate writes no routes yet; pass --configure-cloud-routes=false if something else does"
+        );
+        ensure!(
+            !(self.enables(IPAM) && self.allocate_node_cidrs),
+            "--allocate-node-cidrs: cloudgate gives nodes no pod ranges; leave that to kube-controller-manager"
+        );
+        ensure!(!self.cluster_name.is_empty(), "--cluster-name: must not be empty");
+        if self.enables(NODE) || self.enables(LIFECYCLE) {
+            tracing::warn!(
+                "only the service controller exists so far; this process neither initialises nor removes Nodes"
+            );
+        }
+        let election = self.leader_elect.then(|| self.election()).transpose()?;
+        Ok(Options {
+            cluster_name: self.cluster_name.clone(),
+            election,
+            service_controller: self.enables(SERVICE),
+        })
+    }
+
+    fn election(&self) -> anyhow::Result<election::Options> {
+        let options = election::Options {
+            namespace: self.leader_elect_resource_namespace.clone(),
+            name: self.leader_elect_resource_name.clone(),
+            lease_duration: self.leader_elect_lease_duration,
+            renew_deadline: self.leader_elect_renew_deadline,
+            retry_period: self.leader_elect_retry_period,
+        };
+        ensure!(
+            options.lease_duration > options.renew_deadline
+                && options.renew_deadline > options.retry_period
+                && !options.retry_period.is_zero(),
+            "--leader-elect-lease-duration must exceed --leader-elect-renew-deadline, which must exceed \
+             --leader-elect-retry-period, which must not be zero"
+        );
+        Ok(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::args::Command;
+
+    fn parse(flags: &str) -> Controllers {
+        let line = format!("cloudgate standalone --cloud-provider=azure --cloud-config azure.json {flags}");
+        match Command::try_parse_from(line.split_whitespace()).unwrap() {
+            Command::Standalone { controllers, .. } => controllers,
+            _ => unreachable!(),
+        }
+    }
+
+    #[test]
+    fn stocks_command_line_works_in_both_forms() {
+        let joined = "--cluster-name=prod --controllers=*,-cloud-node --leader-elect=false --secure-port=0 \
+            --configure-cloud-routes=false --cluster-cidr=10.244.0.0/16 --v=2 --profiling";
+        for flags in
+            [parse(joined), parse(&joined.replace('=', " ")), parse(&format!("--leader-elect -v=4 {joined}"))]
+        {
+            let options = flags.options().unwrap();
+            assert_eq!(
+                (options.cluster_name.as_str(), options.election.is_some(), options.service_controller),
+                ("prod", false, true)
+            );
+            assert_eq!(flags.without_effect().collect::<Vec<_>>(), ["--profiling", "--secure-port", "--v"]);
+        }
+        assert!(!parse("--controllers -service,*").options().unwrap().service_controller);
+    }
+
+    #[test]
+    fn work_that_would_not_be_done_is_refused_by_name() {
+        let cases = [
+            ("--cluster-cidr=10.244.0.0/16", "--cluster-cidr"),
+            ("--allocate-node-cidrs", "--allocate-node-cidrs"),
+            ("--controllers=service,route", "no route controller"),
+            ("--controllers=*,-srevice", "srevice"),
+            ("--leader-elect-renew-deadline=1m", "--leader-elect-lease-duration"),
+        ];
+        for (flags, named) in cases {
+            let error = parse(flags).options().err().unwrap().to_string();
+            assert!(error.contains(named), "{flags}: {error}");
+        }
+    }
+}

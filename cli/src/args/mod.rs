@@ -1,0 +1,123 @@
+//! The command line.
+
+mod controllers;
+mod tuning;
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, ValueEnum};
+use cloudgate_runtime::client::Address;
+pub use controllers::Controllers;
+
+pub const GATEWAY: &str = "127.0.0.1:7400";
+pub const LOAD_BALANCERS: &str = "127.0.0.1:7401";
+
+/// A Kubernetes cloud provider, split by capability.
+#[derive(Parser)]
+#[command(name = "cloudgate", version, args_override_self = true)]
+pub enum Command {
+    /// Run one service. It listens on 127.0.0.1:7401 by default
+    Serve {
+        capability: Capability,
+        #[command(flatten)]
+        cloud: Cloud,
+        #[command(flatten)]
+        listen: Listen,
+    },
+    /// Run the gateway. It listens on 127.0.0.1:7400 by default
+    Gateway {
+        #[command(flatten)]
+        listen: Listen,
+        /// Where the load balancer service listens
+        #[arg(long, value_name = "HOST:PORT", default_value = LOAD_BALANCERS)]
+        loadbalancer: Address,
+    },
+    /// Run the controllers, leader-elected
+    Controller {
+        /// Where the gateway listens
+        #[arg(long, value_name = "HOST:PORT", default_value = GATEWAY)]
+        gateway: Address,
+        #[command(flatten)]
+        controllers: Controllers,
+    },
+    /// Run the services, the gateway and the controllers in one process, with the stock provider's flags
+    Standalone {
+        #[command(flatten)]
+        cloud: Cloud,
+        #[command(flatten)]
+        controllers: Controllers,
+        #[command(flatten)]
+        listen: Listen,
+    },
+    /// Run a simulated cloud alone
+    Simulate(Simulation),
+    /// Show Services getting addresses on a simulated Azure, then keep serving
+    Demo {
+        /// Exit after the walk-through
+        #[arg(long)]
+        once: bool,
+        #[command(flatten)]
+        listen: Listen,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Capability {
+    Loadbalancer,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Provider {
+    Azure,
+}
+
+#[derive(Args)]
+pub struct Cloud {
+    /// The cloud
+    #[arg(long, ignore_case = true)]
+    pub cloud_provider: Provider,
+    /// The stock provider's config file, such as azure.json
+    #[arg(long, value_name = "FILE")]
+    pub cloud_config: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Listen {
+    /// The address to serve gRPC on
+    #[arg(long, value_name = "IP:PORT")]
+    pub listen: Option<SocketAddr>,
+    /// Allow an address other than loopback, though calls are neither encrypted nor authenticated
+    #[arg(long)]
+    pub insecure_plaintext: bool,
+}
+
+#[derive(Args)]
+pub struct Simulation {
+    #[arg(ignore_case = true)]
+    pub cloud: Provider,
+    /// The address to serve HTTPS on
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    pub listen: SocketAddr,
+    /// Where to write azure.json and ca.pem [default: a temporary folder]
+    #[arg(long, value_name = "FOLDER")]
+    pub config_dir: Option<PathBuf>,
+    /// How long every write takes
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration)]
+    pub write_time: Duration,
+    /// Items in each page of a list
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    pub page_size: u16,
+    /// Never throttle
+    #[arg(long)]
+    pub no_rate_limits: bool,
+    /// When writes to one resource overlap, cancel the older and not refuse the newer
+    #[arg(long)]
+    pub cancel_overlapping: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.as_secs() > 86_400 => Err("the limit is 24h".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}

@@ -1,0 +1,80 @@
+//! Stock's flags that tune stock alone. They are accepted, so that its command line works unchanged.
+
+use clap::{Arg, ArgMatches, Args, Command, Error, FromArgMatches};
+
+const WITHOUT_EFFECT: &[&str] = &[
+    "add-dir-header",
+    "allow-untagged-cloud",
+    "alsologtostderr",
+    "authentication-kubeconfig",
+    "authentication-skip-lookup",
+    "authentication-tolerate-lookup-failure",
+    "authorization-always-allow-paths",
+    "authorization-kubeconfig",
+    "bind-address",
+    "cert-dir",
+    "cidr-allocator-type",
+    "client-ca-file",
+    "concurrent-node-status-updates",
+    "concurrent-node-syncs",
+    "concurrent-service-syncs",
+    "contention-profiling",
+    "controller-start-interval",
+    "enable-dynamic-reloading",
+    "feature-gates",
+    "kube-api-burst",
+    "kube-api-content-type",
+    "kube-api-qps",
+    "log-dir",
+    "log-file",
+    "log-file-max-size",
+    "log-flush-frequency",
+    "logging-format",
+    "logtostderr",
+    "min-resync-period",
+    "node-cidr-mask-size",
+    "node-cidr-mask-size-ipv4",
+    "node-cidr-mask-size-ipv6",
+    "node-monitor-period",
+    "node-status-update-frequency",
+    "node-sync-period",
+    "profiling",
+    "route-reconciliation-period",
+    "secure-port",
+    "service-cluster-ip-range",
+    "skip-headers",
+    "stderrthreshold",
+    "tls-cert-file",
+    "tls-cipher-suites",
+    "tls-min-version",
+    "tls-private-key-file",
+    "use-service-account-credentials",
+    "v",
+    "vmodule",
+];
+
+/// The ones that were given.
+pub struct Tuning(pub Vec<&'static str>);
+
+impl Args for Tuning {
+    fn augment_args(command: Command) -> Command {
+        let flag = |name: &&'static str| {
+            Arg::new(*name).long(*name).short((*name == "v").then_some('v')).num_args(0..=1).hide(true)
+        };
+        command.args(WITHOUT_EFFECT.iter().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Tuning {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        Ok(Self(WITHOUT_EFFECT.iter().copied().filter(|name| matches.contains_id(name)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
+    }
+}
