@@ -117,6 +117,8 @@ fn malformed(format: &str, text: &str, line: usize, column: usize) -> String {
         let key = line.split_once(':')?.0.trim_matches([' ', '\t', '"', '\'', '{', ',']);
         (!key.is_empty() && key.chars().all(|letter| letter.is_ascii_alphanumeric())).then(|| key.to_owned())
     };
-    let near = text.lines().take(line).filter_map(key_of).last().map(|key| format!(", near the key {key}"));
+    // A missing quote or comma is only noticed on the next line, so the key before it is named too.
+    let keys: Vec<String> = text.lines().take(line).filter_map(key_of).collect();
+    let near = keys.rchunks(2).next().map(|last| format!(", near {}", last.join(" or ")));
     format!("not a valid {format} mapping at line {line}, column {column}{}", near.unwrap_or_default())
 }

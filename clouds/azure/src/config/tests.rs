@@ -67,7 +67,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 #[test]
 fn a_broken_file_names_the_file_and_the_key_and_never_the_secret() {
     let cases = [
-        (load(JSON.replace("hunter2#//\"", "hunter2")), "near the key aadClientSecret"),
+        (load(JSON.replace("hunter2#//\"", "hunter2")), "near aadClientSecret"),
         (load(YAML.replace("hunter2#//", "[hunter2")), "not a valid YAML mapping at line"),
         (load(YAML.replace("hunter2#//", "0123")), "aadClientSecret: must be text"),
         (load(YAML.replace("resourceGroup: rg\n", "")), "resourceGroup: must be set"),

@@ -123,12 +123,25 @@ impl<V: DeserializeOwned + Default> Entries<V> {
 
     /// Replaces the entry of that name where it stands, or appends.
     pub fn put(&mut self, json: &Value) -> serde_json::Result<()> {
-        let entry = Arc::new(Entry::from_value(json)?);
+        self.put_entry(Arc::new(Entry::from_value(json)?));
+        Ok(())
+    }
+
+    fn put_entry(&mut self, entry: Arc<Entry<V>>) {
         match self.0.iter_mut().find(|present| present.is_named(&entry.name)) {
             Some(present) => *present = entry,
             None => self.0.push(entry),
         }
-        Ok(())
+    }
+
+    /// Takes back the edits that turned `before` into `after`, and leaves all other entries as they are.
+    pub fn revert(&mut self, before: &Self, after: &Self) {
+        self.remove_if(|entry| before.named(&entry.name).is_none() && after.named(&entry.name).is_some());
+        for original in
+            before.0.iter().filter(|original| !after.0.iter().any(|kept| Arc::ptr_eq(kept, original)))
+        {
+            self.put_entry(original.clone());
+        }
     }
 
     pub fn remove_if(&mut self, unwanted: impl Fn(&Entry<V>) -> bool) {

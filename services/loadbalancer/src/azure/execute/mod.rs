@@ -6,6 +6,7 @@ mod nodes;
 mod observer;
 mod pool;
 mod service;
+mod shared;
 mod writer;
 
 use std::sync::{
@@ -19,9 +20,10 @@ pub use observer::Observer;
 use tonic::Code;
 
 use self::{
-    batches::{BalancerBatches, Committing, SecurityBatches},
+    batches::Committing,
     nodes::NodeRegister,
     pool::PoolCommitter,
+    shared::{BalancerBatches, SecurityBatches},
     writer::Writer,
 };
 use super::{
@@ -81,7 +83,7 @@ impl Executor {
             let writer = writer();
             Queues {
                 balancer: Batcher::new(Committing::new(
-                    BalancerBatches::new(layout.clone(), kind),
+                    BalancerBatches(layout.clone(), kind),
                     writer.clone(),
                 )),
                 pool: Batcher::new(PoolCommitter::new(layout.clone(), kind, nodes.clone(), writer)),

@@ -103,7 +103,7 @@ impl PoolCommitter {
                     .or_else(rewrite)
                     .map_or(Attempt::Nothing, |json| Attempt::Write(pools::write(balancer, pool, &json))))
             };
-            match self.writer.settle(draft).await {
+            match self.writer.turn().await.settle(draft).await {
                 Ok(()) => part.iter().for_each(|address| self.quarantine.release(name(address))),
                 Err(WriteError::Arm(error))
                     if error.caused_by_content && !part.is_empty() && refusals < MOST_REFUSALS =>

@@ -8,7 +8,7 @@ use cloudgate_azure::{
 };
 use cloudgate_runtime::Failure;
 use tokio::{
-    sync::Mutex,
+    sync::{Mutex, OwnedMutexGuard},
     time::{Instant, sleep},
 };
 use tonic::Code;
@@ -62,28 +62,44 @@ impl Writer {
         Self { arm, observer, changed_at: Arc::new(Mutex::new(Instant::now())), requests }
     }
 
+    pub async fn turn(&self) -> Turn {
+        Turn {
+            arm: self.arm.clone(),
+            observer: self.observer.clone(),
+            changed_at: self.changed_at.clone().lock_owned().await,
+        }
+    }
+}
+
+/// The sole right, within this process, to write to a resource.
+pub struct Turn {
+    arm: Arm,
+    observer: Arc<Observer>,
+    changed_at: OwnedMutexGuard<Instant>,
+}
+
+impl Turn {
     pub async fn settle(
-        &self,
+        &mut self,
         mut draft: impl FnMut(&World) -> Result<Attempt, Failure>,
     ) -> Result<(), WriteError> {
-        let mut changed_at = self.changed_at.lock().await;
         let (give_up, mut conflicts) = (Instant::now() + PATIENCE, 0);
         loop {
-            let attempt = self.observer.since(*changed_at).await.and_then(|world| draft(&world));
+            let attempt = self.observer.since(*self.changed_at).await.and_then(|world| draft(&world));
             let write = match attempt.map_err(WriteError::Other)? {
                 Attempt::Nothing => return Ok(()),
                 Attempt::Wait(id) if Instant::now() > give_up => {
                     return Err(WriteError::Other(still_changing(&id)));
                 }
                 Attempt::Wait(_) => {
-                    *changed_at = Instant::now();
+                    *self.changed_at = Instant::now();
                     sleep(LOOK_AGAIN).await;
                     continue;
                 }
                 Attempt::Write(write) => write,
             };
             let written = self.write(write).await;
-            *changed_at = Instant::now();
+            *self.changed_at = Instant::now();
             let Err(error) = written else { return Ok(()) };
             conflicts += 1;
             let Some(pause) = pause_after_conflicts(conflicts, &error) else {
@@ -92,7 +108,7 @@ impl Writer {
             tracing::info!(%error, "reading again after a conflict");
             self.revive_named_addresses(&error).await;
             sleep(pause).await;
-            *changed_at = Instant::now();
+            *self.changed_at = Instant::now();
         }
     }
 

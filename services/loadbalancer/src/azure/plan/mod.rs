@@ -76,8 +76,10 @@ pub enum Write {
 }
 
 /// What a batch of jobs for one shared resource comes to.
-pub struct Draft {
+pub struct Draft<R> {
     pub write: Option<Write>,
+    /// The resource as the write would leave it.
+    pub after: R,
     /// The jobs that cannot be part of it, by their position in the batch.
     pub refused: Vec<(usize, Failure)>,
 }

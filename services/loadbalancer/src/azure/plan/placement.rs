@@ -1,7 +1,5 @@
 //! A Service's entries on one load balancer, and the write that a batch of them comes to.
 
-use std::collections::BTreeSet;
-
 use cloudgate_azure::network::{Balancer, State};
 use cloudgate_runtime::Failure;
 use serde_json::json;
@@ -26,10 +24,6 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn removal(prefix: Prefix) -> Self {
-        Self { prefix, goal: None, used: Vec::new(), spared: Vec::new() }
-    }
-
     /// The load balancer with this placement made.
     pub fn applied(&self, layout: &Layout, before: &Balancer) -> Result<Balancer, Failure> {
         let (prefix, mut balancer) = (&self.prefix, before.clone());
@@ -136,19 +130,12 @@ pub fn is_spent(layout: &Layout, balancer: &Balancer) -> bool {
 }
 
 /// The one write that makes all the placements that can be made. Their order does not matter.
-/// The entries of `withdrawn` are taken out first.
 pub fn draft(
     layout: &Layout,
     before: &Balancer,
     placements: &[&Placement],
-    withdrawn: &BTreeSet<Prefix>,
-) -> Result<Draft, Failure> {
+) -> Result<Draft<Balancer>, Failure> {
     let mut balancer = before.clone();
-    for prefix in
-        withdrawn.iter().filter(|prefix| !placements.iter().any(|placement| placement.prefix == **prefix))
-    {
-        balancer = Placement::removal(prefix.clone()).applied(layout, &balancer)?;
-    }
     // Removals go first, since they free ports.
     let mut ordered: Vec<_> = placements.iter().enumerate().collect();
     ordered.sort_by_key(|(_, placement)| (placement.goal.is_some(), &placement.prefix));
@@ -159,8 +146,7 @@ pub fn draft(
             Err(failure) => refused.push((index, failure)),
         }
     }
-    let rewrite =
-        before.shell.state == State::Failed && before.is_standard && refused.len() < placements.len();
+    let rewrite = before.shell.state == State::Failed && before.is_standard;
     let write = match &before.shell.etag {
         _ if balancer.is_same(before) && !rewrite => None,
         Some(etag) if is_spent(layout, &balancer) => {
@@ -172,5 +158,5 @@ pub fn draft(
             json: balancer.to_json().map_err(defect)?,
         }),
     };
-    Ok(Draft { write, refused })
+    Ok(Draft { write, refused, after: balancer })
 }

@@ -281,7 +281,11 @@ impl Edit {
 }
 
 /// The one write that makes all the edits that can be made. Their order does not matter.
-pub fn draft(settings: &Settings, before: &SecurityGroup, edits: &[&Edit]) -> Result<Draft, Failure> {
+pub fn draft(
+    settings: &Settings,
+    before: &SecurityGroup,
+    edits: &[&Edit],
+) -> Result<Draft<SecurityGroup>, Failure> {
     let mut ordered: Vec<_> = edits.iter().enumerate().collect();
     ordered.sort_by_key(|(_, edit)| edit.key());
     let mut refused = Vec::new();
@@ -302,12 +306,12 @@ pub fn draft(settings: &Settings, before: &SecurityGroup, edits: &[&Edit]) -> Re
             Err((position, failure)) => refused.push((ordered.remove(position).0, failure)),
         }
     };
-    let rewrite = before.shell.state == State::Failed && !ordered.is_empty();
+    let rewrite = before.shell.state == State::Failed;
     let json = (rewrite || !group.is_same(before)).then(|| group.to_json()).transpose().map_err(defect)?;
     let write = json.map(|json| Write::Put {
         id: settings.security_group.clone(),
         etag: before.shell.etag.clone(),
         json,
     });
-    Ok(Draft { write, refused })
+    Ok(Draft { write, refused, after: group })
 }

@@ -1,0 +1,114 @@
+//! Backend pools.
+
+use cloudgate_simulators::azure::{Effect, Fault};
+
+use super::*;
+
+fn addresses(indices: impl IntoIterator<Item = usize>) -> BTreeSet<String> {
+    indices.into_iter().map(node_address).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_change_costs_one_write_for_each_pool() {
+    let bed = Bed::new().await;
+    let services: Vec<_> =
+        (0..20).map(|number| service(number, &[80], if number < 5 { &[INTERNAL] } else { &[] })).collect();
+    futures::future::try_join_all(services.iter().map(|service| bed.ensure(service))).await.unwrap();
+    bed.writes();
+    bed.sync(nodes(1..5), None).await.unwrap();
+    assert_eq!(
+        bed.writes().iter().map(|write| write.writes("backendAddressPools")).collect::<Vec<_>>(),
+        [true, true]
+    );
+    assert_eq!(bed.state().members(), addresses(1..5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_real_list_sent_to_sync_nodes_removes_members() {
+    let (bed, web) = (Bed::new().await, service(1, &[80], &[]));
+    bed.ensure(&web).await.unwrap();
+    for list in [None, Some(nodes([])), Some(nodes([3]))] {
+        bed.send(EnsureRequest { nodes: list, ..Bed::request(&web, &[]) }).await.unwrap();
+    }
+    let unset = bed
+        .api
+        .sync_nodes(Request::new(SyncNodesRequest { cluster: cluster(), nodes: None, order: None }))
+        .await;
+    assert_eq!(unset.unwrap_err().code(), tonic::Code::InvalidArgument);
+    assert_eq!(bed.sync(nodes([]), None).await.unwrap()[0].reason, "NoNodes");
+    let mut silent = nodes(0..4);
+    silent.items[0].internal_ips.clear();
+    bed.sync(silent, None).await.unwrap();
+    assert_eq!(bed.state().members(), addresses(0..4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_ensure_does_not_bring_a_removed_node_back() {
+    let (bed, order) = (Bed::new().await, |sequence| Some(Order { epoch: 1, sequence }));
+    bed.sync(nodes(1..3), order(9)).await.unwrap();
+    bed.send(EnsureRequest { order: order(8), ..Bed::request(&service(1, &[80], &[]), &[]) }).await.unwrap();
+    assert_eq!(bed.state().members(), addresses(1..3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn control_plane_and_unmanaged_nodes_stay_out_and_a_moved_node_follows() {
+    let bed = Bed::new().await;
+    bed.ensure(&service(1, &[80], &[])).await.unwrap();
+    let mut list = nodes(0..6);
+    list.items[0].internal_ips = vec!["fd00::1".into(), node_address(99)];
+    let labels = [
+        ("node-role.kubernetes.io/control-plane", ""),
+        ("node-role.kubernetes.io/master", ""),
+        ("kubernetes.io/role", "master"),
+        ("kubernetes.azure.com/managed", "False"),
+    ];
+    for (node, (key, value)) in list.items[2..].iter_mut().zip(labels) {
+        node.labels.insert(key.into(), value.into());
+    }
+    bed.sync(list, None).await.unwrap();
+    assert_eq!(bed.state().members(), addresses([1, 99]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_azure_refuses_holds_up_no_other() {
+    let bed = Bed::new().await;
+    let mut list = nodes(0..8);
+    list.items[5].internal_ips = vec!["192.0.2.1".into()];
+    let outcome = bed
+        .send(EnsureRequest { nodes: Some(list), ..Bed::request(&service(1, &[80], &[]), &[]) })
+        .await
+        .unwrap();
+    assert!(
+        outcome.warnings[0].message.starts_with("node node-5 (192.0.2.1) gets no traffic"),
+        "{outcome:?}"
+    );
+    assert_eq!(bed.state().members(), addresses((0..8).filter(|index| *index != 5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_address_is_published_over_a_pool_that_could_not_be_filled() {
+    for effect in [
+        Effect::refuse(403, "AuthorizationFailed"),
+        Effect::FailOperation { code: "InternalServerError".into() },
+    ] {
+        let (bed, web) = (Bed::new().await, service(1, &[80], &[]));
+        bed.simulator.inject(Fault::on("PUT", "backendAddressPools/", effect).times(1));
+        assert!(bed.ensure(&web).await.is_err());
+        bed.ensure(&web).await.unwrap();
+        assert_eq!(bed.state().members(), addresses(0..3));
+        assert_eq!(bed.get("loadBalancers/prod")["properties"]["provisioningState"], "Succeeded");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn security_rules_that_name_nodes_follow_them_and_others_do_not() {
+    let bed = Bed::new().await;
+    bed.ensure(&service(1, &[80], &[NO_FLOATING_IP])).await.unwrap();
+    let address = bed.ensure(&service(2, &[80], &[])).await.unwrap();
+    bed.restarted().await.sync(nodes(7..9), None).await.unwrap();
+    let expected = addresses(7..9).into_iter().map(|node| format!("Allow Tcp Internet>{node}:30010"));
+    assert_eq!(
+        bed.state().security(),
+        expected.chain([format!("Allow Tcp Internet>{address}:80")]).collect()
+    );
+}

@@ -1,0 +1,79 @@
+//! The gateway and the service as processes of their own, called by a real grpcurl with no proto files.
+
+use cloudgate_proto::loadbalancer::v1::SERVICE_NAME;
+use cloudgate_tests::{
+    azure::Azure,
+    eventually,
+    process::{Process, cloudgate, command, have, run},
+};
+use serde_json::json;
+
+use crate::{backend::set, controller::QUICK};
+
+async fn grpcurl(arguments: &[&str]) -> String {
+    run(command("grpcurl").args(["-plaintext", "-max-time", "60"]).args(arguments)).await.1
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service() {
+    if !have(&["grpcurl"]) {
+        return;
+    }
+    let azure = Azure::start(QUICK).await;
+    let mut service = Process::start(&mut azure.cloudgate("serve loadbalancer"));
+    let behind = service.says("listening address=").await;
+    let mut gateway =
+        Process::start(&mut cloudgate(&format!("gateway --listen 127.0.0.1:0 --loadbalancer {behind}")));
+    let front = gateway.says("listening address=").await;
+    let health = async |name: &str| {
+        grpcurl(&["-d", &json!({"service": name}).to_string(), &front, "grpc.health.v1.Health/Check"]).await
+    };
+    let becomes = async |status: &str| {
+        eventually(status, async || {
+            health(SERVICE_NAME).await.contains(&format!("\"{status}\"")).then_some(())
+        })
+        .await
+    };
+    let call = async |method: &str, timeout: &str| {
+        let annotations = json!({"service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout": timeout});
+        let ports = [json!({"port": 80, "nodePort": 30080})];
+        let service = json!({"namespace": "shop", "name": "web", "uid": "3f2b8c1e-7d4a-4e9b-a6c5-0123456789ab", "ports": ports, "annotations": annotations});
+        grpcurl(&[
+            "-d",
+            &json!({"cluster": {"name": "prod"}, "service": service}).to_string(),
+            &front,
+            &format!("{SERVICE_NAME}/{method}"),
+        ])
+        .await
+    };
+
+    for address in [&front, &behind] {
+        assert_eq!(grpcurl(&[address, "list"]).await, format!("{SERVICE_NAME}\ngrpc.health.v1.Health\n"));
+    }
+    assert!(grpcurl(&[&front, "describe", SERVICE_NAME]).await.contains("rpc Ensure ("));
+    assert!(
+        grpcurl(&[&front, "describe", "cloudgate.loadbalancer.v1.Port"])
+            .await
+            .contains("// The port that clients connect to.")
+    );
+    becomes("SERVING").await;
+    assert!(call("Ensure", "30").await.contains("\"ip\": \"198.18.0.10\""));
+    assert_eq!(azure.state().served(), set(["Tcp 198.18.0.10:80"]));
+    let refusal = call("Ensure", "forever").await;
+    assert!(
+        refusal.contains("Code: InvalidArgument")
+            && refusal
+                .contains("\"field\": \"service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout\""),
+        "{refusal}"
+    );
+
+    service.stop("KILL").await;
+    becomes("NOT_SERVING").await;
+    assert!(
+        call("Get", "30").await.contains("Code: Unavailable") && health("").await.contains("\"SERVING\"")
+    );
+    let _service = Process::start(azure.cloudgate("serve loadbalancer").args(["--listen", &behind]));
+    becomes("SERVING").await;
+    call("Delete", "30").await;
+    assert_eq!(azure.state().leftovers(), [""; 0]);
+}
