@@ -62,10 +62,11 @@ async fn f02_a_culprit_is_kept_out_until_its_back_off_ends_or_it_changes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_culprit_that_arm_does_not_name_is_found_by_halving() {
+    // The entry itself: a mere mention could be a read-only back reference, which ARM ignores.
+    let frontend = format!(r#""name":"{}""#, prefix(11));
     let faults = [
-        Fault::on("PUT", "loadBalancers", Effect::refuse(400, "Odd")).with_body(&prefix(11)),
-        Fault::on("PUT", "loadBalancers", Effect::FailOperation { code: "Odd".into() })
-            .with_body(&prefix(11)),
+        Fault::on("PUT", "loadBalancers", Effect::refuse(400, "Odd")).with_body(&frontend),
+        Fault::on("PUT", "loadBalancers", Effect::FailOperation { code: "Odd".into() }).with_body(&frontend),
         Fault::on("PUT", "networkSecurityGroups", Effect::FailOperation { code: "Odd".into() })
             .with_body("\"8011\""),
         Fault::on("PUT", "networkSecurityGroups", Effect::refuse(400, "Odd")).with_body("\"8011\""),
