@@ -1,6 +1,11 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 2] = ["cloudgate/common/v1/common.proto", "cloudgate/loadbalancer/v1/loadbalancer.proto"];
+const FILES: [&str; 4] = [
+    "cloudgate/instances/v1/instances.proto",
+    "cloudgate/routes/v1/routes.proto",
+    "cloudgate/common/v1/common.proto",
+    "cloudgate/loadbalancer/v1/loadbalancer.proto",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=cloudgate");

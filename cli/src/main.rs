@@ -27,6 +27,9 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     let (process, log_filter) = match &command {
         Command::Serve { capability: Capability::Loadbalancer, .. } => ("loadbalancer", "info"),
+        Command::Serve { capability: Capability::Routes, .. } => ("routes", "info"),
+        Command::Serve { capability: Capability::Instances, .. } => ("instances", "info"),
+        Command::Metadata { .. } => ("metadata", "warn"),
         Command::Gateway { .. } => ("gateway", "info"),
         Command::Controller { .. } => ("controller", "info"),
         Command::Standalone { .. } => ("standalone", "info"),
@@ -36,10 +39,13 @@ async fn run(command: Command) -> anyhow::Result<()> {
     let _telemetry = telemetry::init(process, log_filter)?;
     let stop = shutdown::on_signal()?;
     match command {
-        Command::Serve { capability: Capability::Loadbalancer, cloud, listen } => {
-            processes::load_balancers(cloud, listen, stop).await
+        Command::Serve { capability, cloud, listen } => {
+            processes::service(capability, cloud, listen, stop).await
         }
-        Command::Gateway { listen, loadbalancer } => processes::gateway(listen, loadbalancer, stop).await,
+        Command::Gateway { listen, services } => processes::gateway(listen, services, stop).await,
+        Command::Metadata { cloud_provider, metadata_endpoint } => {
+            processes::metadata(cloud_provider, &metadata_endpoint, stop).await
+        }
         Command::Controller { gateway, controllers } => {
             processes::controller(gateway, controllers, stop).await
         }

@@ -1,21 +1,24 @@
 //! Wiring the parts into each kind of process.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    io::Write,
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use anyhow::{Context, anyhow};
-use cloudgate_azure::{Config, Environment};
-use cloudgate_gateway::Capability;
-use cloudgate_loadbalancer::azure::Azure;
-use cloudgate_proto::loadbalancer;
+use cloudgate_azure::{Arm, Config, Environment};
+use cloudgate_gateway::Capability as Upstream;
+use cloudgate_proto::{instances, loadbalancer, routes};
 use cloudgate_runtime::{
     CancellationToken,
     client::{Address, Channel},
     server::{Listener, ServeError},
 };
 use cloudgate_simulators::azure::{Overlap, Settings, Simulator, write_config_files};
+use futures::future::{BoxFuture, try_join_all};
 use tokio::task::JoinHandle;
 
-use crate::args::{self, Cloud, Controllers, Listen, Provider, Simulation};
+use crate::args::{self, Capability, Cloud, Controllers, Listen, Provider, Services, Simulation};
 
 pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
@@ -34,7 +37,7 @@ fn name_settings_without_effect(settings: impl Iterator<Item = String>) {
     }
 }
 
-async fn backend(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Result<Azure> {
+async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Result<(Config, Arm)> {
     let Provider::Azure = cloud.cloud_provider;
     let environment = Environment::of_process();
     let config = Config::load(&cloud.cloud_config, &environment)?;
@@ -44,19 +47,83 @@ async fn backend(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Re
     name_settings_without_effect(
         flags_without_effect.into_iter().chain(config.without_effect.iter().cloned()),
     );
-    Ok(Azure::connect(&config, &environment).await?)
+    let arm = cloudgate_azure::connect(&config, &environment).await?;
+    Ok((config, arm))
 }
 
-pub async fn load_balancers(cloud: Cloud, listen: Listen, stop: CancellationToken) -> anyhow::Result<()> {
-    let Some(backend) = stop.run_until_cancelled(backend(&cloud, Vec::new())).await.transpose()? else {
+type Serving = BoxFuture<'static, Result<(), ServeError>>;
+
+impl Capability {
+    fn service_name(self) -> &'static str {
+        match self {
+            Self::Loadbalancer => loadbalancer::v1::SERVICE_NAME,
+            Self::Routes => routes::v1::SERVICE_NAME,
+            Self::Instances => instances::v1::SERVICE_NAME,
+        }
+    }
+
+    fn default_address(self) -> &'static str {
+        match self {
+            Self::Loadbalancer => args::LOAD_BALANCERS,
+            Self::Routes => args::ROUTES,
+            Self::Instances => args::INSTANCES,
+        }
+    }
+
+    fn serving(
+        self,
+        listener: Listener,
+        config: &Config,
+        arm: Arm,
+        stop: CancellationToken,
+    ) -> anyhow::Result<Serving> {
+        Ok(match self {
+            Self::Loadbalancer => {
+                use cloudgate_loadbalancer::{azure, serve};
+                Box::pin(serve(listener, azure::Azure::new(azure::Settings::new(config)?, arm), stop))
+            }
+            Self::Routes => Box::pin(cloudgate_routes::serve(
+                listener,
+                cloudgate_routes::azure::Azure::new(config, arm),
+                stop,
+            )),
+            Self::Instances => Box::pin(cloudgate_instances::serve(
+                listener,
+                cloudgate_instances::azure::Azure::new(config, arm),
+                stop,
+            )),
+        })
+    }
+}
+
+pub async fn service(
+    capability: Capability,
+    cloud: Cloud,
+    listen: Listen,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let Some((config, arm)) = stop.run_until_cancelled(connect(&cloud, Vec::new())).await.transpose()? else {
         return Ok(());
     };
-    Ok(cloudgate_loadbalancer::serve(bind(&listen, args::LOAD_BALANCERS).await?, backend, stop).await?)
+    let listener = bind(&listen, capability.default_address()).await?;
+    Ok(capability.serving(listener, &config, arm, stop)?.await?)
 }
 
-pub async fn gateway(listen: Listen, load_balancers: Address, stop: CancellationToken) -> anyhow::Result<()> {
-    let capabilities = vec![Capability::new(loadbalancer::v1::SERVICE_NAME, load_balancers)];
-    Ok(cloudgate_gateway::serve(bind(&listen, args::GATEWAY).await?, capabilities, stop).await?)
+pub async fn gateway(listen: Listen, services: Services, stop: CancellationToken) -> anyhow::Result<()> {
+    let all = [
+        (Capability::Loadbalancer, services.loadbalancer),
+        (Capability::Routes, services.routes),
+        (Capability::Instances, services.instances),
+    ];
+    let upstreams = all.map(|(capability, address)| Upstream::new(capability.service_name(), address));
+    Ok(cloudgate_gateway::serve(bind(&listen, args::GATEWAY).await?, upstreams.into(), stop).await?)
+}
+
+pub async fn metadata(provider: Provider, endpoint: &str, stop: CancellationToken) -> anyhow::Result<()> {
+    let Provider::Azure = provider;
+    let report =
+        stop.run_until_cancelled(cloudgate_azure::imds::report(endpoint)).await.context("interrupted")?;
+    Ok(writeln!(std::io::stdout(), "{:#}", report.map_err(|problem| anyhow!(problem))?)?)
 }
 
 pub async fn controller(gateway: Address, flags: Controllers, stop: CancellationToken) -> anyhow::Result<()> {
@@ -70,13 +137,15 @@ pub async fn controller(gateway: Address, flags: Controllers, stop: Cancellation
 pub struct Stack {
     pub gateway: Address,
     stop: CancellationToken,
-    serving: JoinHandle<Result<((), ()), ServeError>>,
+    serving: JoinHandle<Result<Vec<()>, ServeError>>,
 }
 
 impl Stack {
     /// If serving fails, `stop_process` is cancelled.
     pub async fn start(
-        backend: Azure,
+        config: &Config,
+        arm: &Arm,
+        capabilities: &[Capability],
         listen: &Listen,
         stop_process: &CancellationToken,
     ) -> anyhow::Result<Self> {
@@ -87,17 +156,19 @@ impl Stack {
             }
             bound => bound?,
         };
-        let back = Listener::bind(ANY_LOOPBACK_PORT, false).await?;
         let (gateway, stop) = (address_of(&front)?, CancellationToken::new());
-        let capabilities = vec![Capability::new(loadbalancer::v1::SERVICE_NAME, address_of(&back)?)];
-        let both = futures::future::try_join(
-            cloudgate_loadbalancer::serve(back, backend, stop.clone()),
-            cloudgate_gateway::serve(front, capabilities, stop.clone()),
-        );
+        let (mut upstreams, mut servers) = (Vec::new(), Vec::new());
+        for capability in capabilities {
+            let back = Listener::bind(ANY_LOOPBACK_PORT, false).await?;
+            upstreams.push(Upstream::new(capability.service_name(), address_of(&back)?));
+            // One client for all, since they share one quota.
+            servers.push(capability.serving(back, config, arm.clone(), stop.clone())?);
+        }
+        servers.push(Box::pin(cloudgate_gateway::serve(front, upstreams, stop.clone())));
         let on_end = stop_process.clone().drop_guard();
         let serving = tokio::spawn(async move {
             let _on_end = on_end;
-            both.await
+            try_join_all(servers).await
         });
         Ok(Self { gateway, stop, serving })
     }
@@ -117,10 +188,16 @@ pub async fn standalone(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let options = flags.options()?;
-    let connecting = backend(&cloud, flags.without_effect().collect());
-    let Some(backend) = stop.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
+    let connecting = connect(&cloud, flags.without_effect().collect());
+    let Some((config, arm)) = stop.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
+    if !options.routed_cidrs.is_empty() && config.network.route_table.is_none() {
+        return Err(config.error("routeTableName: must be set for the route controller").into());
+    }
+    // Without their controller, load balancers are not served, so the config need not describe them.
+    let mut capabilities = vec![Capability::Routes, Capability::Instances];
+    capabilities.extend(options.service_controller.then_some(Capability::Loadbalancer));
+    let stack = Stack::start(&config, &arm, &capabilities, &listen, &stop).await?;
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
-    let stack = Stack::start(backend, &listen, &stop).await?;
     let (channel, mut served) = (Channel::new(&stack.gateway), Ok(()));
     cloudgate_controllers::run(client, channel, options, stop, async { served = stack.stop().await }).await?;
     served

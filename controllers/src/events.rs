@@ -98,7 +98,9 @@ async fn send(
     earlier: Option<(String, i32)>,
 ) -> kube::Result<(String, i32)> {
     let (subject, now) = (&notice.subject, Time(Timestamp::now()));
-    let events = Api::<Event>::namespaced(client.clone(), &subject.namespace);
+    // Events about a Node, which has no namespace, go in the default one.
+    let namespace = Some(subject.namespace.clone()).filter(|namespace| !namespace.is_empty());
+    let events = Api::<Event>::namespaced(client.clone(), namespace.as_deref().unwrap_or("default"));
     if let Some((name, count)) = earlier {
         let patch = Patch::Merge(json!({"count": count + 1, "lastTimestamp": now}));
         if events.patch(&name, &Default::default(), &patch).await.is_ok() {
@@ -112,7 +114,7 @@ async fn send(
         involved_object: ObjectReference {
             api_version: Some("v1".into()),
             kind: Some(subject.kind.into()),
-            namespace: Some(subject.namespace.clone()),
+            namespace,
             name: Some(subject.name.clone()),
             uid: Some(subject.uid.clone()),
             ..ObjectReference::default()

@@ -3,16 +3,23 @@
 mod connect;
 pub mod election;
 mod events;
+mod node;
+mod route;
 pub mod service;
+mod watch;
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
 use cloudgate_proto::common::v1::{Cluster, Order};
 use cloudgate_runtime::{CancellationToken, client::Channel, failure::with_causes};
 pub use connect::connect;
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::{Api, Client, api::ListParams};
 
@@ -30,6 +37,18 @@ pub struct Options {
     pub cluster_name: String,
     pub election: Option<election::Options>,
     pub service_controller: bool,
+    /// The cluster's pod ranges. With none, there is no route controller.
+    pub routed_cidrs: Vec<ipnet::IpNet>,
+}
+
+/// What every controller is given for one term as leader.
+#[derive(Clone)]
+struct Shared {
+    client: Client,
+    gateway: Channel,
+    cluster: Cluster,
+    sequencer: Arc<Sequencer>,
+    events: Events,
 }
 
 /// Numbers one leader's requests.
@@ -101,10 +120,16 @@ pub async fn run(
     let (events, sending) = Events::start(client.clone());
     let working = async {
         let controlling = async {
-            if options.service_controller {
-                let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await };
-                service::run(client.clone(), gateway, cluster, Sequencer::new(epoch), events).await;
-            }
+            let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await };
+            let shared = Shared { client, gateway, cluster, sequencer: Sequencer::new(epoch).into(), events };
+            tokio::join!(
+                OptionFuture::from(options.service_controller.then(|| service::run(shared.clone()))),
+                OptionFuture::from(
+                    (!options.routed_cidrs.is_empty())
+                        .then(|| route::run(shared.clone(), options.routed_cidrs))
+                ),
+                node::run(shared.clone()),
+            );
             std::future::pending::<()>().await;
         };
         stop.run_until_cancelled(controlling).await;

@@ -31,6 +31,24 @@ pub mod loadbalancer {
     }
 }
 
+pub mod instances {
+    pub mod v1 {
+        tonic::include_proto!("cloudgate.instances.v1");
+
+        pub type Client<T> = instance_service_client::InstanceServiceClient<T>;
+        pub use instance_service_server::SERVICE_NAME;
+    }
+}
+
+pub mod routes {
+    pub mod v1 {
+        tonic::include_proto!("cloudgate.routes.v1");
+
+        pub type Client<T> = route_service_client::RouteServiceClient<T>;
+        pub use route_service_server::SERVICE_NAME;
+    }
+}
+
 /// Every file of the API with its comments, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 

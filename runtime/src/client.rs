@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cloudgate_proto::{MAX_MESSAGE_BYTES, loadbalancer};
+use cloudgate_proto::{MAX_MESSAGE_BYTES, instances, loadbalancer, routes};
 use tonic::{
     body::Body,
     transport::{self, Endpoint},
@@ -47,6 +47,18 @@ impl Channel {
         // Calls can take minutes, so only pings can tell a frozen peer from a slow cloud.
         let pinging = endpoint.http2_keep_alive_interval(Duration::from_secs(10));
         Self(pinging.keep_alive_timeout(Duration::from_secs(10)).connect_lazy())
+    }
+
+    pub fn instances(&self) -> instances::v1::Client<Self> {
+        instances::v1::Client::new(self.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn routes(&self) -> routes::v1::Client<Self> {
+        routes::v1::Client::new(self.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn load_balancers(&self) -> loadbalancer::v1::Client<Self> {

@@ -7,7 +7,10 @@ use tonic::{
     service::Routes,
     transport::{Server, server::TcpIncoming},
 };
-use tonic_health::server::{HealthReporter, HealthService};
+use tonic_health::{
+    ServingStatus,
+    server::{HealthReporter, HealthService},
+};
 
 use crate::{CancellationToken, shutdown, telemetry};
 
@@ -39,6 +42,31 @@ impl Listener {
         let failed = |error| ServeError::Listen(address, error);
         let socket = TcpListener::bind(address).await.map_err(failed)?;
         Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
+    }
+
+    /// Serves one capability until `stop`. `drain` then gets a bounded time to finish its cloud writes.
+    pub async fn serve_capability(
+        self,
+        routes: Routes,
+        name: &str,
+        drain: impl Future<Output = ()>,
+        stop: CancellationToken,
+    ) -> Result<(), ServeError> {
+        let health = HealthReporter::new();
+        health.set_service_status(name, ServingStatus::Serving).await;
+        tracing::info!(address = %self.address, "{name} listening");
+        let draining = async {
+            stop.cancelled().await;
+            health.set_service_status(name, ServingStatus::NotServing).await;
+            if tokio::time::timeout(shutdown::GRACE, drain).await.is_err() {
+                tracing::warn!(
+                    "stopping while cloud writes are still under way; the next start picks them up"
+                );
+            }
+            Ok(())
+        };
+        let names = [name];
+        tokio::try_join!(self.serve(routes, &names, health.clone(), stop.clone()), draining).map(|_| ())
     }
 
     /// Serves `routes`, which answer the gRPC services named in `services`, until `stop`.

@@ -1,5 +1,7 @@
 //! The benchmark: `cloudgate standalone` between a real kube-apiserver and the simulator, each a process.
 
+mod routes;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     process::ExitCode,
@@ -61,6 +63,7 @@ async fn main() -> ExitCode {
         assert_eq!(bed.state().await.leftovers(), [""; 0]);
         met &= bed.report(count, "delete", seconds, delete_within).await;
     }
+    met &= routes::run().await;
     println!("\n{}", if met { "Every target is met." } else { "A target is MISSED." });
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

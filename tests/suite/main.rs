@@ -5,9 +5,13 @@
 mod arm_client;
 mod backend;
 mod controller;
+mod credentials;
 mod election;
 mod field_failures;
 mod gateway;
+mod instances;
+mod nodes;
 mod recordings;
+mod routes;
 mod simulator;
 mod takeover;

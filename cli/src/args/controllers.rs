@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 use cloudgate_controllers::{Options, election};
 
@@ -86,14 +86,16 @@ impl Controllers {
             ensure!(is_known, "--controllers: there is no controller named {name:?}");
         }
         if let Some([name, _]) =
-            [NODE, LIFECYCLE, ROUTE, IPAM].into_iter().find(|controller| self.names(*controller, ""))
+            [NODE, LIFECYCLE, IPAM].into_iter().find(|controller| self.names(*controller, ""))
         {
             bail!("--controllers: cloudgate has no {name} controller yet");
         }
-        ensure!(
-            !(self.enables(ROUTE) && self.configure_cloud_routes && !self.cluster_cidr.is_empty()),
-            "--cluster-cidr: cloudgate writes no routes yet; pass --configure-cloud-routes=false if something else does"
-        );
+        let ranges = self.cluster_cidr.split(',').map(str::trim).filter(|range| !range.is_empty());
+        let ranges = ranges.map(|range| {
+            range.parse().ok().with_context(|| format!("--cluster-cidr: {range:?} is not a CIDR range"))
+        });
+        let mut routed_cidrs = ranges.collect::<anyhow::Result<Vec<ipnet::IpNet>>>()?;
+        routed_cidrs.retain(|_| self.enables(ROUTE) && self.configure_cloud_routes);
         ensure!(
             !(self.enables(IPAM) && self.allocate_node_cidrs),
             "--allocate-node-cidrs: cloudgate gives nodes no pod ranges; leave that to kube-controller-manager"
@@ -109,6 +111,7 @@ impl Controllers {
             cluster_name: self.cluster_name.clone(),
             election,
             service_controller: self.enables(SERVICE),
+            routed_cidrs,
         })
     }
 
@@ -166,9 +169,9 @@ mod tests {
     #[test]
     fn work_that_would_not_be_done_is_refused_by_name() {
         let cases = [
-            ("--cluster-cidr=10.244.0.0/16", "--cluster-cidr"),
+            ("--cluster-cidr=10.244.0.0", "--cluster-cidr"),
             ("--allocate-node-cidrs", "--allocate-node-cidrs"),
-            ("--controllers=service,route", "no route controller"),
+            ("--controllers=service,node-ipam", "no node-ipam controller"),
             ("--controllers=*,-srevice", "srevice"),
             ("--leader-elect-renew-deadline=1m", "--leader-elect-lease-duration"),
         ];

@@ -11,12 +11,14 @@ pub use controllers::Controllers;
 
 pub const GATEWAY: &str = "127.0.0.1:7400";
 pub const LOAD_BALANCERS: &str = "127.0.0.1:7401";
+pub const ROUTES: &str = "127.0.0.1:7402";
+pub const INSTANCES: &str = "127.0.0.1:7403";
 
 /// A Kubernetes cloud provider, split by capability.
 #[derive(Parser)]
 #[command(name = "cloudgate", version, args_override_self = true)]
 pub enum Command {
-    /// Run one service. It listens on 127.0.0.1:7401 by default
+    /// Run one service. It listens on 127.0.0.1:7401, 7402 or 7403 by default, in the order below
     Serve {
         capability: Capability,
         #[command(flatten)]
@@ -28,9 +30,8 @@ pub enum Command {
     Gateway {
         #[command(flatten)]
         listen: Listen,
-        /// Where the load balancer service listens
-        #[arg(long, value_name = "HOST:PORT", default_value = LOAD_BALANCERS)]
-        loadbalancer: Address,
+        #[command(flatten)]
+        services: Services,
     },
     /// Run the controllers, leader-elected
     Controller {
@@ -49,6 +50,20 @@ pub enum Command {
         #[command(flatten)]
         listen: Listen,
     },
+    /// Print what the instance metadata service says about this machine
+    Metadata {
+        /// The cloud
+        #[arg(long, ignore_case = true, default_value = "azure")]
+        cloud_provider: Provider,
+        /// Where the instance metadata service is
+        #[arg(
+            long,
+            value_name = "URL",
+            env = "AZURE_IMDS_ENDPOINT",
+            default_value = "http://169.254.169.254"
+        )]
+        metadata_endpoint: String,
+    },
     /// Run a simulated cloud alone
     Simulate(Simulation),
     /// Show Services getting addresses on a simulated Azure, then keep serving
@@ -64,6 +79,21 @@ pub enum Command {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Capability {
     Loadbalancer,
+    Routes,
+    Instances,
+}
+
+#[derive(Args)]
+pub struct Services {
+    /// Where the load balancer service listens
+    #[arg(long, value_name = "HOST:PORT", default_value = LOAD_BALANCERS)]
+    pub loadbalancer: Address,
+    /// Where the route service listens
+    #[arg(long, value_name = "HOST:PORT", default_value = ROUTES)]
+    pub routes: Address,
+    /// Where the instance service listens
+    #[arg(long, value_name = "HOST:PORT", default_value = INSTANCES)]
+    pub instances: Address,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

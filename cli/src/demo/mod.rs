@@ -5,8 +5,8 @@ mod samples;
 use std::io::Write;
 
 use anyhow::{bail, ensure};
+use clap::ValueEnum;
 use cloudgate_azure::{Config, Environment};
-use cloudgate_loadbalancer::azure::Azure;
 use cloudgate_proto::{
     common::v1::Cluster,
     loadbalancer::v1::{Client, DeleteRequest, EnsureRequest, SERVICE_NAME, Service},
@@ -21,7 +21,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    args::Listen,
+    args::{Capability, Listen},
     processes::{ANY_LOOPBACK_PORT, Stack},
 };
 
@@ -39,8 +39,9 @@ pub async fn run(once: bool, listen: Listen, stop: CancellationToken) -> anyhow:
     let files = write_config_files(&server, folder.path())?;
     // The user's own AZURE_* variables must play no part.
     let environment = Environment::from_iter([("SSL_CERT_FILE", files.ca.to_string_lossy())]);
-    let backend = Azure::connect(&Config::load(&files.cloud_config, &environment)?, &environment).await?;
-    let stack = Stack::start(backend, &listen, &stop).await?;
+    let config = Config::load(&files.cloud_config, &environment)?;
+    let arm = cloudgate_azure::connect(&config, &environment).await?;
+    let stack = Stack::start(&config, &arm, Capability::value_variants(), &listen, &stop).await?;
 
     let tour = Tour { balancers: Channel::new(&stack.gateway).load_balancers(), simulator };
     if stop.run_until_cancelled(tour.walk()).await.transpose()?.is_some() && !once {

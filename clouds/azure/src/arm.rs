@@ -22,6 +22,8 @@ use crate::{
     cloud::extended, login::ClientSecret, network::FromArm, quota::ArmQuotas,
 };
 
+type Query<'a> = &'a [(&'a str, &'a str)];
+
 const MAX_PAGES: usize = 10_000;
 
 #[derive(Clone)]
@@ -92,8 +94,16 @@ impl Arm {
 
     /// `None` only if ARM says that this very resource does not exist.
     pub async fn get<T: FromArm>(&self, id: &ResourceId) -> Result<Option<T>, ArmError> {
+        self.get_with(id, &[]).await
+    }
+
+    pub async fn get_with<T: FromArm>(
+        &self,
+        id: &ResourceId,
+        query: Query<'_>,
+    ) -> Result<Option<T>, ArmError> {
         let action = describe("read", id);
-        match self.send(&action, Method::GET, &self.url(id), None, Bytes::new()).await {
+        match self.send(&action, Method::GET, &self.url(id, query), None, Bytes::new()).await {
             Ok(response) => {
                 let parsed = serde_json::from_slice(response.body()).and_then(T::from_arm);
                 parsed.map(Some).map_err(|error| ArmError::unreadable(action, error))
@@ -105,9 +115,17 @@ impl Arm {
 
     /// A whole collection, or an error: never some of its pages.
     pub async fn list<T: FromArm>(&self, collection: &ResourceId) -> Result<Vec<T>, ArmError> {
+        self.list_with(collection, &[]).await
+    }
+
+    pub async fn list_with<T: FromArm>(
+        &self,
+        collection: &ResourceId,
+        query: Query<'_>,
+    ) -> Result<Vec<T>, ArmError> {
         let action = describe("list", collection);
         let unreadable = |cause: &dyn std::fmt::Display| ArmError::unreadable(action.clone(), cause);
-        let (mut items, mut url, mut visited) = (Vec::new(), self.url(collection), HashSet::new());
+        let (mut items, mut url, mut visited) = (Vec::new(), self.url(collection, query), HashSet::new());
         while visited.len() < MAX_PAGES && visited.insert(url.clone()) {
             let response = self
                 .send(&action, Method::GET, &url, None, Bytes::new())
@@ -133,6 +151,23 @@ impl Arm {
         condition: Precondition<'_>,
     ) -> Result<Operation, ArmError> {
         self.write(describe("write", id), Method::PUT, id, condition, json.into()).await
+    }
+
+    /// Changes only the fields in `json`. Azure Stack's compute resources have no ETag to hold it to.
+    pub async fn patch(
+        &self,
+        id: &ResourceId,
+        json: String,
+        etag: Option<&str>,
+    ) -> Result<Operation, ArmError> {
+        self.write(
+            describe("write", id),
+            Method::PATCH,
+            id,
+            Precondition::Unchanged { etag: etag.unwrap_or("*") },
+            json.into(),
+        )
+        .await
     }
 
     pub async fn delete(&self, id: &ResourceId, etag: &str) -> Result<Operation, ArmError> {
@@ -161,7 +196,7 @@ impl Arm {
         condition: Precondition<'_>,
         body: Bytes,
     ) -> Result<Operation, ArmError> {
-        let url = self.url(id);
+        let url = self.url(id, &[]);
         let response = self
             .send(&action, method.clone(), &url, Some(condition), body)
             .await
@@ -197,16 +232,9 @@ impl Arm {
         }
     }
 
-    fn url(&self, id: &ResourceId) -> Url {
-        let is_network =
-            id.segments().nth(5).is_some_and(|provider| provider.eq_ignore_ascii_case("Microsoft.Network"));
-        let version = match (is_network, self.is_stack) {
-            (true, false) => "2025-05-01",
-            (true, true) => "2018-11-01",
-            (false, _) => "2021-04-01",
-        };
+    fn url(&self, id: &ResourceId, query: Query<'_>) -> Url {
         let mut url = extended(&self.base, id.segments());
-        url.query_pairs_mut().append_pair("api-version", version);
+        url.query_pairs_mut().append_pair("api-version", api_version(id, self.is_stack)).extend_pairs(query);
         url
     }
 
@@ -231,4 +259,19 @@ fn describe(verb: &str, id: &ResourceId) -> String {
     } else {
         format!("{verb} {} in resource group {}", path.join("/"), id.group())
     }
+}
+
+/// The versions that stock uses.
+fn api_version(id: &ResourceId, is_stack: bool) -> &'static str {
+    let path: Vec<String> = id.segments().skip(5).map(str::to_ascii_lowercase).collect();
+    let (current, stack) = match Vec::from_iter(path.iter().map(String::as_str)).as_slice() {
+        ["microsoft.network", ..] => ("2025-05-01", "2018-11-01"),
+        [_, "virtualmachinescalesets", _, "networkinterfaces" | "publicipaddresses"] => {
+            ("2018-10-01", "2018-10-01")
+        }
+        [_, "virtualmachinescalesets", ..] => ("2025-04-01", "2019-07-01"),
+        ["microsoft.compute", ..] => ("2025-04-01", "2017-12-01"),
+        _ => ("2021-04-01", "2021-04-01"),
+    };
+    if is_stack { stack } else { current }
 }

@@ -2,9 +2,11 @@
 
 mod arm;
 mod cloud;
+pub mod compute;
 pub mod config;
 mod error;
 mod id;
+pub mod imds;
 mod login;
 pub mod network;
 mod operation;

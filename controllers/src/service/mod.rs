@@ -15,17 +15,14 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::{client::Channel, lock};
 pub use convert::describe;
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::Service;
-use kube::{
-    Api, Client,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Client, runtime::watcher};
 use tokio::{sync::watch, task::JoinSet};
 use tonic::Code;
 
 use self::{dispatch::Dispatcher, nodes::NodeSet, patches::Patches, roster::Roster};
-use crate::{Sequencer, events::Events, persist};
+use crate::{Sequencer, Shared, events::Events, persist, watch::changes};
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub const READY: &str = "LoadBalancerReady";
@@ -33,7 +30,7 @@ pub const READY: &str = "LoadBalancerReady";
 struct Context {
     cluster: Cluster,
     balancers: LoadBalancers<Channel>,
-    sequencer: Sequencer,
+    sequencer: Arc<Sequencer>,
     roster: Mutex<Roster>,
     /// `None` until the first full list of Nodes has been read.
     nodes: watch::Sender<Option<Arc<NodeSet>>>,
@@ -43,13 +40,7 @@ struct Context {
 }
 
 /// Runs until it is dropped, unless the cloud has no load balancers.
-pub(crate) async fn run(
-    client: Client,
-    gateway: Channel,
-    cluster: Cluster,
-    sequencer: Sequencer,
-    events: Events,
-) {
+pub(crate) async fn run(Shared { client, gateway, cluster, sequencer, events }: Shared) {
     let balancers = gateway.load_balancers();
     let introduce = || async {
         match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch }).await {
@@ -86,24 +77,6 @@ pub(crate) async fn run(
         nodes::keep_in_step(&context),
         dispatch::run(requests, &context),
     );
-}
-
-/// The changes to all objects of one kind, for ever.
-fn changes<K>(client: Client) -> impl Stream<Item = watcher::Event<K>>
-where
-    K: kube::Resource<DynamicType = ()>
-        + Clone
-        + k8s_openapi::serde::de::DeserializeOwned
-        + std::fmt::Debug
-        + Send
-        + 'static,
-{
-    let events = watcher(Api::<K>::all(client), watcher::Config::default().page_size(200)).default_backoff();
-    events.filter_map(|event| {
-        std::future::ready(
-            event.inspect_err(|error| tracing::warn!(%error, "cannot watch {}", K::plural(&()))).ok(),
-        )
-    })
 }
 
 async fn follow_services(client: Client, context: &Arc<Context>) {

@@ -14,14 +14,13 @@ use cloudgate_runtime::{
     CancellationToken, Failure,
     ledger::Ledger,
     server::{Listener, ServeError},
-    shutdown,
 };
 use futures::{
     StreamExt,
     stream::{self, BoxStream, FuturesUnordered},
 };
 use tonic::{Response, Status, service::Routes};
-use tonic_health::{ServingStatus, server::HealthReporter};
+
 use tracing::Instrument;
 
 use crate::{Backend, Request, validate};
@@ -54,22 +53,7 @@ pub async fn serve(
     let server = LoadBalancerServiceServer::new(service.clone())
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);
-    let health = HealthReporter::new();
-    health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
-    tracing::info!(address = %listener.address, "load balancer service listening");
-    let draining = async {
-        stop.cancelled().await;
-        health.set_service_status(SERVICE_NAME, ServingStatus::NotServing).await;
-        if tokio::time::timeout(shutdown::GRACE, service.ledger.drain()).await.is_err() {
-            tracing::warn!("stopping while cloud writes are still under way; the next start picks them up");
-        }
-        Ok(())
-    };
-    tokio::try_join!(
-        listener.serve(Routes::new(server), &[SERVICE_NAME], health.clone(), stop.clone()),
-        draining
-    )
-    .map(|_| ())
+    listener.serve_capability(Routes::new(server), SERVICE_NAME, service.ledger.drain(), stop).await
 }
 
 impl<B: Backend> LoadBalancers<B> {

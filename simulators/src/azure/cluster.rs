@@ -39,6 +39,7 @@ pub fn cloud_config(url: &str) -> Value {
         "vnetName": "cluster-vnet",
         "subnetName": "nodes",
         "securityGroupName": "cluster-nsg",
+        "routeTableName": "cluster-routes",
         "loadBalancerSku": "standard",
         "loadBalancerBackendPoolConfigurationType": "nodeIP",
     })
@@ -66,7 +67,7 @@ impl Simulator {
         simulator.add_group(GROUP);
         let subnet = |name, prefix| json!({"name": name, "properties": {"addressPrefix": prefix}});
         let network = json!({
-            "addressSpace": {"addressPrefixes": ["10.224.0.0/12"]},
+            "addressSpace": {"addressPrefixes": ["10.224.0.0/12", "fd00::/48"]},
             "subnets": [subnet("nodes", "10.224.0.0/16"), subnet("frontends", "10.225.0.0/24")],
         });
         simulator.put(

@@ -14,6 +14,17 @@ use crate::https::{Request, Response};
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 
+#[derive(Default)]
+pub(super) struct Logins {
+    tokens: HashMap<String, Instant>,
+}
+
+impl super::Simulator {
+    pub fn expire_tokens(&self) {
+        self.cloud().logins.tokens.clear();
+    }
+}
+
 impl Cloud {
     /// Answers the calls that need no token, or returns `None` for any other.
     pub(super) fn answer_anonymous(&mut self, call: &Call<'_>, path: &[&str]) -> Option<Response> {
@@ -69,8 +80,8 @@ impl Cloud {
             refuse(400, "invalid_scope", "AADSTS500011: No such resource principal.".into())
         } else {
             let token = format!("token-{}", self.guid());
-            self.tokens.retain(|_, expiry| *expiry > Instant::now());
-            self.tokens.insert(token.clone(), Instant::now() + TOKEN_LIFETIME);
+            self.logins.tokens.retain(|_, expiry| *expiry > Instant::now());
+            self.logins.tokens.insert(token.clone(), Instant::now() + TOKEN_LIFETIME);
             with_json(
                 200,
                 &json!({"token_type": "Bearer", "expires_in": TOKEN_LIFETIME.as_secs(), "access_token": token}),
@@ -80,7 +91,7 @@ impl Cloud {
 
     pub(super) fn authenticate(&self, request: &Request) -> Checked {
         let token = header(request, "authorization").and_then(|value| value.strip_prefix("Bearer "));
-        match token.map(|token| self.tokens.get(token)) {
+        match token.map(|token| self.logins.tokens.get(token)) {
             Some(Some(expiry)) if *expiry > Instant::now() => Ok(()),
             Some(_) => {
                 Err(Refusal::front_door(401, "ExpiredAuthenticationToken", "The access token has expired."))

@@ -5,7 +5,8 @@
 mod cluster;
 mod faults;
 mod front_door;
-mod login;
+pub mod imds;
+pub mod login;
 mod network;
 mod operations;
 mod quotas;
@@ -41,6 +42,7 @@ pub struct Settings {
     pub overlap: Overlap,
     pub most_frontends: usize,
     pub most_public_addresses: usize,
+    pub most_routes: usize,
 }
 
 /// What happens to a write while another runs on the same resource. Azure does both.
@@ -59,6 +61,7 @@ impl Default for Settings {
             overlap: Overlap::RefuseNewer,
             most_frontends: 600,
             most_public_addresses: 1000,
+            most_routes: 400,
         }
     }
 }
@@ -94,7 +97,7 @@ struct Cloud {
     resources: BTreeMap<String, Value>,
     operations: operations::Operations,
     quotas: quotas::Quotas,
-    tokens: BTreeMap<String, Instant>,
+    logins: login::Logins,
     faults: Vec<Fault>,
     records: VecDeque<Record>,
     watcher: Option<Watcher>,
@@ -115,7 +118,7 @@ impl Simulator {
             resources: BTreeMap::new(),
             operations: Default::default(),
             quotas: Default::default(),
-            tokens: BTreeMap::new(),
+            logins: Default::default(),
             faults: Vec::new(),
             records: VecDeque::new(),
             watcher: None,
@@ -194,10 +197,6 @@ impl Simulator {
 
     pub fn clear_faults(&self) {
         self.cloud().faults.clear();
-    }
-
-    pub fn expire_tokens(&self) {
-        self.cloud().tokens.clear();
     }
 
     /// Shows `watcher` each resource as it is after a write, or `{"id"}` alone for a deletion.

@@ -61,6 +61,8 @@ pub struct Access {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Network {
     pub subscription: String,
+    /// `subscriptionId`, which `subscription` differs from when network resources are kept apart.
+    pub machine_subscription: String,
     pub resource_group: String,
     pub location: String,
     pub vnet_group: String,
@@ -71,8 +73,19 @@ pub struct Network {
     pub balancer_group: String,
     pub balancer_name: Option<String>,
     pub pool_type: String,
+    pub route_table_group: String,
+    pub route_table: Option<String>,
     pub disable_outbound_snat: bool,
     pub tags: Tags,
+}
+
+/// How the cluster's machines are treated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machines {
+    pub has_scale_sets: bool,
+    pub has_single_machines: bool,
+    pub keeps_control_plane_out_of_pools: bool,
+    pub new_node_grace_seconds: u32,
 }
 
 #[derive(Debug)]
@@ -80,6 +93,7 @@ pub struct Config {
     file: PathBuf,
     pub access: Access,
     pub network: Network,
+    pub machines: Machines,
     pub warnings: Vec<String>,
     /// Keys that are set and have no effect.
     pub without_effect: Vec<String>,
@@ -111,6 +125,7 @@ impl Config {
             let mut warnings = Vec::new();
             let access = Access::take(&mut fields, environment)?;
             let network = Network::take(&mut fields, &mut warnings)?;
+            let machines = Machines::take(&mut fields)?;
             let unsupported = take_unsupported(&mut fields, &access, environment)?;
             let known = keys::WITHOUT_EFFECT.iter().filter(|key| fields.take(key).is_some());
             let mut without_effect: Vec<String> = known.map(|key| (*key).to_owned()).collect();
@@ -121,7 +136,7 @@ impl Config {
                     warnings.push(format!("{key}: unknown key, ignored"));
                 }
             }
-            Ok(Self { file: file.into(), access, network, warnings, without_effect, unsupported })
+            Ok(Self { file: file.into(), access, network, machines, warnings, without_effect, unsupported })
         };
         fields.and_then(build).map_err(|problem| ConfigError { file: file.into(), problem })
     }
@@ -158,7 +173,8 @@ impl Network {
         let subscription = name("subscriptionId")?.ok_or("subscriptionId: must be set")?;
         let resource_group = name("resourceGroup")?.ok_or("resourceGroup: must be set")?;
         Ok(Self {
-            subscription: name("networkResourceSubscriptionID")?.unwrap_or(subscription),
+            subscription: name("networkResourceSubscriptionID")?.unwrap_or_else(|| subscription.clone()),
+            machine_subscription: subscription,
             vnet_group: name("vnetResourceGroup")?.unwrap_or_else(|| resource_group.clone()),
             vnet: name("vnetName")?,
             subnet: name("subnetName")?,
@@ -167,6 +183,8 @@ impl Network {
             security_group: name("securityGroupName")?,
             balancer_group: name("loadBalancerResourceGroup")?.unwrap_or_else(|| resource_group.clone()),
             balancer_name: name("loadBalancerName")?,
+            route_table_group: name("routeTableResourceGroup")?.unwrap_or_else(|| resource_group.clone()),
+            route_table: name("routeTableName")?,
             resource_group,
             location: fields.text("location")?.ok_or("location: must be set")?,
             pool_type: fields
@@ -174,6 +192,26 @@ impl Network {
                 .unwrap_or("nodeIPConfiguration".into()),
             disable_outbound_snat: fields.flag("disableOutboundSNAT")?.unwrap_or(false),
             tags: take_tags(fields, warnings)?,
+        })
+    }
+}
+
+impl Machines {
+    fn take(fields: &mut Fields) -> Result<Self, String> {
+        let has_scale_sets = match fields.text("vmType")?.map(|kind| kind.to_ascii_lowercase()).as_deref() {
+            None | Some("vmss") => true,
+            Some("standard" | "vmssflex") => false,
+            Some(_) => return Err("vmType: must be vmss, standard or vmssflex".into()),
+        };
+        let (no_plain, flexible) =
+            (fields.flag("disableAvailabilitySetNodes")?, fields.flag("enableVmssFlexNodes")?);
+        const GRACE: &str = "nodeInstanceNotFoundGracePeriodInSeconds";
+        let grace = fields.take(GRACE).map_or(Some(0), |value| value.as_u64()?.try_into().ok());
+        Ok(Self {
+            has_scale_sets,
+            has_single_machines: !has_scale_sets || no_plain != Some(true) || flexible == Some(true),
+            keeps_control_plane_out_of_pools: fields.flag("excludeMasterFromStandardLB")?.unwrap_or(true),
+            new_node_grace_seconds: grace.ok_or(format!("{GRACE}: must be a whole number"))?,
         })
     }
 }

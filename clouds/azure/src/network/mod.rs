@@ -8,6 +8,7 @@ mod address;
 mod balancer;
 mod document;
 mod region;
+pub mod route_table;
 mod security;
 
 pub use address::PublicAddress;

@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use cloudgate_azure::{Arm, Config, ConfigError};
+use cloudgate_azure::Arm;
 use cloudgate_proto::{
     common::v1::{Cluster, Warning},
     loadbalancer::v1::{DescribeResponse, GetResponse, Ingress, Orphan, Outcome, PlanResponse, Service},
@@ -50,15 +50,6 @@ impl Azure {
         let settings = Arc::new(settings);
         let observer = Arc::new(Observer::new(arm.clone(), settings.clone()));
         Self { arm, settings, observer, executors: Mutex::default(), last_members: Mutex::default() }
-    }
-
-    /// Checks the config, then connects over the real network.
-    pub async fn connect(
-        config: &Config,
-        environment: &cloudgate_azure::Environment,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings::new(config)?;
-        Ok(Self::new(settings, cloudgate_azure::connect(config, environment).await?))
     }
 
     fn executor(&self, cluster: &Cluster) -> Result<Arc<Executor>, Failure> {

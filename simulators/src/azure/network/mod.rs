@@ -4,6 +4,7 @@ mod address;
 mod balancer;
 mod frontend;
 mod pool;
+mod route_table;
 mod security;
 mod vnet;
 
@@ -21,13 +22,14 @@ use super::{
 pub enum Kind {
     Address,
     Balancer,
+    RouteTable,
     SecurityGroup,
     Vnet,
 }
 
 impl Kind {
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Address, Self::Balancer, Self::SecurityGroup, Self::Vnet]
+        [Self::Address, Self::Balancer, Self::RouteTable, Self::SecurityGroup, Self::Vnet]
             .into_iter()
             .find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
@@ -37,6 +39,7 @@ impl Kind {
             Self::Address => "publicIPAddresses",
             Self::Balancer => "loadBalancers",
             Self::SecurityGroup => "networkSecurityGroups",
+            Self::RouteTable => "routeTables",
             Self::Vnet => "virtualNetworks",
         }
     }
@@ -46,7 +49,7 @@ impl Kind {
         match self {
             Self::Balancer => Some("backendAddressPools"),
             Self::Vnet => Some("subnets"),
-            Self::Address | Self::SecurityGroup => None,
+            Self::Address | Self::RouteTable | Self::SecurityGroup => None,
         }
     }
 }
@@ -191,6 +194,7 @@ pub fn checked(
         Kind::Address => address::check(cloud, &mut new, old)?,
         Kind::Balancer => balancer::check(cloud, &mut new, old, child)?,
         Kind::SecurityGroup => security::check(&mut new)?,
+        Kind::RouteTable => route_table::check(cloud, &mut new)?,
         Kind::Vnet => vnet::check(cloud, &mut new, old)?,
     }
     Ok(new)
@@ -215,6 +219,8 @@ fn check_tags(tags: &Value) -> Checked {
 /// Refuses to delete a resource or child that something else refers to.
 pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
     let (id, properties) = (target(doomed), &doomed["properties"]);
+    let subnets = || cloud.resources.values().flat_map(|vnet| items(&vnet["properties"]["subnets"]));
+    let serves_subnet = |field: &str| subnets().any(|subnet| target(&subnet["properties"][field]) == id);
     let (in_use, code) = match kind {
         Kind::Address => (!properties["ipConfiguration"].is_null(), "PublicIPAddressCannotBeDeleted"),
         Kind::Balancer => (
@@ -222,12 +228,9 @@ pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
             "InvalidResourceReference",
         ),
         Kind::SecurityGroup => {
-            let mut subnets = cloud.resources.values().flat_map(|vnet| items(&vnet["properties"]["subnets"]));
-            (
-                subnets.any(|subnet| target(&subnet["properties"]["networkSecurityGroup"]) == id),
-                "InUseNetworkSecurityGroupCannotBeDeleted",
-            )
+            (serves_subnet("networkSecurityGroup"), "InUseNetworkSecurityGroupCannotBeDeleted")
         }
+        Kind::RouteTable => (serves_subnet("routeTable"), "InUseRouteTableCannotBeDeleted"),
         Kind::Vnet => (vnet::is_in_use(cloud, &id), "InUseSubnetCannotBeDeleted"),
     };
     require(!in_use, code, || format!("{} is in use.", text(&doomed["id"])))

@@ -14,10 +14,10 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use cloudgate_azure::{Arm, ArmError, ErrorClass};
-use cloudgate_runtime::{Failure, batch::Batcher};
+use cloudgate_azure::Arm;
+use cloudgate_common::azure::{failure, pause_after_conflicts};
+use cloudgate_runtime::batch::Batcher;
 pub use observer::Observer;
-use tonic::Code;
 
 use self::{
     batches::Committing,
@@ -107,21 +107,4 @@ impl Executor {
     fn queues(&self, kind: Kind) -> &Queues {
         if kind == Kind::Public { &self.public } else { &self.internal }
     }
-}
-
-fn failure(error: &ArmError) -> Failure {
-    let (code, reason) = match error.class {
-        ErrorClass::Absent => (Code::NotFound, "CloudResourceNotFound"),
-        ErrorClass::Conflict => (Code::Aborted, "CloudConflict"),
-        ErrorClass::Transient => (Code::Unavailable, "CloudUnavailable"),
-        ErrorClass::Throttled => (Code::ResourceExhausted, "Throttled"),
-        ErrorClass::Denied => (Code::PermissionDenied, "CloudAccessDenied"),
-        ErrorClass::Misconfigured => (Code::FailedPrecondition, "CloudMisconfigured"),
-        ErrorClass::Quota => (Code::ResourceExhausted, "QuotaExceeded"),
-        ErrorClass::Rejected => (Code::FailedPrecondition, "CloudRefused"),
-        ErrorClass::TimedOut => (Code::DeadlineExceeded, "CloudTimedOut"),
-    };
-    Failure::new(code, reason, error.to_string())
-        .from_cloud(&error.code, &error.request_id)
-        .retry_after(error.retry_after.unwrap_or_default())
 }

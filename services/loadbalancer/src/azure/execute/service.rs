@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep};
 use tonic::Code;
 
 use super::{
-    Executor, failure,
+    Executor, failure, pause_after_conflicts,
     pool::PoolJob,
-    writer::{LOOK_AGAIN, PATIENCE, pause_after_conflicts, still_changing},
+    writer::{LOOK_AGAIN, PATIENCE, still_changing},
 };
 use crate::azure::{
     intent::{Intent, members::Members},

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use cloudgate_azure::{
-    Arm, ArmError, ErrorClass, ResourceId,
+    Arm, ArmError, ResourceId,
     network::{PublicAddress, State},
 };
 use cloudgate_runtime::Failure;
@@ -13,20 +13,12 @@ use tokio::{
 };
 use tonic::Code;
 
-use super::{Gauge, Observer, failure};
+use super::{Gauge, Observer, failure, pause_after_conflicts};
 use crate::azure::plan::{World, Write};
 
-const MOST_CONFLICTS: u32 = 8;
 /// How long to wait for somebody else's operation to end.
 pub const PATIENCE: Duration = Duration::from_secs(15 * 60);
 pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
-
-/// The pause before trying again. A stale ETag needs none, but a busy resource does.
-pub fn pause_after_conflicts(conflicts: u32, error: &ArmError) -> Option<Duration> {
-    let own = Duration::from_millis(250) * (2u32.pow(conflicts.min(6)) - 2) / 2;
-    (error.class == ErrorClass::Conflict && conflicts < MOST_CONFLICTS)
-        .then(|| own.max(error.retry_after.unwrap_or_default()).min(Duration::from_secs(60)))
-}
 
 pub fn still_changing(id: &ResourceId) -> Failure {
     let message =
