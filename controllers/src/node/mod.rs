@@ -1,1 +1,106 @@
-pub(crate) async fn run(_: crate::Shared) {}
+//! The cloud-node and node-lifecycle controllers, on one watch of Nodes.
+
+mod addresses;
+mod initialise;
+mod judge;
+mod lifecycle;
+mod tracked;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use cloudgate_proto::instances::v1::{Client as Instances, DescribeRequest};
+use cloudgate_runtime::{Failure, client::Channel, failure::with_causes, lock};
+use futures::{StreamExt, future::OptionFuture};
+pub use judge::Safeguards;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, ResourceExt, runtime::watcher::Event};
+use tokio::sync::watch;
+use tonic::Code;
+
+use self::tracked::Tracked;
+use crate::{Shared, events::Events, persist, watch::changes};
+
+/// Each request in flight takes a connection.
+const WRITES_AT_ONCE: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub initialise: bool,
+    pub lifecycle: bool,
+    pub address_period: Duration,
+    pub monitor_period: Duration,
+    pub safeguards: Safeguards,
+}
+
+struct Context {
+    api: Api<Node>,
+    instances: Instances<Channel>,
+    events: Events,
+    /// Empty until the first full list has been read.
+    nodes: Mutex<BTreeMap<String, Arc<Tracked>>>,
+    changed: watch::Sender<()>,
+}
+
+impl Context {
+    fn nodes(&self) -> Vec<Arc<Tracked>> {
+        lock(&self.nodes).values().cloned().collect()
+    }
+}
+
+pub(crate) async fn run(Shared { client, gateway, events, .. }: Shared, options: Options) {
+    if !options.initialise && !options.lifecycle {
+        return;
+    }
+    let instances = gateway.instances();
+    let describe = || async {
+        match instances.clone().describe(DescribeRequest {}).await {
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            reply => reply.map(|reply| Some(reply.into_inner())).map_err(Failure::from),
+        }
+    };
+    let Some(needs) = persist("reach the instance service", describe).await else {
+        tracing::warn!("the gateway offers no instances, so the node controllers are off");
+        return;
+    };
+    let context = Context { api: Api::all(client.clone()), instances, events, nodes: Mutex::default(), changed: watch::Sender::new(()) };
+    let grace = Duration::from_secs(needs.new_node_grace_seconds.into());
+    tokio::join!(
+        follow(client, &needs.node_labels, &context),
+        OptionFuture::from(options.initialise.then(|| initialise::run(&context))),
+        OptionFuture::from(options.initialise.then(|| initialise::refresh_addresses(&context, options.address_period))),
+        OptionFuture::from(options.lifecycle.then(|| lifecycle::run(&context, &options, grace))),
+    );
+}
+
+async fn follow(client: Client, labels: &[String], context: &Context) {
+    let (mut events, mut listing) = (std::pin::pin!(changes::<Node>(client)), BTreeMap::new());
+    while let Some(event) = events.next().await {
+        let entry = |node: Node| (node.name_any(), Arc::new(Tracked::of(node, labels)));
+        match event {
+            Event::Init => listing.clear(),
+            Event::InitApply(node) => listing.extend([entry(node)]),
+            Event::InitDone => {
+                *lock(&context.nodes) = std::mem::take(&mut listing);
+                tracing::info!("the node controllers have read all Nodes");
+            }
+            Event::Apply(node) => lock(&context.nodes).extend([entry(node)]),
+            Event::Delete(node) => drop(lock(&context.nodes).remove(&node.name_any())),
+        }
+        context.changed.send_replace(());
+    }
+}
+
+/// Runs a write to a Node. `Aborted` means that the Node has changed or gone since it was read.
+async fn write<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    let failure = |code, cause: String| Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Node: {cause}"));
+    match tokio::time::timeout(Duration::from_secs(30), request).await {
+        Ok(Ok(written)) => Ok(written),
+        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => Err(failure(Code::Aborted, status.message.clone())),
+        Ok(Err(error)) => Err(failure(Code::Unavailable, with_causes(&error))),
+        Err(_) => Err(failure(Code::Unavailable, "the API server does not answer".into())),
+    }
+}

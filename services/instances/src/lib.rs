@@ -1,16 +1,18 @@
-pub mod azure {
-    pub struct Azure;
-    impl Azure {
-        pub fn new(_: &cloudgate_azure::Config, _: cloudgate_azure::Arm) -> Self {
-            Self
-        }
-    }
-}
-pub async fn serve(
-    _: cloudgate_runtime::server::Listener,
-    _: azure::Azure,
-    stop: cloudgate_runtime::CancellationToken,
-) -> Result<(), cloudgate_runtime::server::ServeError> {
-    stop.cancelled().await;
-    Ok(())
+//! The instance service: a gRPC face over one backend per cloud.
+
+pub mod azure;
+mod grpc;
+
+use cloudgate_proto::instances::v1::{DescribeResponse, Metadata, Node, State};
+use cloudgate_runtime::Failure;
+pub use grpc::{Instances, serve};
+
+/// What a cloud must provide. Calls that are made together should share their reads.
+pub trait Backend: Send + Sync + 'static {
+    fn describe(&self) -> DescribeResponse;
+
+    fn metadata(&self, node: &Node) -> impl Future<Output = Result<Metadata, Failure>> + Send;
+
+    /// Answers from reads that begin after the call does. Any doubt is an error, never `Gone`.
+    fn state(&self, node: &Node) -> impl Future<Output = Result<State, Failure>> + Send;
 }

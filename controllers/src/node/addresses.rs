@@ -1,0 +1,53 @@
+//! Which addresses a Node gets.
+
+use std::net::IpAddr;
+
+use cloudgate_proto::instances::v1::Address;
+use cloudgate_runtime::Failure;
+use k8s_openapi::api::core::v1::NodeAddress;
+
+use super::tracked::{PROVIDED_IPS, Tracked};
+
+/// The cloud's addresses. Those that the kubelet chose come first, and replace the others of their type.
+pub fn wanted(node: &Tracked, from_cloud: &[Address]) -> Result<Vec<NodeAddress>, Failure> {
+    if from_cloud.is_empty() {
+        return Ok(node.addresses.clone());
+    }
+    let mut chosen: Vec<&Address> = Vec::new();
+    for text in node.provided_ips.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+        let provided: IpAddr = text.parse().map_err(|_| Failure::invalid(PROVIDED_IPS, format!("{text:.60?} is no IP address")))?;
+        // `0.0.0.0` and `::` only state a preference for a family.
+        if !provided.is_unspecified() {
+            let known = from_cloud.iter().find(|address| address.address.parse() == Ok(provided));
+            chosen.push(known.ok_or_else(|| Failure::invalid(PROVIDED_IPS, format!("{provided} is not an address of the machine")))?);
+        }
+    }
+    let others = from_cloud.iter().filter(|address| !chosen.iter().any(|chosen| chosen.r#type == address.r#type));
+    let convert = |address: &Address| NodeAddress { type_: address.r#type.clone(), address: address.address.clone() };
+    let mut addresses: Vec<NodeAddress> = chosen.iter().copied().chain(others).map(convert).collect();
+    let is_hostname = |address: &NodeAddress| address.type_ == "Hostname";
+    if !addresses.iter().any(is_hostname) {
+        addresses.extend(node.addresses.iter().find(|address| is_hostname(address)).cloned());
+    }
+    Ok(addresses)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kubelets_choice_comes_first_and_must_be_the_machines() {
+        let cloud = [("InternalIP", "10.0.0.4"), ("ExternalIP", "203.0.113.4"), ("InternalIP", "fd00::4")];
+        let cloud = cloud.map(|(kind, address)| Address { r#type: kind.into(), address: address.into() });
+        let given = |provided: &str| {
+            let addresses = vec![NodeAddress { type_: "Hostname".into(), address: "own".into() }];
+            let wanted = wanted(&Tracked { provided_ips: provided.into(), addresses, ..Tracked::default() }, &cloud);
+            wanted.map(|all| all.into_iter().map(|address| address.address).collect::<Vec<_>>().join(" ")).ok()
+        };
+        assert_eq!(given("").as_deref(), Some("10.0.0.4 203.0.113.4 fd00::4 own"));
+        assert_eq!(given("fd00:0::4,10.0.0.4").as_deref(), Some("fd00::4 10.0.0.4 203.0.113.4 own"));
+        assert_eq!(given("10.0.0.4").as_deref(), Some("10.0.0.4 203.0.113.4 own"));
+        assert_eq!((given("10.0.0.5"), given("nonsense")), (None, None));
+    }
+}
