@@ -11,7 +11,7 @@ use clap::Parser;
 use cloudgate_runtime::{shutdown, telemetry};
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = Command::parse_from(std::env::args_os().map(args::hyphenated));
     // The work is waiting on networks. More threads would only cost memory on a large machine.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();

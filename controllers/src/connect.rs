@@ -13,6 +13,9 @@ use crate::Error;
 /// Without `kubeconfig`, uses `KUBECONFIG`, the home folder's or the pod's service account.
 /// `server` overrides the API server's address.
 pub async fn connect(kubeconfig: Option<&Path>, server: Option<&str>) -> Result<Client, Error> {
+    // As in stock, an empty flag is an unset one.
+    let (kubeconfig, server) =
+        (kubeconfig.filter(|path| !path.as_os_str().is_empty()), server.filter(|url| !url.is_empty()));
     let source = kubeconfig.map(|path| format!("{}: ", path.display())).unwrap_or_default();
     let failed = |error: &dyn std::error::Error| {
         // A YAML error goes on to quote the file, which holds keys.

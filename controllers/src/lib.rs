@@ -11,7 +11,7 @@ use std::{
 };
 
 use cloudgate_proto::common::v1::{Cluster, Order};
-use cloudgate_runtime::{CancellationToken, client::Channel, failure::with_causes};
+use cloudgate_runtime::{CancellationToken, client::Channel, failure::with_causes, shutdown};
 pub use connect::connect;
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::{Api, Client, api::ListParams};
@@ -74,7 +74,8 @@ async fn persist<T, E: std::error::Error, F: Future<Output = Result<T, E>>>(
 
 /// Runs until `stop`, or until the Lease is lost. Either way every call in flight is cancelled.
 ///
-/// `quiesce` is awaited before the Lease is given up, so that the next leader overlaps no write of this one.
+/// The Lease is given up only if `quiesce` ends in time, which means that no cloud write is under way.
+/// Otherwise it is left to run out.
 pub async fn run(
     client: Client,
     gateway: Channel,
@@ -108,17 +109,22 @@ pub async fn run(
             std::future::pending::<()>().await;
         };
         stop.run_until_cancelled(controlling).await;
-        let _ = tokio::join!(quiesce, tokio::time::timeout(Duration::from_secs(2), sending));
+        let quiescing = tokio::time::timeout(shutdown::GRACE - Duration::from_secs(1), quiesce);
+        tokio::join!(quiescing, tokio::time::timeout(Duration::from_secs(2), sending)).0.is_ok()
     };
     let Some(mut election) = election else {
         working.await;
         return Ok(());
     };
-    tokio::select! {
+    let is_quiet = tokio::select! {
         cause = election.hold() => return Err(Error::Deposed(cause)),
-        () = working => {}
+        is_quiet = working => is_quiet,
+    };
+    if is_quiet {
+        election.release().await;
+    } else {
+        tracing::warn!("a cloud write is still under way, so the Lease is left to run out");
     }
-    election.release().await;
     Ok(())
 }
 

@@ -6,8 +6,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::CancellationToken;
 
-/// How long one stage of stopping may take. Two of them fit into Kubernetes' default grace of 30 s.
-pub const GRACE: Duration = Duration::from_secs(10);
+/// How long cloud writes may take to end. It fits into Kubernetes' default grace of 30 s.
+pub const GRACE: Duration = Duration::from_secs(25);
 
 /// A token that is cancelled by the first signal. A second signal ends the process at once.
 pub fn on_signal() -> io::Result<CancellationToken> {

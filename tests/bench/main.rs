@@ -31,6 +31,7 @@ struct Bed {
     http: reqwest::Client,
     simulator_url: String,
     requests_counted: usize,
+    files: ConfigFiles,
     _simulator: Process,
 }
 
@@ -44,7 +45,7 @@ async fn main() -> ExitCode {
     let mut met = true;
     for (count, create_within, delete_within) in CASES {
         let folder = tempfile::tempdir().unwrap();
-        let mut bed = Bed::start(folder.path()).await;
+        let mut bed = Bed::start(folder.path(), "1s").await;
         let names: Vec<String> = (0..count).map(|index| format!("web-{index}")).collect();
 
         let (seconds, addresses) = bed.change(&names, true).await;
@@ -61,14 +62,30 @@ async fn main() -> ExitCode {
         assert_eq!(bed.state().await.leftovers(), [""; 0]);
         met &= bed.report(count, "delete", seconds, delete_within).await;
     }
+    met &= one_more_after_a_restart().await;
     println!("\n{}", if met { "Every target is met." } else { "A target is MISSED." });
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// A new Service must not queue behind the check of 200 settled ones.
+async fn one_more_after_a_restart() -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let mut bed = Bed::start(folder.path(), "2s").await;
+    bed.change(&Vec::from_iter((0..200).map(|index| format!("web-{index}"))), true).await;
+    bed.product.stop("TERM").await;
+    bed.requests_counted = bed.ask("requests").await.len();
+    bed.product = bed.cluster.attach(against(&bed.files, "standalone"));
+    let (seconds, _) = bed.change(&["late".into()], true).await;
+    assert_eq!(bed.state().await.served().len(), 201);
+    bed.report(1, "create beside 200 on a restart, at 2 s per write", seconds, 30.0).await
+}
+
 impl Bed {
-    async fn start(folder: &std::path::Path) -> Self {
+    async fn start(folder: &std::path::Path, write_time: &str) -> Self {
         let cluster = Cluster::start(NODES).await.expect("the benchmark needs a control plane");
-        let mut simulator = Process::start(cloudgate("simulate azure --config-dir").arg(folder));
+        let mut simulator = Process::start(
+            cloudgate(&format!("simulate azure --write-time {write_time} --config-dir")).arg(folder),
+        );
         let simulator_url = simulator.says(" url=").await;
         let files = ConfigFiles { cloud_config: folder.join("azure.json"), ca: folder.join("ca.pem") };
         let ca = reqwest::Certificate::from_pem(&std::fs::read(&files.ca).unwrap()).unwrap();
@@ -78,7 +95,7 @@ impl Bed {
         // Lets the API server finish starting.
         tokio::time::sleep(Duration::from_secs(2)).await;
         let mut bed =
-            Self { cluster, product, http, simulator_url, requests_counted: 0, _simulator: simulator };
+            Self { cluster, product, http, simulator_url, requests_counted: 0, files, _simulator: simulator };
         bed.requests_counted = bed.ask("requests").await.len();
         bed
     }

@@ -168,3 +168,49 @@ async fn a_pending_service_says_why_and_no_other_is_affected() {
     assert!(cluster.condition("good", "SecurityGroupNotFound").await.message.contains("custer-nsg"));
     assert_eq!((cluster.addresses(2).await.len(), azure.state()), (2, before));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failing_service_is_still_guarded_and_its_successors_are_told_and_spared() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    let azure = Azure::start(QUICK).await;
+    let mut cloudgate = cluster.attach(azure.cloudgate("standalone"));
+    let set_status = async |name, status| {
+        drop(
+            cluster
+                .services
+                .patch_status(name, &Default::default(), &Patch::Merge(json!({"status": status})))
+                .await
+                .unwrap(),
+        )
+    };
+    cluster.create(manifest("web", 80, &[])).await;
+    let address = cluster.address("web").await;
+    cluster.edit("web", manifest("web", 80, &[("azure-load-balancer-tcp-idle-timeout", "forever")])).await;
+    cluster.condition("web", "InvalidSetting").await;
+    set_status("web", json!({"loadBalancer": null})).await;
+    assert_eq!(cluster.address("web").await, address);
+
+    azure.simulator.inject(Fault::on("DELETE", "publicIPAddresses", Effect::refuse(409, "ScopeLocked")));
+    cluster.delete("web").await;
+    cluster.event("web", "DeleteLoadBalancerFailed").await;
+    cluster.edit("web", json!({"metadata": {"finalizers": null}})).await;
+    cluster.create(manifest("web", 80, &[])).await;
+    assert!(cluster.condition("web", "PredecessorNotDeleted").await.message.contains("ScopeLocked"));
+    azure.simulator.clear_faults();
+    assert_ne!(cluster.address("web").await, address);
+    assert_eq!(azure.state().of_kind("publicIPAddresses").len(), 1);
+
+    // It moves to another controller while cloudgate is down.
+    assert!(cloudgate.stop("TERM").await.success());
+    cluster.edit("web", json!({"spec": {"type": "ClusterIP", "ports": [{"port": 80}]}})).await;
+    cluster
+        .edit("web", json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": "example.com/other"}}))
+        .await;
+    set_status("web", json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.77"}]}})).await;
+    let _cloudgate = cluster.attach(azure.cloudgate("standalone"));
+    eventually("the finalizer is off", async || {
+        cluster.services.get("web").await.unwrap().finalizers().is_empty().then_some(())
+    })
+    .await;
+    assert_eq!((azure.state().leftovers().len(), cluster.address("web").await.as_str()), (0, "192.0.2.77"));
+}

@@ -34,7 +34,9 @@ async fn only_the_holder_of_stocks_lease_works_and_each_way_of_losing_it_hands_o
     cluster.create(manifest("one", 80, &[])).await;
     let mut first = start();
     first.says("waiting for the leader Lease").await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     assert!(azure.simulator.take_records().is_empty());
+    assert_eq!(cluster.services.get("one").await.unwrap().metadata.finalizers, None);
     hand_to("").await;
     cluster.address("one").await;
 

@@ -3,7 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{bail, ensure};
-use clap::{ArgAction, Args, builder::BoolishValueParser};
+use clap::{
+    ArgAction, Args,
+    builder::{BoolishValueParser, OsStringValueParser, TypedValueParser},
+};
 use cloudgate_controllers::{Options, election};
 
 use super::{duration, tuning::Tuning};
@@ -19,7 +22,7 @@ const IPAM: Names = ["node-ipam", "node-ipam-controller"];
 #[derive(Args)]
 pub struct Controllers {
     /// How to reach Kubernetes [default: KUBECONFIG, ~/.kube/config or the pod's service account]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = OsStringValueParser::new().map(PathBuf::from))]
     pub kubeconfig: Option<PathBuf>,
     /// The API server's URL, overriding the kubeconfig's
     #[arg(long, value_name = "URL")]
@@ -58,6 +61,8 @@ pub struct Controllers {
     leader_elect_resource_namespace: String,
     #[arg(long, hide = true, value_parser = ["leases"])]
     leader_elect_resource_lock: Option<String>,
+    #[arg(long, hide = true, default_value = "")]
+    cloud_config_secret_name: String,
     #[command(flatten)]
     tuning: Tuning,
 }
@@ -97,6 +102,10 @@ impl Controllers {
         ensure!(
             !(self.enables(IPAM) && self.allocate_node_cidrs),
             "--allocate-node-cidrs: cloudgate gives nodes no pod ranges; leave that to kube-controller-manager"
+        );
+        ensure!(
+            self.cloud_config_secret_name.is_empty(),
+            "--cloud-config-secret-name: mount the Secret, and name the file in --cloud-config"
         );
         ensure!(!self.cluster_name.is_empty(), "--cluster-name: must not be empty");
         if self.enables(NODE) || self.enables(LIFECYCLE) {
@@ -140,7 +149,11 @@ mod tests {
 
     fn parse(flags: &str) -> Controllers {
         let line = format!("cloudgate standalone --cloud-provider=azure --cloud-config azure.json {flags}");
-        match Command::try_parse_from(line.split_whitespace()).unwrap() {
+        match Command::try_parse_from(
+            line.split_whitespace().map(|word| crate::args::hyphenated(word.into())),
+        )
+        .unwrap()
+        {
             Command::Standalone { controllers, .. } => controllers,
             _ => unreachable!(),
         }
@@ -151,7 +164,7 @@ mod tests {
         let joined = "--cluster-name=prod --controllers=*,-cloud-node --leader-elect=false --secure-port=0 \
             --configure-cloud-routes=false --cluster-cidr=10.244.0.0/16 --v=2 --profiling";
         for flags in
-            [parse(joined), parse(&joined.replace('=', " ")), parse(&format!("--leader-elect -v=4 {joined}"))]
+            [parse(joined), parse(&joined.replace('=', " ")), parse(&format!("--leader_elect -v=4 {joined}"))]
         {
             let options = flags.options().unwrap();
             assert_eq!(
@@ -168,6 +181,7 @@ mod tests {
         let cases = [
             ("--cluster-cidr=10.244.0.0/16", "--cluster-cidr"),
             ("--allocate-node-cidrs", "--allocate-node-cidrs"),
+            ("--kubeconfig= --master= --cloud-config-secret-name=azure", "--cloud-config-secret-name"),
             ("--controllers=service,route", "no route controller"),
             ("--controllers=*,-srevice", "srevice"),
             ("--leader-elect-renew-deadline=1m", "--leader-elect-lease-duration"),

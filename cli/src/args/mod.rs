@@ -3,7 +3,7 @@
 mod controllers;
 mod tuning;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, ValueEnum};
 use cloudgate_runtime::client::Address;
@@ -113,6 +113,13 @@ pub struct Simulation {
     /// When writes to one resource overlap, cancel the older and not refuse the newer
     #[arg(long)]
     pub cancel_overlapping: bool,
+}
+
+/// Kubernetes programs also take `--log_file` for `--log-file`.
+pub fn hyphenated(argument: OsString) -> OsString {
+    let Some(flag) = argument.to_str().filter(|text| text.starts_with("--")) else { return argument };
+    let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
+    (name.replace('_', "-") + value).into()
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

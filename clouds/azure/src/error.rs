@@ -110,9 +110,14 @@ impl ArmError {
                 format!("HTTP {status}")
             });
         }
-        let names_reference = codes
-            .iter()
-            .any(|code| matches!(*code, "LinkedAuthorizationFailed" | "ReferencedResourceNotProvisioned"));
+        let names_a_part = codes.iter().any(|code| {
+            matches!(
+                *code,
+                "LinkedAuthorizationFailed"
+                    | "RequestDisallowedByPolicy"
+                    | "ReferencedResourceNotProvisioned"
+            )
+        });
         let id = |name| cloudgate_http::header(response, name);
         Self(Box::new(Facts {
             class,
@@ -125,7 +130,7 @@ impl ArmError {
                 .into(),
             retry_after: cloudgate_http::retry_after(response),
             after_acceptance: false,
-            caused_by_content: names_reference || matches!(class, ErrorClass::Rejected | ErrorClass::Quota),
+            caused_by_content: names_a_part || matches!(class, ErrorClass::Rejected | ErrorClass::Quota),
         }))
     }
 

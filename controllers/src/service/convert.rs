@@ -44,7 +44,7 @@ impl Tracked {
 
     /// Whether the controller has anything to do for it, judging by the object alone.
     pub fn is_ours(&self) -> bool {
-        self.is_wanted || self.has_finalizer() && !self.has_class
+        self.is_wanted || self.has_finalizer() && (!self.has_class || self.ready.is_some())
     }
 
     /// Whether both ask the same of the cloud. Labels, status and finalizers play no part.

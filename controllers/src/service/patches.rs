@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tonic::Code;
 
-use super::{READY, convert::Tracked};
+use super::{FINALIZER, READY, convert::Tracked};
 
 /// Each request in flight takes a connection.
 const MOST_AT_ONCE: usize = 16;
@@ -51,6 +51,10 @@ impl Patches {
         Self { client, slots: Semaphore::new(MOST_AT_ONCE) }
     }
 
+    pub async fn add_finalizer(&self, tracked: &Tracked) -> Result<(), Failure> {
+        self.send(tracked, json!({"metadata": {"finalizers": [FINALIZER]}})).await
+    }
+
     /// Sets the annotations and finalizers that `outcome` names.
     pub async fn metadata(&self, tracked: &Tracked, outcome: &Outcome) -> Result<(), Failure> {
         match metadata_patch(outcome) {
@@ -67,9 +71,12 @@ impl Patches {
         }
     }
 
+    /// The addresses of a Service that has moved to a class are the other controller's, and stay.
     pub async fn clear_status(&self, tracked: &Tracked) -> Result<(), Failure> {
-        let status =
-            json!({"loadBalancer": {"ingress": null}, "conditions": [{"type": READY, "$patch": "delete"}]});
+        let mut status = json!({"conditions": [{"type": READY, "$patch": "delete"}]});
+        if !tracked.has_class {
+            status["loadBalancer"] = json!({"ingress": null});
+        }
         self.send(tracked, json!({"status": status})).await
     }
 

@@ -106,8 +106,9 @@ impl Worker {
         let current = self.seen.borrow().clone().filter(|current| current.is_wanted);
         let (Some(current), Some(last), Some(report)) = (current, &self.last, &self.report) else { return };
         if last.target.asks_the_same(&current) {
-            let is_intact =
-                current.has_finalizer() && self.context.patches.status(&current, report).await.is_ok();
+            let patches = &self.context.patches;
+            let is_guarded = current.has_finalizer() || patches.add_finalizer(&current).await.is_ok();
+            let is_intact = is_guarded && patches.status(&current, report).await.is_ok();
             if let Some(last) = self.last.as_mut().filter(|_| !is_intact) {
                 last.retry_at.get_or_insert_with(Instant::now);
             }
@@ -138,16 +139,45 @@ impl Worker {
                 attempt.retry_at =
                     Some(Instant::now() + backoff::after(attempt.failures).max(failure.wait()));
                 self.context.events.warning(attempt.target.subject(), failed, &failure.to_string());
-                let _ = self
-                    .publish(&attempt.target, Report::pending(&failure.detail().reason, &failure.to_string()))
-                    .await;
+                self.say_why(&attempt.target, &failure, is_edit).await;
             }
         }
         self.last = Some(attempt);
     }
 
-    async fn publish(&mut self, target: &Arc<Tracked>, report: Report) -> Result<(), Failure> {
+    async fn say_why(&mut self, target: &Arc<Tracked>, failure: &Failure, is_edit: bool) {
+        let current = self.seen.borrow().clone();
+        if let Some(successor) =
+            current.filter(|current| current.is_wanted && current.service.uid != target.service.uid)
+        {
+            let message = format!("an earlier Service of this name is still being cleaned up: {failure}");
+            self.context.events.warning(successor.subject(), "SyncLoadBalancerFailed", &message);
+            let _ = self
+                .context
+                .patches
+                .status(&successor, &Report::pending("PredecessorNotDeleted", &message))
+                .await;
+            return;
+        }
+        // A cloud that does not answer a mere check says nothing against a Service that was ready.
+        let is_passing = matches!(failure.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Aborted);
+        let was_ready = self.newest(target).ready.as_ref().is_some_and(|ready| ready.status == "True");
+        if !(is_passing && was_ready && target.is_wanted && !is_edit) {
+            let _ =
+                self.publish(target, Report::pending(&failure.detail().reason, &failure.to_string())).await;
+        }
+    }
+
+    async fn publish(&mut self, target: &Arc<Tracked>, mut report: Report) -> Result<(), Failure> {
         let newest = self.newest(target);
+        // A pending Service keeps the addresses that it had, and gets them back if they are wiped.
+        if report.ingress.is_none() && target.is_wanted {
+            report.ingress = self
+                .report
+                .take()
+                .and_then(|earlier| earlier.ingress)
+                .or_else(|| Some(newest.service.ingress.clone()));
+        }
         self.context.patches.status(&newest, self.report.insert(report)).await
     }
 
@@ -160,8 +190,7 @@ impl Worker {
     ) -> Ended {
         let context = self.context.clone();
         if !target.has_finalizer() || self.removed_finalizer {
-            let finalizer = Outcome { add_finalizers: vec![FINALIZER.into()], ..Outcome::default() };
-            if let Err(failure) = context.patches.metadata(target, &finalizer).await {
+            if let Err(failure) = context.patches.add_finalizer(target).await {
                 return Some(Err(failure));
             }
             self.removed_finalizer = false;
@@ -236,7 +265,7 @@ impl Worker {
         outcome.remove_finalizers.push(FINALIZER.into());
         (self.removed_finalizer, self.report) = (true, None);
         let finishing = async {
-            context.patches.clear_status(target).await?;
+            context.patches.clear_status(&self.newest(target)).await?;
             self.record(target, &outcome).await
         };
         match finishing.await {

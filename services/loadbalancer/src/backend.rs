@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use cloudgate_proto::{
     common::v1::{Cluster, Order, Warning},
-    loadbalancer::v1::{DescribeResponse, GetResponse, Node, Orphan, Outcome, PlanResponse, Service},
+    loadbalancer::v1::{
+        DescribeResponse, GetResponse, ListOrphansResponse, Node, Outcome, PlanResponse, Service,
+    },
 };
 use cloudgate_runtime::{CancellationToken, Failure};
 
@@ -56,5 +58,5 @@ pub trait Backend: Send + Sync + 'static {
         &self,
         cluster: Cluster,
         live: Vec<Service>,
-    ) -> impl Future<Output = Result<Vec<Orphan>, Failure>> + Send;
+    ) -> impl Future<Output = Result<ListOrphansResponse, Failure>> + Send;
 }

@@ -194,10 +194,7 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
         let ListOrphansRequest { cluster, services } = call.into_inner();
         validate::length("services", services.len())?;
         services.iter().try_for_each(|service| validate::identity("services", service))?;
-        Ok(ListOrphansResponse {
-            orphans: self.backend.orphans(validate::cluster(cluster)?, services).await?,
-        }
-        .into())
+        Ok(self.backend.orphans(validate::cluster(cluster)?, services).await?.into())
     }
 
     async fn fence(&self, call: Call<FenceRequest>) -> Reply<FenceResponse> {

@@ -36,6 +36,8 @@ pub struct Settings {
     /// How long every write takes.
     pub write_time: Duration,
     pub page_size: usize,
+    /// Whether each list starts with a page that has only a link.
+    pub empty_first_page: bool,
     /// Whether ARM's documented rate limits apply.
     pub rate_limits: bool,
     pub overlap: Overlap,
@@ -46,7 +48,10 @@ pub struct Settings {
 /// What happens to a write while another runs on the same resource. Azure does both.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Overlap {
+    /// With a 429.
     RefuseNewer,
+    /// With a 409.
+    RefuseNewerAsBusy,
     CancelOlder,
 }
 
@@ -55,6 +60,7 @@ impl Default for Settings {
         Self {
             write_time: Duration::from_secs(1),
             page_size: 100,
+            empty_first_page: false,
             rate_limits: true,
             overlap: Overlap::RefuseNewer,
             most_frontends: 600,

@@ -39,11 +39,16 @@ pub struct Operations {
 impl Cloud {
     /// Deals with an operation that is running on the resource, before a new one starts.
     pub(super) fn make_way(&mut self, key: &str) -> Checked {
-        if self.settings.overlap == Overlap::RefuseNewer && self.operations.running.contains_key(key) {
-            let busy = Refusal::new(429, "RetryableError", format!("Another operation is running on {key}."));
-            return Err(busy.because("RetryableErrorDueToAnotherOperation"));
+        let message = format!("Another operation is running on {key}.");
+        match self.settings.overlap {
+            _ if !self.operations.running.contains_key(key) => Ok(()),
+            Overlap::CancelOlder => Ok(()),
+            Overlap::RefuseNewer => {
+                Err(Refusal::new(429, "RetryableError", message)
+                    .because("RetryableErrorDueToAnotherOperation"))
+            }
+            Overlap::RefuseNewerAsBusy => Err(Refusal::new(409, "AnotherOperationInProgress", message)),
         }
-        Ok(())
     }
 
     /// Starts an operation on a stored resource, and returns its id.

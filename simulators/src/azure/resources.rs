@@ -77,6 +77,11 @@ fn check_preconditions(call: &Call<'_>, current: Option<&Value>) -> Checked {
     Ok(())
 }
 
+fn body_of(call: &Call<'_>) -> Checked<Value> {
+    serde_json::from_slice(call.request.body())
+        .map_err(|error| Refusal::front_door(400, "InvalidRequestContent", error.to_string()))
+}
+
 /// A resource without what changes by itself, for telling whether a write changes anything.
 fn content(resource: &Value) -> Value {
     match resource {
@@ -118,7 +123,13 @@ impl Cloud {
                 set_header(&mut response, "etag", text(&found["etag"]));
                 Ok(response)
             }
-            (Method::PUT, _) if !is_collection => self.put(call, path),
+            (Method::PUT, _) if !is_collection => self.put(call, path, body_of(call)?),
+            // It replaces the whole set of tags, and nothing else.
+            (Method::PATCH, None) if !is_collection => {
+                let mut resource = parent.cloned().ok_or_else(|| path.not_found())?;
+                resource["tags"] = body_of(call)?["tags"].clone();
+                self.put(call, path, resource)
+            }
             (Method::DELETE, _) if !is_collection => self.delete(call, path),
             _ => Err(unknown_path()),
         }
@@ -126,14 +137,18 @@ impl Cloud {
 
     /// The token is the last name served, so that a resource that goes between two pages hides no other.
     fn page<'a>(&self, call: &Call<'_>, all: impl Iterator<Item = &'a Value>) -> Response {
-        let after = call.query("$skiptoken").unwrap_or_default();
+        let token = call.query("$skiptoken");
+        let size =
+            if token.is_none() && self.settings.empty_first_page { 0 } else { self.settings.page_size };
+        let after = token.unwrap_or_default();
         let mut rest: Vec<(String, &Value)> =
             all.map(|item| (text(&item["name"]).to_lowercase(), item)).collect();
         rest.retain(|(name, _)| *name > after);
         rest.sort_by(|left, right| left.0.cmp(&right.0));
-        let more = rest.len() > self.settings.page_size;
-        rest.truncate(self.settings.page_size);
-        let next_link = rest.last().filter(|_| more).map(|(last, _)| {
+        let more = rest.len() > size;
+        rest.truncate(size);
+        let next_link = more.then(|| {
+            let last = rest.last().map_or("", |(last, _)| last);
             let mut query = url::form_urlencoded::Serializer::new(String::new());
             let query =
                 query.append_pair("api-version", &call.version()).append_pair("$skiptoken", last).finish();
@@ -176,17 +191,13 @@ impl Cloud {
         network::accepted(self, key);
     }
 
-    fn put(&mut self, call: &Call<'_>, path: &Path) -> Checked<Response> {
+    fn put(&mut self, call: &Call<'_>, path: &Path, body: Value) -> Checked<Response> {
         let key = path.key();
         let current = self.resources.get(&key).and_then(|resource| path.within(resource));
         let status = if current.is_some() { 200 } else { 201 };
         check_preconditions(call, current)?;
         self.make_way(&key)?;
-        let body = serde_json::from_slice(call.request.body());
-        let new = self.merged(
-            path,
-            body.map_err(|error| Refusal::front_door(400, "InvalidRequestContent", error.to_string()))?,
-        )?;
+        let new = self.merged(path, body)?;
         let is_settled = |old: &Value| old["properties"]["provisioningState"] == "Succeeded";
         let operation =
             if self.resources.get(&key).is_some_and(|old| is_settled(old) && content(old) == content(&new)) {

@@ -181,3 +181,65 @@ async fn get_and_orphans_report_and_write_nothing() {
     assert_eq!(orphans.collect::<Vec<_>>(), expected);
     assert!(bed.writes().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_change_of_address_leaves_the_old_one_as_open_and_as_closed_as_it_was() {
+    let ranges = ("azure-allowed-ip-ranges", "10.0.0.0/8");
+    let fixed = |address| ("azure-load-balancer-ipv4", address);
+    let cases: [[Annotations<'_>; 2]; 3] = [
+        [&[ranges, DENY, INTERNAL], &[ranges, DENY, INTERNAL, fixed("10.224.0.1")]],
+        [&[ranges, DENY, INTERNAL], &[ranges, DENY, INTERNAL, fixed("192.0.2.1")]],
+        [&[("azure-pip-name", "mine")], &[("azure-pip-name", "basic")]],
+    ];
+    for [working, refused] in cases {
+        let bed = Bed::new().await;
+        add_address(&bed.simulator, GROUP, "mine", "203.0.113.10", "Standard", json!({}));
+        add_address(&bed.simulator, GROUP, "basic", "203.0.113.11", "Basic", json!({}));
+        let address = bed.ensure(&service(1, &[80], working)).await.unwrap();
+        let before = bed.state();
+        assert!(bed.ensure(&published(service(1, &[80], refused), &address)).await.is_err());
+        assert_eq!(bed.state(), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn security_rules_go_even_if_somebody_has_removed_the_frontend() {
+    let ranges = ("azure-allowed-ip-ranges", "10.0.0.0/8");
+    for (balancer, side) in [("prod", ("azure-pip-name", "mine")), ("prod-internal", INTERNAL)] {
+        let (bed, web) = (Bed::new().await, service(1, &[80], &[ranges, DENY, side]));
+        add_address(&bed.simulator, GROUP, "mine", "203.0.113.10", "Standard", json!({}));
+        let address = bed.ensure(&web).await.unwrap();
+        tamper(&bed.simulator, &format!("loadBalancers/{balancer}"), |balancer| {
+            balancer["properties"] = json!({})
+        });
+        bed.delete(&published(web, &address)).await.unwrap();
+        assert_eq!(bed.state().security(), BTreeSet::new());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_address_that_has_been_taken_is_replaced_with_a_warning() {
+    let bed = Bed::new().await;
+    let other = Bed::on(bed.simulator.clone(), json!({"loadBalancerName": "other"})).await;
+    let taken = other
+        .ensure(&service(2, &[443], &[INTERNAL, DENY, ("azure-allowed-ip-ranges", "10.0.0.0/8")]))
+        .await
+        .unwrap();
+    let theirs = bed.state().security();
+    let outcome =
+        bed.send(Bed::request(&published(service(1, &[80], &[INTERNAL]), &taken), &[])).await.unwrap();
+    assert_eq!(
+        (outcome.ingress[0].ip.as_str(), outcome.warnings[0].reason.as_str()),
+        ("10.224.0.5", "AddressChanged")
+    );
+    assert_eq!(bed.state().security(), theirs);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dns_label_follows_its_service_to_another_address() {
+    let (bed, label) = (Bed::new().await, ("azure-dns-label-name", "shop"));
+    add_address(&bed.simulator, GROUP, "mine", "203.0.113.10", "Standard", json!({}));
+    bed.ensure(&service(1, &[80], &[label])).await.unwrap();
+    bed.ensure(&service(1, &[80], &[label, ("azure-pip-name", "mine")])).await.unwrap();
+    assert_eq!(bed.get("publicIPAddresses/mine")["properties"]["dnsSettings"]["domainNameLabel"], "shop");
+}

@@ -65,6 +65,8 @@ async fn a_culprit_that_arm_does_not_name_is_found_by_halving() {
     // The entry itself: a mere mention could be a read-only back reference, which ARM ignores.
     let frontend = format!(r#""name":"{}""#, prefix(11));
     let faults = [
+        Fault::on("PUT", "networkSecurityGroups", Effect::refuse(403, "RequestDisallowedByPolicy"))
+            .with_body("\"8011\""),
         Fault::on("PUT", "loadBalancers", Effect::refuse(400, "Odd")).with_body(&frontend),
         Fault::on("PUT", "loadBalancers", Effect::FailOperation { code: "Odd".into() }).with_body(&frontend),
         Fault::on("PUT", "networkSecurityGroups", Effect::FailOperation { code: "Odd".into() })
@@ -160,7 +162,7 @@ async fn f08_a_stale_write_is_refused_and_foreign_rules_keep_every_field() {
 
 #[tokio::test(start_paused = true)]
 async fn two_replicas_at_once_lose_nothing() {
-    for overlap in [Overlap::RefuseNewer, Overlap::CancelOlder] {
+    for overlap in [Overlap::RefuseNewer, Overlap::RefuseNewerAsBusy, Overlap::CancelOlder] {
         let first = Bed::with(Settings { overlap, ..Settings::default() }, json!({})).await;
         let (second, services) = (first.restarted().await, plain(0..20));
         let (ours, theirs) =
@@ -248,4 +250,16 @@ async fn five_hundred_services_stay_inside_the_rate_limits() {
     let records = bed.simulator.take_records();
     assert_eq!(records.iter().filter(|record| record.status == 429).count(), 0);
     assert_eq!(bed.state().served().len(), 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_of_the_whole_resource_costs_a_bounded_number_of_writes_and_stops_no_deletion() {
+    let (bed, old) = (Bed::new().await, service(200, &[81], &[INTERNAL]));
+    bed.ensure(&old).await.unwrap();
+    bed.writes();
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers", Effect::refuse(400, "Odd")).with_body("TCP-80"));
+    let services: Vec<_> = (0..100).map(|number| service(number, &[80], &[INTERNAL])).collect();
+    let (results, deleted) = tokio::join!(ensure_all(&bed, &services), bed.delete(&old));
+    assert!(failed(&results).len() == 100 && deleted.is_ok());
+    assert!(bed.writes().len() <= 52);
 }

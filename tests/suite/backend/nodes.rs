@@ -112,3 +112,43 @@ async fn security_rules_that_name_nodes_follow_them_and_others_do_not() {
         expected.chain([format!("Allow Tcp Internet>{address}:80")]).collect()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_frontend_on_a_former_nodes_address_is_not_taken_for_a_node() {
+    let (bed, reused) = (Bed::new().await, node_address(0));
+    let ranges = ("azure-allowed-ip-ranges", "10.0.0.0/8");
+    bed.ensure(&service(1, &[80], &[INTERNAL, ranges, DENY, ("azure-load-balancer-ipv4", &reused)]))
+        .await
+        .unwrap();
+    let frontend = bed.state().security();
+    bed.ensure(&service(2, &[80], &[NO_FLOATING_IP])).await.unwrap();
+    for list in [0..4, 1..5] {
+        bed.sync(nodes(list.clone()), None).await.unwrap();
+        let open = addresses(1..list.end).into_iter().map(|node| format!("Allow Tcp Internet>{node}:30020"));
+        assert_eq!(bed.state().security(), open.chain(frontend.clone()).collect());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deny_rule_on_all_nodes_follows_them() {
+    let bed = Bed::new().await;
+    bed.ensure(&service(1, &[80], &[NO_FLOATING_IP, DENY, ("azure-allowed-ip-ranges", "10.0.0.0/8")]))
+        .await
+        .unwrap();
+    bed.sync(nodes([7]), None).await.unwrap();
+    assert_eq!(
+        bed.state().security(),
+        set(["Allow Tcp 10.0.0.0/8>10.224.16.7:30010", "Deny * *>10.224.16.7:*"])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_whose_members_name_the_network_can_be_changed() {
+    let bed = Bed::new().await;
+    bed.ensure(&service(1, &[80], &[])).await.unwrap();
+    let properties = json!({"ipAddress": node_address(0), "virtualNetwork": {"id": network_id(GROUP, "virtualNetworks/cluster-vnet")}});
+    let pool = json!({"properties": {"loadBalancerBackendAddresses": [{"name": "node-0", "properties": properties}]}});
+    bed.simulator.put(&network_id(GROUP, "loadBalancers/prod/backendAddressPools/prod"), pool).unwrap();
+    assert_eq!(bed.sync(nodes(0..2), None).await, Ok(Vec::new()));
+    assert_eq!(bed.state().members(), addresses(0..2));
+}

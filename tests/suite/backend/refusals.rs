@@ -159,3 +159,28 @@ async fn a_basic_load_balancer_and_a_pool_of_interfaces_are_left_alone() {
         assert!(bed.writes().is_empty());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_is_slow_or_forbidden_holds_up_no_other_service() {
+    let (bed, start) = (
+        Bed::with(Settings { empty_first_page: true, ..Settings::default() }, json!({})).await,
+        tokio::time::Instant::now(),
+    );
+    let (odd, fine) =
+        (service(1, &[80], &[("azure-load-balancer-resource-group", "edge")]), service(2, &[80], &[]));
+    bed.simulator.inject(Fault::on("GET", "/edge/", Effect::Delay { seconds: 600 }).times(1));
+    bed.simulator.inject(Fault::on("GET", "/edge/", Effect::refuse(403, "AuthorizationFailed")));
+    let (refused, served) = tokio::join!(bed.ensure(&odd), bed.ensure(&fine));
+    assert!(refused.is_err() && served.is_ok() && start.elapsed().as_secs() < 20);
+    assert!(
+        bed.delete(&odd).await.unwrap_err().detail().field.ends_with("azure-load-balancer-resource-group")
+    );
+    let listed = bed
+        .api
+        .list_orphans(Request::new(ListOrphansRequest { cluster: cluster(), services: vec![odd] }))
+        .await;
+    assert_eq!(
+        listed.map(|listed| (listed.get_ref().orphans.len(), listed.get_ref().warnings.len())).unwrap(),
+        (4, 1)
+    );
+}

@@ -9,14 +9,16 @@ mod names;
 mod plan;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{Arc, Mutex, Weak},
 };
 
 use cloudgate_azure::{Arm, Config, ConfigError};
 use cloudgate_proto::{
     common::v1::{Cluster, Warning},
-    loadbalancer::v1::{DescribeResponse, GetResponse, Ingress, Orphan, Outcome, PlanResponse, Service},
+    loadbalancer::v1::{
+        DescribeResponse, GetResponse, Ingress, ListOrphansResponse, Outcome, PlanResponse, Service,
+    },
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 
@@ -29,7 +31,7 @@ use self::{
         members::{self, Members},
     },
     layout::Layout,
-    plan::Needs,
+    plan::{Memory, Needs},
 };
 use crate::{Backend, Nodes, Request};
 
@@ -104,7 +106,7 @@ impl Backend for Azure {
     async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
         let intent = Intent::read(&request, &self.settings, &mut Vec::new())?;
         let (exists, addresses) =
-            self.executor(&request.cluster)?.study(&intent, None, &BTreeSet::new(), plan::current).await?;
+            self.executor(&request.cluster)?.study(&intent, None, &Memory::default(), plan::current).await?;
         Ok(GetResponse {
             exists,
             ingress: addresses.iter().map(|address| Ingress { ip: address.to_string() }).collect(),
@@ -117,7 +119,7 @@ impl Backend for Azure {
             (Intent::read(&request, &self.settings, &mut warnings)?, self.members(&request));
         let executor = self.executor(&request.cluster)?;
         let mut plan =
-            executor.study(&intent, members.as_ref(), &BTreeSet::new(), plan::preview::preview).await?;
+            executor.study(&intent, members.as_ref(), &Memory::default(), plan::preview::preview).await?;
         plan.warnings.splice(..0, warnings);
         Ok(plan)
     }
@@ -144,7 +146,7 @@ impl Backend for Azure {
         self.executor(&cluster)?.sync_nodes(Members::of(&nodes), cancel).await
     }
 
-    async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<Vec<Orphan>, Failure> {
+    async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {
         let layout = Layout::new(self.settings.clone(), &cluster.name)?;
         let live: Vec<Footprint> =
             live.iter().map(|service| Footprint::read(service, &self.settings)).collect();

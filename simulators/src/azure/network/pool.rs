@@ -14,12 +14,12 @@ const MEMBERS: &str = "loadBalancerBackendAddresses";
 const MOST_MEMBERS: usize = 5000;
 
 /// Members change only in the pool `written` through its own URL. A write of the whole load balancer
-/// that lists other members succeeds and has no effect on them.
+/// that lists other members succeeds and has no effect on them, as users of the real API report.
 pub fn check(cloud: &Cloud, pools: &mut [Value], old: Option<&Value>, written: Option<&str>) -> Checked {
     let earlier = old.map_or(&[][..], |old| items(&old["properties"]["backendAddressPools"]));
     for pool in pools {
         if written.is_some_and(|name| is(&pool["name"], name)) {
-            check_members(cloud, pool)?;
+            check_members(cloud, pool, old.map_or(&Value::Null, |old| &old["location"]))?;
         } else {
             let before = earlier.iter().find(|before| is(&before["name"], text(&pool["name"])));
             remove(&mut pool["properties"], &[MEMBERS]);
@@ -32,7 +32,7 @@ pub fn check(cloud: &Cloud, pools: &mut [Value], old: Option<&Value>, written: O
     Ok(())
 }
 
-fn check_members(cloud: &Cloud, pool: &Value) -> Checked {
+fn check_members(cloud: &Cloud, pool: &Value, location: &Value) -> Checked {
     let (id, members) = (text(&pool["id"]), items(&pool["properties"][MEMBERS]));
     require(members.len() <= MOST_MEMBERS, "BackendAddressCountLimitReached", || {
         format!("{id} may have {MOST_MEMBERS} members.")
@@ -48,7 +48,15 @@ fn check_members(cloud: &Cloud, pool: &Value) -> Checked {
         )?;
         let reference =
             member["properties"].get("virtualNetwork").unwrap_or(&pool["properties"]["virtualNetwork"]);
-        let vnet = cloud.resources.get(&target(reference)).ok_or_else(|| dangling(reference, pool))?;
+        let is_mixed = [member, pool].iter().all(|owner| !owner["properties"]["virtualNetwork"].is_null());
+        require(!is_mixed, "IpBasedLbShouldHaveVnetPropertyEitherOnPoolOrBackendAddressLevel", || {
+            format!("{id} and {name} both name a network.")
+        })?;
+        let vnet = cloud
+            .resources
+            .get(&target(reference))
+            .filter(|vnet| vnet["location"] == *location)
+            .ok_or_else(|| dangling(reference, pool))?;
         let is_inside = address
             .parse()
             .is_ok_and(|address: IpAddr| vnet::address_space(vnet).any(|space| space.contains(&address)));

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{default, is, items, take_children, target, text};
+use super::{dangling, default, is, items, take_children, target, text};
 use crate::azure::{
     Cloud,
     reply::{Checked, require},
@@ -25,6 +25,15 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
         require(is_inside, "NetcfgSubnetRangeOutsideVnet", || {
             format!("{} is outside its network.", text(&subnet["id"]))
         })?;
+        for reference in
+            ["networkSecurityGroup", "routeTable"].iter().filter_map(|field| subnet["properties"].get(field))
+        {
+            cloud
+                .resources
+                .get(&target(reference))
+                .filter(|found| found["location"] == new["location"])
+                .ok_or_else(|| dangling(reference, subnet))?;
+        }
         let defaults = json!({"delegations": [], "privateEndpointNetworkPolicies": "Disabled", "privateLinkServiceNetworkPolicies": "Enabled"});
         default(&mut subnet["properties"], defaults);
     }

@@ -13,6 +13,9 @@ use super::{
 };
 use crate::azure::plan::{Draft, World};
 
+/// Past this many refused writes in a row, the fault is taken to be the resource's and not some job's.
+const MOST_REFUSALS: usize = 24;
+
 /// How jobs for one kind of shared resource become a write.
 pub trait Batches: Send + Sync + 'static {
     type Job: Clone + PartialEq + Send + Sync + 'static;
@@ -22,6 +25,9 @@ pub trait Batches: Send + Sync + 'static {
 
     /// Names that stand for the job in ARM's messages, in lower case.
     fn names(job: &Self::Job) -> Vec<String>;
+
+    /// Such a job is seldom at fault and may free what the others lack, so it is tried first.
+    fn only_removes(job: &Self::Job) -> bool;
 
     fn observed(&self, world: &World) -> Result<Self::Resource, Failure>;
 
@@ -95,7 +101,11 @@ impl<B: Batches> Committing<B> {
                 let is_named = |ticket: &Ticket<B::Job, ()>| {
                     B::names(&ticket.job).iter().any(|name| message.contains(name))
                 };
-                if let Some(culprit) = parts.refused(part, is_named) {
+                let any_named = part.iter().any(is_named);
+                let is_suspect = |ticket: &Ticket<B::Job, ()>| {
+                    if any_named { is_named(ticket) } else { !B::only_removes(&ticket.job) }
+                };
+                if let Some(culprit) = parts.refused(part, is_suspect) {
                     let failure =
                         self.quarantine.hold(B::key(&culprit.job), culprit.job.clone(), failure(&error));
                     culprit.answer(Err(failure));
@@ -129,15 +139,21 @@ impl<B: Batches> Committer for Committing<B> {
         }
         let mut parts = Bisection::new(trusted, suspects);
         // While the resource is spoiled, no other queue gets a turn at it.
-        let mut kept_turn = None;
+        let (mut kept_turn, mut refusals) = (None, 0);
         while let Some(mut part) = parts.next_part() {
             let mut turn = match kept_turn {
                 Some(turn) => turn,
                 None => self.writer.turn().await,
             };
             let written = self.write(&mut turn, &mut part).await;
+            let refusal = if let Err(WriteError::Arm(error)) = &written { Some(error.clone()) } else { None };
             self.conclude(part, written, &mut parts);
             kept_turn = self.spoiled.is_some().then_some(turn);
+            refusals = if refusal.is_some() { refusals + 1 } else { 0 };
+            if let Some(error) = refusal.filter(|_| refusals == MOST_REFUSALS) {
+                let rest = std::iter::from_fn(|| parts.next_part()).flatten();
+                rest.for_each(|ticket| ticket.answer(Err(failure(&error))));
+            }
         }
         if let Some(mut turn) = kept_turn {
             if let Err(error) = self.write(&mut turn, &mut Vec::new()).await {

@@ -1,10 +1,6 @@
 //! `SyncNodes`: one write for each pool, however many Services there are.
 
-use std::{
-    collections::BTreeSet,
-    net::IpAddr,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{CancellationToken, Failure, lock};
@@ -13,7 +9,7 @@ use super::{Executor, pool::PoolJob};
 use crate::azure::{
     intent::members::Members,
     layout::Kind,
-    plan::{Needs, pools, security_rules::Edit},
+    plan::{Needs, node_rules, security_rules::Edit},
 };
 
 /// The list of the last `SyncNodes`, so that an older `Ensure` cannot bring a removed node back.
@@ -40,27 +36,11 @@ impl Executor {
         }
         let members = Arc::new(members);
         let earlier = lock(&self.nodes.0).replace(members.clone());
-        let (edit, some_leave) = {
-            let world = self.observer.fresh(&Needs::default()).await?;
-            // Being in the pool is the proof that an address in a security rule is a node of ours.
-            let pooled = pools::all_members(&self.layout, &world)?;
-            let (staying, leaving): (Vec<_>, Vec<_>) =
-                pooled.partition(|member| pools::stays(member, &members));
-            let wanted: BTreeSet<IpAddr> = staying
-                .iter()
-                .filter_map(|member| member.address())
-                .chain(members.named.keys().copied())
-                .collect();
-            let listed = earlier.iter().flat_map(|earlier| earlier.named.keys().copied());
-            let leaving: BTreeSet<IpAddr> = leaving
-                .iter()
-                .filter_map(|member| member.address())
-                .chain(listed)
-                .filter(|address| !wanted.contains(address))
-                .collect();
-            let some_leave = !leaving.is_empty();
-            (Edit::Nodes { wanted, leaving }, some_leave)
-        };
+        let world = self.observer.fresh(&Needs::default()).await?;
+        let edit = node_rules::edit(&self.layout, &world, &members, earlier.as_deref())?;
+        drop(world);
+        // Being in the pool is the proof that an address in a security rule is a node, so it leaves there last.
+        let some_leave = matches!(&edit, Edit::Nodes { leaving, .. } if !leaving.is_empty());
         let update_pools = async |prune| {
             let job =
                 |kind| self.queues(kind).pool.submit(PoolJob { members: members.clone(), prune }, cancel);

@@ -11,8 +11,11 @@ use cloudgate_runtime::{
     batch::{Batcher, Committer, Ticket},
     lock,
 };
-use futures::future::join_all;
-use tokio::{sync::OnceCell, time::Instant};
+use futures::future::{OptionFuture, join_all, join4};
+use tokio::{
+    sync::{OnceCell, oneshot},
+    time::Instant,
+};
 
 use super::failure;
 use crate::azure::{
@@ -22,6 +25,9 @@ use crate::azure::{
 
 /// Rounds start at least this far apart, which keeps a busy service near ARM's 25 reads a second.
 const PACE: Duration = Duration::from_millis(160);
+
+/// How long a round waits for what only some Services need, once it has what all of them need.
+const STRAGGLERS: Duration = Duration::from_secs(10);
 
 /// The newest world, and when its reads began.
 type Latest = Arc<Mutex<Option<(Instant, Arc<World>)>>>;
@@ -82,25 +88,73 @@ impl Committer for Reader {
     }
 }
 
+fn part<T>(read: Result<T, ArmError>) -> Result<T, Failure> {
+    read.map_err(|error| failure(&error))
+}
+
+async fn unless<T>(
+    too_late: &CancellationToken,
+    what: &str,
+    read: impl Future<Output = Result<T, ArmError>>,
+) -> Result<T, Failure> {
+    let late = || {
+        Err(Failure::new(
+            tonic::Code::Unavailable,
+            "CloudUnavailable",
+            format!("ARM is slow to answer about {what}"),
+        ))
+    };
+    too_late.run_until_cancelled(read).await.map_or_else(late, part)
+}
+
 impl Reader {
     async fn read(&self, needs: Needs) -> World {
-        fn part<T>(read: Result<T, ArmError>) -> Result<T, Failure> {
-            read.map_err(|error| failure(&error))
-        }
-        let (arm, network, balancers) = (&self.arm, &self.settings.network, self.settings.balancers());
-        let (balancers, security, zones, addresses, subnets) = tokio::join!(
-            arm.list(&balancers),
-            arm.get::<SecurityGroup>(&self.settings.security_group),
-            self.zones.get_or_try_init(|| arm.zones(&network.subscription, &network.location)),
-            join_all(needs.addresses.iter().map(|collection| arm.list(collection))),
-            join_all(needs.subnets.iter().map(|subnet| arm.get(subnet))),
+        let (arm, network, too_late) = (&self.arm, &self.settings.network, CancellationToken::new());
+        let (balancers, home) = (self.settings.balancers(), self.settings.addresses(&network.resource_group));
+        let (mut needs, (common_done, common_ended)) = (needs, oneshot::channel::<()>());
+        let home = needs.addresses.take(&home);
+        let common = async {
+            let _done = common_done;
+            let addresses = OptionFuture::from(home.as_ref().map(|home| arm.list(home)));
+            tokio::join!(
+                arm.list(&balancers),
+                arm.get::<SecurityGroup>(&self.settings.security_group),
+                addresses
+            )
+        };
+        let zones = self.zones.get_or_try_init(|| arm.zones(&network.subscription, &network.location));
+        let addresses = needs
+            .addresses
+            .iter()
+            .map(|collection| unless(&too_late, collection.group(), arm.list(collection)));
+        let subnets = needs.subnets.iter().map(|subnet| unless(&too_late, subnet.name(), arm.get(subnet)));
+        let reading = join4(
+            common,
+            unless(&too_late, "the region's zones", zones),
+            join_all(addresses),
+            join_all(subnets),
         );
+        let timing = async {
+            let _ = common_ended.await;
+            tokio::time::sleep(STRAGGLERS).await;
+            too_late.cancel();
+            std::future::pending().await
+        };
+        let ((balancers, security, at_home), zones, addresses, subnets) = tokio::select! {
+            read = reading => read,
+            never = timing => never,
+        };
         World {
             balancers: part(balancers),
             security: part(security).and_then(|group| group.ok_or_else(|| self.no_security_group())),
-            zones: part(zones.cloned()),
-            addresses: needs.addresses.into_iter().zip(addresses.into_iter().map(part)).collect(),
-            subnets: needs.subnets.into_iter().zip(subnets.into_iter().map(part)).collect(),
+            zones: zones.cloned(),
+            addresses: needs
+                .addresses
+                .into_iter()
+                .zip(addresses)
+                .chain(home.zip(at_home.map(part)))
+                .collect(),
+            subnets: needs.subnets.into_iter().zip(subnets).collect(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The loop for one Service: observe, plan, execute, until nothing is left to do.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -25,7 +25,7 @@ use crate::azure::{
     intent::{Intent, members::Members},
     layout::Kind,
     names::Prefix,
-    plan::{self, Needs, Next, Shared, Situation, Step, World, pools},
+    plan::{self, Memory, Needs, Next, Shared, Situation, Step, World, pools},
 };
 
 /// A Service takes at most six phases. Many more mean that something keeps undoing them.
@@ -41,6 +41,14 @@ struct Progress {
     confirmed: Option<Shared>,
     warnings: Vec<Warning>,
     conflicted: bool,
+}
+
+/// Whether the frontend was lost, and its private address, which nobody pinned, has gone to something else.
+fn lost_its_address(intent: &Intent, memory: &Memory, failure: &Failure) -> bool {
+    let is_unpinned = intent.goal.as_ref().is_some_and(|goal| goal.fixed.is_none());
+    let is_taken = ["PrivateIPAddressInUse", "PrivateIPAddressIsAllocated"]
+        .contains(&failure.detail().cloud_code.as_str());
+    is_taken && is_unpinned && memory.former_addresses.is_empty() && !intent.own.published.is_empty()
 }
 
 impl Executor {
@@ -65,7 +73,7 @@ impl Executor {
         &self,
         intent: &Intent,
         members: Option<&Arc<Members>>,
-        confirmed: &BTreeSet<Shared>,
+        memory: &Memory,
         planner: impl FnOnce(&Situation<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut needs = lock(&self.unfinished).get(&intent.own.prefix).cloned().unwrap_or_default();
@@ -80,7 +88,7 @@ impl Executor {
             departed: &departed,
             needs: &needs,
             world: &world,
-            confirmed,
+            memory,
         })
     }
 
@@ -93,10 +101,10 @@ impl Executor {
     ) -> Result<(), Failure> {
         let _counted = self.requests.enter();
         self.note_departure(&intent.own.prefix, intent.goal.is_none());
-        let (mut confirmed, mut phases, mut conflicts) = (BTreeSet::new(), 0, 0);
+        let (mut memory, mut phases, mut conflicts) = (Memory::default(), 0, 0);
         let give_up = Instant::now() + PATIENCE;
         while phases < MOST_PHASES {
-            let studying = self.study(intent, members.as_ref(), &confirmed, plan::next);
+            let studying = self.study(intent, members.as_ref(), &memory, plan::next);
             let steps = match cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?? {
                 _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
                 Next::Steps(steps) => steps,
@@ -108,12 +116,29 @@ impl Executor {
                 }
             };
             phases += u32::from(!steps.iter().all(|step| matches!(step, Step::AwaitAddress(_))));
+            for step in &steps {
+                if let Step::Place(_, _, addresses) = step {
+                    memory.former_addresses.extend(addresses);
+                }
+            }
             // Every step is awaited, even after one fails, so that no write outlives the request.
             let running =
                 steps.into_iter().map(|step| self.run(step, members.as_ref(), conflicts, give_up, cancel));
             for progress in join_all(running).await {
-                let progress = progress?;
-                confirmed.extend(progress.confirmed);
+                let progress = match progress {
+                    Err(failure)
+                        if !memory.published_is_taken && lost_its_address(intent, &memory, &failure) =>
+                    {
+                        memory.published_is_taken = true;
+                        outcome.warnings.push(Warning::new(
+                            "AddressChanged",
+                            format!("the former address is taken: {failure}"),
+                        ));
+                        continue;
+                    }
+                    progress => progress?,
+                };
+                memory.confirmed.extend(progress.confirmed);
                 outcome.warnings.extend(progress.warnings);
                 conflicts += u32::from(progress.conflicted);
             }
@@ -158,7 +183,7 @@ impl Executor {
                 cancel.run_until_cancelled(sleep(LOOK_AGAIN)).await;
                 Ok(Progress::default())
             }
-            Step::Place(kind, placement) => self
+            Step::Place(kind, placement, _) => self
                 .queues(kind)
                 .balancer
                 .submit(placement, cancel)

@@ -34,6 +34,10 @@ impl Batches for BalancerBatches {
         address.into_iter().chain([job.prefix.as_str().into()]).collect()
     }
 
+    fn only_removes(job: &Placement) -> bool {
+        job.goal.is_none()
+    }
+
     fn observed(&self, world: &World) -> Result<Balancer, Failure> {
         let Self(layout, kind) = self;
         placement::base(layout, *kind, world.balancer(&layout.balancer(*kind))?)
@@ -69,6 +73,10 @@ impl Batches for SecurityBatches {
             Edit::Service { rules, .. } => rules.iter().map(|shape| shape.name().to_lowercase()).collect(),
             Edit::Nodes { .. } => Vec::new(),
         }
+    }
+
+    fn only_removes(job: &Edit) -> bool {
+        matches!(job, Edit::Service { only_closes: true, .. })
     }
 
     fn observed(&self, world: &World) -> Result<SecurityGroup, Failure> {

@@ -43,7 +43,8 @@ pub struct Target {
     pub needs_write: bool,
 }
 
-pub fn target(situation: &Situation<'_>, goal: &Goal) -> Result<Target, Failure> {
+/// `held` are the addresses that are tagged for the Service.
+pub fn target(situation: &Situation<'_>, goal: &Goal, held: &[&PublicAddress]) -> Result<Target, Failure> {
     let (own, layout) = (&situation.intent.own, situation.layout);
     let collection = layout.settings.addresses(&own.address_group);
     let listed = situation.world.addresses_in(&collection)?;
@@ -63,6 +64,12 @@ pub fn target(situation: &Situation<'_>, goal: &Goal) -> Result<Target, Failure>
         }
         (None, None) => listed.iter().find(|address| address.id.is_named(&generated)),
     };
+    // A label is unique, so it can follow the Service to a new address only once the old one has gone.
+    let is_old = |address: &&&PublicAddress| found.is_none_or(|found| found.id != address.id);
+    let is_free = |label: &&str| {
+        label.is_empty() || !held.iter().filter(is_old).any(|old| old.dns_label().eq_ignore_ascii_case(label))
+    };
+    let label = goal.dns_label.as_deref().filter(is_free);
     let Some(existing) = found else {
         let mut json = json!({
             "id": collection.join(&generated),
@@ -77,7 +84,10 @@ pub fn target(situation: &Situation<'_>, goal: &Goal) -> Result<Target, Failure>
             json["zones"] = json!(zones);
         }
         let bare = PublicAddress::from_value(&json).map_err(defect)?;
-        return Ok(Target { address: adopted(situation, goal, &bare)?.unwrap_or(bare), needs_write: true });
+        return Ok(Target {
+            address: adopted(situation, goal, label, &bare)?.unwrap_or(bare),
+            needs_write: true,
+        });
     };
     if let Some(holder) = existing.holder().filter(|holder| !holder.is_within(&layout.balancer(Kind::Public)))
     {
@@ -92,7 +102,7 @@ pub fn target(situation: &Situation<'_>, goal: &Goal) -> Result<Target, Failure>
             format!("public IP {} is not IPv4", existing.id.name()),
         ));
     }
-    let edited = adopted(situation, goal, existing)?;
+    let edited = adopted(situation, goal, label, existing)?;
     let needs_write = edited.is_some() || existing.state() == State::Failed;
     Ok(Target { address: edited.unwrap_or_else(|| existing.clone()), needs_write })
 }
@@ -101,6 +111,7 @@ pub fn target(situation: &Situation<'_>, goal: &Goal) -> Result<Target, Failure>
 fn adopted(
     situation: &Situation<'_>,
     goal: &Goal,
+    label: Option<&str>,
     address: &PublicAddress,
 ) -> Result<Option<PublicAddress>, Failure> {
     let name = situation.intent.own.name.as_str();
@@ -118,7 +129,7 @@ fn adopted(
         tags.include(&wanted);
     }
     let mut new_label = None;
-    if let Some(label) = &goal.dns_label {
+    if let Some(label) = label {
         let holder = tag(&address.tags, DNS_TAG);
         if !holder.is_empty() && !holder.eq_ignore_ascii_case(name) {
             let field = full_name(DNS_LABEL);
@@ -128,7 +139,7 @@ fn adopted(
             );
             return Err(Failure::precondition("DnsLabelInUse", message).at(&field));
         }
-        new_label = Some(label.as_str()).filter(|label| !label.eq_ignore_ascii_case(address.dns_label()));
+        new_label = Some(label).filter(|label| !label.eq_ignore_ascii_case(address.dns_label()));
         if !users.is_empty() && !label.is_empty() && holder.is_empty() {
             tags.set(DNS_TAG[0], name);
         } else if !users.is_empty() && new_label == Some("") {

@@ -31,7 +31,7 @@ pub struct Holdings<'a> {
 }
 
 /// The port that the security group sees for a rule.
-fn guarded_port(rule: &Rule) -> Option<(Transport, u16)> {
+pub fn guarded_port(rule: &Rule) -> Option<(Transport, u16)> {
     Some((
         Transport::parse(&rule.protocol)?,
         if rule.floating_ip { rule.frontend_port } else { rule.backend_port }?,
@@ -51,7 +51,7 @@ impl<'a> Holdings<'a> {
                 {
                     &[]
                 }
-                listed => listed?,
+                listed => listed.map_err(|failure| situation.blame_group(collection, failure))?,
             };
             let names_it = |address: &&PublicAddress| {
                 addresses::users(address, &situation.layout.cluster)
@@ -97,12 +97,41 @@ impl<'a> Holdings<'a> {
         self.tagged.iter().any(|public| public.address() == Some(address))
     }
 
-    pub fn addresses(&self) -> BTreeSet<IpAddr> {
-        self.seats
-            .iter()
-            .filter_map(|seat| seat.address)
-            .chain(self.tagged.iter().filter_map(|public| public.address()))
-            .collect()
+    /// The Service's holds on the addresses that it has, or has had.
+    pub fn holds_on_addresses(&self) -> Vec<Hold> {
+        let situation = self.situation;
+        let mut proven = situation.memory.former_addresses.clone();
+        proven.extend(self.seats.iter().filter_map(|seat| seat.address));
+        proven.extend(self.tagged.iter().filter_map(|public| public.address()));
+        let lost = situation.intent.own.published.iter().filter(|address| !proven.contains(address));
+        let mut holds: Vec<Hold> = lost.filter_map(|address| self.hold_on_lost(*address)).collect();
+        holds.extend(proven.into_iter().map(|address| self.hold_on(address)));
+        holds
+    }
+
+    /// An address that only the status shows may have gone to somebody else since, so only rules for
+    /// the Service's own ports count as its.
+    fn hold_on_lost(&self, address: IpAddr) -> Option<Hold> {
+        if self.public_addresses(address).any(|public| public.holder().is_some()) {
+            return None;
+        }
+        let mut hold = Hold { own_ports_only: true, ..self.hold_on(address) };
+        let rules = security_rules::naming(self.situation.world.security.as_ref().ok()?, &hold.addresses);
+        let mut allowed = rules.filter_map(|rule| security_rules::allowed_ports(&rule.view));
+        let has_other_user = allowed.any(|ports| ports.is_disjoint(&hold.own_ports));
+        drop(allowed);
+        hold.keeps_deny |= has_other_user;
+        Some(hold)
+    }
+
+    fn public_addresses(&self, address: IpAddr) -> impl Iterator<Item = &'a PublicAddress> {
+        self.situation
+            .world
+            .addresses
+            .values()
+            .flatten()
+            .flatten()
+            .filter(move |public| public.address() == Some(address))
     }
 
     fn rules(&self) -> impl Iterator<Item = &'a Entry<Rule>> {
@@ -142,19 +171,26 @@ impl<'a> Holdings<'a> {
         }
         // Nothing says whether a sharer that the caller did not mention needs the deny rule.
         keeps_deny |= !others.is_empty();
-        Hold { addresses, are_nodes: false, own_ports, others_ports, kept_rules: Vec::new(), keeps_deny }
+        Hold {
+            addresses,
+            are_nodes: false,
+            own_ports_only: false,
+            own_ports,
+            others_ports,
+            kept_rules: Vec::new(),
+            keeps_deny,
+        }
     }
 
     /// The Service's hold on a frontend address, wanting nothing.
     pub fn hold_on(&self, address: IpAddr) -> Hold {
-        let seated = self
-            .seats
-            .iter()
-            .filter(|seat| seat.address == Some(address))
-            .map(|seat| seat.frontend.name.as_str());
-        let tagged = self.tagged.iter().filter(|public| public.address() == Some(address));
-        let frontends: Vec<&str> =
-            seated.chain(tagged.filter_map(|public| Some(public.holder()?.name()))).collect();
+        let public: Vec<_> = self.public_addresses(address).collect();
+        let has_address = |frontend: &&Entry<Frontend>| match &frontend.view.public_address {
+            Some(reference) => public.iter().any(|public| public.id.is_named(reference.id.name())),
+            None => frontend.view.private_address == Some(address),
+        };
+        let all = self.balancers.iter().flat_map(|(_, balancer)| balancer.frontends.iter());
+        let frontends: Vec<&str> = all.filter(has_address).map(|frontend| frontend.name.as_str()).collect();
         let rules: Vec<_> = self
             .rules()
             .filter(|rule| rule.view.floating_ip && frontends.iter().any(|name| rule.view.uses(name)))
@@ -177,9 +213,10 @@ impl<'a> Holdings<'a> {
             .filter_map(|member| member.address())
             .collect();
         nodes.extend(situation.members.iter().flat_map(|members| members.named.keys()));
+        let nodes = &nodes - &pools::frontend_addresses(situation.layout, situation.world)?;
         let mut hold = self.hold(nodes, &rules, |peer| !peer.footprint.floating);
         let has_node_rules = !own.floating || !hold.own_ports.is_empty();
-        hold.are_nodes = true;
+        (hold.are_nodes, hold.own_ports_only) = (true, true);
         hold.own_ports.extend(&own.node_ports);
         let left_over = |group| {
             let mut allowed = security_rules::naming(group, &hold.addresses)

@@ -7,6 +7,7 @@ mod addresses;
 mod entries;
 pub mod frontends;
 mod holdings;
+pub mod node_rules;
 pub mod orphans;
 mod phases;
 pub mod placement;
@@ -24,13 +25,18 @@ use cloudgate_azure::{
     ResourceId,
     network::{Entry, Frontend, PublicAddress},
 };
+use cloudgate_proto::common::v1 as api;
 use cloudgate_runtime::Failure;
 pub use phases::{Next, current, next};
 use tokio::time::Instant;
 pub use world::{Needs, World};
 
 use super::{
-    intent::{Goal, Intent, members::Members},
+    intent::{
+        Goal, Intent,
+        annotations::{ADDRESS_GROUP, full_name},
+        members::Members,
+    },
     layout::{Kind, Layout},
     names::Prefix,
 };
@@ -46,7 +52,17 @@ pub struct Situation<'a> {
     pub departed: &'a Departed,
     pub needs: &'a Needs,
     pub world: &'a World,
-    pub confirmed: &'a BTreeSet<Shared>,
+    pub memory: &'a Memory,
+}
+
+/// What a request has learnt from its own earlier steps.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    pub confirmed: BTreeSet<Shared>,
+    /// The addresses that its frontends had before it wrote a load balancer.
+    pub former_addresses: BTreeSet<IpAddr>,
+    /// Whether ARM has said that the private address in its status now belongs to something else.
+    pub published_is_taken: bool,
 }
 
 /// A resource that is written through a queue. Once its queue has confirmed a request, a `Failed` or
@@ -64,7 +80,8 @@ pub enum Step {
     DeleteAddress(PublicAddress),
     /// Someone else's operation on an address has to end first.
     AwaitAddress(ResourceId),
-    Place(Kind, placement::Placement),
+    /// With the addresses that the Service has on that load balancer now.
+    Place(Kind, placement::Placement, Vec<IpAddr>),
     Secure(security_rules::Edit),
     AddNodes(Kind),
 }
@@ -119,6 +136,17 @@ impl Situation<'_> {
             Some(public) => self.world.address(&public.id)?.address(),
             None => frontend.view.private_address,
         }
+    }
+
+    /// Points the user to the annotation, if it names the group that could not be read.
+    fn blame_group(&self, collection: &ResourceId, failure: Failure) -> Failure {
+        let (group, settings) = (&self.intent.own.address_group, &self.layout.settings);
+        if *collection != settings.addresses(group) || *group == settings.network.resource_group {
+            return failure;
+        }
+        let field = full_name(ADDRESS_GROUP);
+        let message = format!("{field}: correct or remove it if {group} is wrong: {failure}");
+        Failure::from(api::Error { message, field, ..failure.into() })
     }
 
     /// Whether the Service can do without `collection` if ARM says that its group does not exist.

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use cloudgate_azure::network::Balancer;
-use cloudgate_proto::loadbalancer::v1::Orphan;
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{ListOrphansResponse, Orphan},
+};
 use cloudgate_runtime::Failure;
 
 use super::{Needs, World, addresses};
@@ -18,11 +21,11 @@ pub fn find(
     live: &[Footprint],
     needs: &Needs,
     world: &World,
-) -> Result<Vec<Orphan>, Failure> {
+) -> Result<ListOrphansResponse, Failure> {
     let prefixes: BTreeSet<&Prefix> = live.iter().map(|service| &service.prefix).collect();
     let names: BTreeSet<&str> = live.iter().map(|service| service.name.as_str()).collect();
     let is_dead = |name: &str| Prefix::of_name(name).is_some_and(|prefix| !prefixes.contains(&prefix));
-    let mut orphans = Vec::new();
+    let (mut orphans, mut warnings) = (Vec::new(), Vec::new());
     for kind in Kind::BOTH {
         let Some(balancer) = world.balancer(&layout.balancer(kind))? else { continue };
         // A shared frontend keeps the name of the Service that it was made for.
@@ -42,7 +45,12 @@ pub fn find(
     for collection in &needs.addresses {
         let listed = match world.addresses_in(collection) {
             // One Service's mistyped group must not hide the orphans in the others.
-            Err(failure) if failure.detail().cloud_code == "ResourceGroupNotFound" => continue,
+            Err(failure)
+                if *collection != layout.settings.addresses(&layout.settings.network.resource_group) =>
+            {
+                warnings.push(Warning::new("NotSearched", failure.to_string()));
+                continue;
+            }
             listed => listed?,
         };
         for address in listed {
@@ -56,5 +64,5 @@ pub fn find(
         }
     }
     orphans.sort_by(|left, right| left.resource.cmp(&right.resource));
-    Ok(orphans)
+    Ok(ListOrphansResponse { orphans, warnings })
 }

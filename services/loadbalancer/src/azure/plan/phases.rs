@@ -1,7 +1,7 @@
 //! The order of a Service's steps.
 //!
 //! 1. Its public address.
-//! 2. Security rules whose proof of ownership the next phase would erase.
+//! 2. Security rules whose proof of ownership the next phase would erase, if they guard no wanted traffic.
 //! 3. Its load balancer; with the security rules at once where no traffic can be at stake.
 //! 4. The security rules and the pool.
 //! 5. The other load balancer, if the Service has changed sides.
@@ -12,6 +12,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use cloudgate_azure::network::{Balancer, PublicAddress, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
+use ipnet::IpNet;
 
 use super::{
     Shared, Situation, Step, addresses,
@@ -68,7 +69,9 @@ impl Planner<'_> {
         let (situation, own) = (self.situation, &self.situation.intent.own);
         // Whatever can refuse the Service does so before its first write.
         situation.world.security()?;
-        let public = (own.kind == Kind::Public).then(|| addresses::target(situation, goal)).transpose()?;
+        let public = (own.kind == Kind::Public)
+            .then(|| addresses::target(situation, goal, &self.holdings.tagged))
+            .transpose()?;
         let source = match &public {
             Some(target) => Source::Public(target.address.id.clone()),
             None => Source::Private(self.private_source(goal)?),
@@ -89,7 +92,7 @@ impl Planner<'_> {
             _ => {}
         }
         if place.is_some() {
-            if let Some(close) = self.close_first(&[own.kind], address)? {
+            if let Some(close) = self.close_first()? {
                 return Ok(Next::Steps(vec![close]));
             }
             let is_new = self.holdings.seats.is_empty()
@@ -123,7 +126,7 @@ impl Planner<'_> {
         }
         let secure = self.secure(None, None)?;
         // Once the frontend is gone only a tag proves an address ours, and only a pool proves a node.
-        let loses_proof = self.close_first(&Kind::BOTH, None)?.is_some();
+        let loses_proof = self.close_first()?.is_some();
         let next = if loses_proof { steps([secure]) } else { steps(places.into_iter().chain([secure])) };
         next.map_or_else(|| self.release(None, None), Ok)
     }
@@ -133,7 +136,7 @@ impl Planner<'_> {
     }
 
     fn is_in_doubt(&self, resource: Shared, state: State) -> bool {
-        state != State::Succeeded && !self.situation.confirmed.contains(&resource)
+        state != State::Succeeded && !self.situation.memory.confirmed.contains(&resource)
     }
 
     fn private_source(&self, goal: &Goal) -> Result<Private, Failure> {
@@ -150,12 +153,32 @@ impl Planner<'_> {
                 subnet.name()
             ))
         })?;
+        let ranges: Vec<IpNet> = found.prefixes.iter().filter_map(|prefix| prefix.parse().ok()).collect();
+        let is_outside = |address| !ranges.iter().any(|range| range.contains(&address));
+        // Stock leaves a frontend in another subnet as long as it has the address, and so do we.
+        let is_new = |address| {
+            self.balancer(Kind::Internal).ok().flatten().is_none_or(|balancer| {
+                balancer.frontends.iter().all(|frontend| frontend.view.private_address != Some(address))
+            })
+        };
+        if let Some(fixed) =
+            goal.fixed.as_ref().filter(|fixed| is_outside(fixed.address) && is_new(fixed.address))
+        {
+            return Err(Failure::invalid(
+                &fixed.field,
+                format!("{} is outside subnet {}", fixed.address, subnet.name()),
+            ));
+        }
         Ok(Private {
             subnet,
             subnet_is_annotated: goal.subnet.is_some(),
-            ranges: found.prefixes.iter().filter_map(|prefix| prefix.parse().ok()).collect(),
+            ranges,
             fixed: goal.fixed.as_ref().map(|fixed| fixed.address),
-            published: situation.intent.own.published.clone(),
+            published: if situation.memory.published_is_taken {
+                Vec::new()
+            } else {
+                situation.intent.own.published.clone()
+            },
             zones: situation.world.zones.clone()?,
         })
     }
@@ -185,15 +208,16 @@ impl Planner<'_> {
         // Matching entries on a failed or changing load balancer may never have taken effect.
         let in_doubt =
             kind == situation.intent.own.kind && self.is_in_doubt(Shared::Balancer(kind), before.shell.state);
-        Ok((differs || in_doubt).then_some(Step::Place(kind, placement)))
+        Ok((differs || in_doubt)
+            .then(|| Step::Place(kind, placement, seats().filter_map(|seat| seat.address).collect())))
     }
 
-    /// The step that closes what could not be traced to the Service after a write to these load balancers.
-    fn close_first(&self, kinds: &[Kind], kept: Option<IpAddr>) -> Result<Option<Step>, Failure> {
+    /// The step that closes what could not be traced to the Service after a write to its load balancer.
+    /// A live Service keeps the rules of its old address until the new one works.
+    fn close_first(&self) -> Result<Option<Step>, Failure> {
         let (intent, holdings) = (self.situation.intent, &self.holdings);
-        let seated =
-            holdings.seats.iter().filter(|seat| kinds.contains(&seat.kind)).filter_map(|seat| seat.address);
-        let untraceable = seated.filter(|address| Some(*address) != kept && !holdings.is_tagged(*address));
+        let seated = holdings.seats.iter().filter(|_| intent.goal.is_none()).filter_map(|seat| seat.address);
+        let untraceable = seated.filter(|address| !holdings.is_tagged(*address));
         let mut holds: Vec<Hold> = untraceable.map(|address| holdings.hold_on(address)).collect();
         if let Some(mut hold) = holdings.hold_on_nodes()? {
             if intent.goal.is_some() {
@@ -211,7 +235,7 @@ impl Planner<'_> {
     fn secure(&self, goal: Option<&Goal>, address: Option<IpAddr>) -> Result<Option<Step>, Failure> {
         let (situation, own) = (self.situation, &self.situation.intent.own);
         let rules = goal.map(|goal| self.shapes(goal)).unwrap_or_default();
-        let destinations: BTreeSet<IpAddr> =
+        let mut destinations: BTreeSet<IpAddr> =
             match situation.members.filter(|members| !members.named.is_empty()) {
                 _ if own.floating => address.into_iter().collect(),
                 Some(members) => members.named.keys().copied().collect(),
@@ -219,9 +243,11 @@ impl Planner<'_> {
                     .filter_map(|member| member.address())
                     .collect(),
             };
-        let on_frontends =
-            self.holdings.addresses().into_iter().map(|address| self.holdings.hold_on(address));
-        let mut holds: Vec<Hold> = on_frontends.chain(self.holdings.hold_on_nodes()?).collect();
+        if !own.floating {
+            destinations = &destinations - &pools::frontend_addresses(situation.layout, situation.world)?;
+        }
+        let mut holds = self.holdings.holds_on_addresses();
+        holds.extend(self.holdings.hold_on_nodes()?);
         for hold in holds
             .iter_mut()
             .filter(|hold| if hold.are_nodes { !own.floating } else { hold.addresses == destinations })
@@ -277,7 +303,8 @@ impl Planner<'_> {
         let is_short = pool
             .zip(situation.members)
             .is_some_and(|((_, pool), members)| !pools::missing(&pool.view, members, false).is_empty());
-        Ok((is_short && !situation.confirmed.contains(&Shared::Pool(kind))).then_some(Step::AddNodes(kind)))
+        Ok((is_short && !situation.memory.confirmed.contains(&Shared::Pool(kind)))
+            .then_some(Step::AddNodes(kind)))
     }
 
     /// The last phase: lets go of every tagged address but `kept`.

@@ -45,6 +45,15 @@ pub fn all_members<'a>(
     Ok(pools.into_iter().flatten().flat_map(|(_, pool)| &pool.view.members))
 }
 
+/// The private addresses of frontends. Azure may give one the address of a machine whose Node still exists.
+pub fn frontend_addresses(layout: &Layout, world: &World) -> Result<BTreeSet<IpAddr>, Failure> {
+    let frontends = world
+        .balancer(&layout.balancer(Kind::Internal))?
+        .into_iter()
+        .flat_map(|balancer| balancer.frontends.iter());
+    Ok(frontends.filter_map(|frontend| frontend.view.private_address).collect())
+}
+
 /// Whether pruning to `wanted` would keep a member.
 pub fn stays(member: &Member, wanted: &Members) -> bool {
     member.address().is_none_or(|address| wanted.named.contains_key(&address))
@@ -90,6 +99,10 @@ pub fn edited(
         let name =
             if node.len() <= 80 && names.insert(node) { node.clone() } else { format!("node-{address}") };
         members.push(json!({"name": name, "properties": {"ipAddress": address}}));
+    }
+    // Older writers named the network on each member, and ARM refuses that beside the pool's own.
+    for properties in members.iter_mut().filter_map(|member| member.get_mut("properties")?.as_object_mut()) {
+        properties.remove("virtualNetwork");
     }
     json["properties"][MEMBERS] = members.into();
     if json["properties"]["virtualNetwork"].is_null() {

@@ -14,7 +14,7 @@ use cloudgate_runtime::Failure;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Next, Shared, Situation, Step, World, defect, entries, next, placement, pools};
+use super::{Memory, Next, Shared, Situation, Step, World, defect, entries, next, placement, pools};
 use crate::azure::layout::Kind;
 
 /// Stands for an address that Azure has yet to choose. The range is reserved, so no real one is like it.
@@ -22,15 +22,18 @@ const UNKNOWN_ADDRESS: &str = "240.0.0.0";
 const MOST_PHASES: usize = 12;
 
 pub fn preview(start: &Situation<'_>) -> Result<PlanResponse, Failure> {
-    let (mut world, mut confirmed) = (start.world.clone(), BTreeSet::new());
+    let (mut world, mut memory) = (start.world.clone(), Memory::default());
     for _ in 0..MOST_PHASES {
-        match next(&Situation { world: &world, confirmed: &confirmed, ..*start })? {
+        match next(&Situation { world: &world, memory: &memory, ..*start })? {
             Next::Done { warnings, .. } => {
                 return Ok(PlanResponse { changes: changes(start, &world)?, warnings });
             }
             Next::Steps(steps) => {
                 for step in steps {
-                    confirmed.extend(play(start, &mut world, step)?);
+                    if let Step::Place(_, _, addresses) = &step {
+                        memory.former_addresses.extend(addresses);
+                    }
+                    memory.confirmed.extend(play(start, &mut world, step)?);
                 }
             }
         }
@@ -50,7 +53,7 @@ fn play(start: &Situation<'_>, world: &mut World, step: Step) -> Result<Option<S
             world.security = Ok(edit.applied(&layout.settings, world.security()?)?);
             Ok(Some(Shared::Security))
         }
-        Step::Place(kind, placement) => {
+        Step::Place(kind, placement, _) => {
             let before = placement::base(layout, kind, world.balancer(&layout.balancer(kind))?)?;
             let mut after = placement.applied(layout, &before)?;
             let unallocated = after

@@ -44,8 +44,9 @@ impl Shape {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
     pub addresses: BTreeSet<IpAddr>,
-    /// Node addresses belong to every Service, so only rules with one of `own_ports` are this one's.
     pub are_nodes: bool,
+    /// Whether only rules with one of `own_ports` are the Service's, as on the nodes' addresses.
+    pub own_ports_only: bool,
     pub own_ports: Ports,
     pub others_ports: Ports,
     /// The names of the allow rules that the Service still wants them in.
@@ -63,8 +64,8 @@ pub enum Edit {
         destinations: BTreeSet<IpAddr>,
         only_closes: bool,
     },
-    /// Every rule that names a node gets the `wanted` nodes and loses the `leaving` ones.
-    Nodes { wanted: BTreeSet<IpAddr>, leaving: BTreeSet<IpAddr> },
+    /// Every rule loses the `leaving` nodes, and those that open `node_ports` on nodes get the `wanted` ones.
+    Nodes { wanted: BTreeSet<IpAddr>, leaving: BTreeSet<IpAddr>, node_ports: Ports },
 }
 
 fn is_managed(rule: &Entry<SecurityRule>) -> bool {
@@ -218,7 +219,7 @@ impl Hold {
             let is_own =
                 |port: &(Transport, u16)| self.own_ports.contains(port) && !self.others_ports.contains(port);
             let is_shared = !ports.is_disjoint(&self.others_ports);
-            if (is_shared || self.are_nodes) && !ports.iter().any(is_own) {
+            if (is_shared || self.own_ports_only) && !ports.iter().any(is_own) {
                 continue;
             }
             redirect(group, &rule.name, &self.addresses, &nothing)?;
@@ -264,10 +265,28 @@ impl Edit {
                 }
                 rules.iter().try_for_each(|shape| open(group, shape, destinations))
             }
-            Self::Nodes { wanted, leaving } => {
-                let (before, nodes) = (group.clone(), wanted | leaving);
+            Self::Nodes { wanted, leaving, node_ports } => {
+                let (before, nodes, nothing) = (group.clone(), wanted | leaving, BTreeSet::new());
+                let opens_nodes = |rule: &&Entry<SecurityRule>| {
+                    allowed_ports(&rule.view).is_some_and(|ports| !ports.is_disjoint(node_ports))
+                };
+                // One stray address must not spread a deny rule, which would cut every node off.
+                let guards_nodes = |deny: &Entry<SecurityRule>| {
+                    let denied: BTreeSet<&str> = deny.view.destinations().collect();
+                    let is_covered = |allow: &Entry<SecurityRule>| {
+                        allow.view.destinations().all(|to| !is_among(to, &nodes) || denied.contains(to))
+                    };
+                    deny.is_named(DENY_RULE) && naming(&before, &nodes).filter(opens_nodes).any(is_covered)
+                };
                 let mut rules = naming(&before, &nodes);
-                rules.try_for_each(|rule| redirect(group, &rule.name, leaving, wanted))
+                rules.try_for_each(|rule| {
+                    redirect(
+                        group,
+                        &rule.name,
+                        leaving,
+                        if opens_nodes(&rule) || guards_nodes(rule) { wanted } else { &nothing },
+                    )
+                })
             }
         }
     }
