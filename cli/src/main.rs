@@ -6,16 +6,16 @@ mod processes;
 
 use std::process::ExitCode;
 
-use args::{Capability, Command};
+use args::{Capability, Cli, Command};
 use clap::Parser;
-use cloudgate_runtime::{shutdown, telemetry};
+use cloudgate_runtime::{metrics, shutdown, telemetry};
 
 fn main() -> ExitCode {
-    let command = Command::parse_from(std::env::args_os().map(args::hyphenated));
+    let cli = Cli::parse_from(std::env::args_os().map(args::hyphenated));
     // The work is waiting on networks. More threads would only cost memory on a large machine.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))) {
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("cloudgate: {error:#}");
@@ -24,7 +24,7 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> anyhow::Result<()> {
+async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<()> {
     let (process, log_filter) = match &command {
         Command::Serve { capability: Capability::Loadbalancer, .. } => ("loadbalancer", "info"),
         Command::Serve { capability: Capability::Routes, .. } => ("routes", "info"),
@@ -37,6 +37,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo { .. } => ("demo", "warn"),
     };
     let _telemetry = telemetry::init(process, log_filter)?;
+    if let Some(address) = metrics_listen {
+        metrics::serve(address).map_err(|error| anyhow::anyhow!("--metrics-listen {address}: {error}"))?;
+    }
     let stop = shutdown::on_signal()?;
     match command {
         Command::Serve { capability, cloud, listen } => {

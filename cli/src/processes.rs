@@ -212,6 +212,7 @@ pub async fn simulate(simulation: Simulation, stop: CancellationToken) -> anyhow
         overlap: if simulation.cancel_overlapping { Overlap::CancelOlder } else { Overlap::RefuseNewer },
         ..Settings::default()
     })?;
+    simulator.add_fleet(simulation.machines, simulation.scale_sets, simulation.scale_set_size);
     let server = simulator
         .serve(simulation.listen)
         .await

@@ -14,7 +14,7 @@ async fn a_broken_config_names_the_file_and_the_key_and_calls_nothing() {
         ("resourceGroup", ""),
         ("securityGroupName", ""),
         ("loadBalancerSku", "basic"),
-        ("loadBalancerBackendPoolConfigurationType", "nodeIPConfiguration"),
+        ("loadBalancerBackendPoolConfigurationType", "podIP"),
         ("resourceManagerEndpoint", "not a URL"),
     ];
     for (key, value) in cases {

@@ -3,7 +3,7 @@
 mod connect;
 pub mod election;
 mod events;
-mod node;
+pub mod node;
 mod route;
 pub mod service;
 mod watch;
@@ -37,6 +37,7 @@ pub struct Options {
     pub cluster_name: String,
     pub election: Option<election::Options>,
     pub service_controller: bool,
+    pub nodes: node::Options,
     /// The cluster's pod ranges. With none, there is no route controller.
     pub routed_cidrs: Vec<ipnet::IpNet>,
 }
@@ -129,7 +130,7 @@ pub async fn run(
                     (!options.routed_cidrs.is_empty())
                         .then(|| route::run(shared.clone(), options.routed_cidrs))
                 ),
-                node::run(shared.clone()),
+                node::run(shared.clone(), options.nodes),
             );
             std::future::pending::<()>().await;
         };

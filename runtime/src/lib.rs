@@ -6,6 +6,7 @@ pub mod client;
 pub mod failure;
 pub mod isolate;
 pub mod ledger;
+pub mod metrics;
 pub mod server;
 pub mod shutdown;
 pub mod telemetry;

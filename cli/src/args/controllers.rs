@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::{
     ArgAction, Args,
     builder::{BoolishValueParser, OsStringValueParser, TypedValueParser},
 };
 use cloudgate_controllers::{Options, election};
 
-use super::{duration, tuning::Tuning};
+use super::{duration, nodes::Nodes, tuning::Tuning};
 
 /// Each controller's short name, and the long one that newer Kubernetes versions use.
 type Names = [&'static str; 2];
@@ -64,6 +64,8 @@ pub struct Controllers {
     #[arg(long, hide = true, default_value = "")]
     cloud_config_secret_name: String,
     #[command(flatten)]
+    nodes: Nodes,
+    #[command(flatten)]
     tuning: Tuning,
 }
 
@@ -90,11 +92,7 @@ impl Controllers {
                 name == "*" || [SERVICE, NODE, LIFECYCLE, ROUTE, IPAM].as_flattened().contains(&name);
             ensure!(is_known, "--controllers: there is no controller named {name:?}");
         }
-        if let Some([name, _]) =
-            [NODE, LIFECYCLE, IPAM].into_iter().find(|controller| self.names(*controller, ""))
-        {
-            bail!("--controllers: cloudgate has no {name} controller yet");
-        }
+        ensure!(!self.names(IPAM, ""), "--controllers: cloudgate has no node-ipam controller");
         let ranges = self.cluster_cidr.split(',').map(str::trim).filter(|range| !range.is_empty());
         let ranges = ranges.map(|range| {
             range.parse().ok().with_context(|| format!("--cluster-cidr: {range:?} is not a CIDR range"))
@@ -110,17 +108,14 @@ impl Controllers {
             "--cloud-config-secret-name: mount the Secret, and name the file in --cloud-config"
         );
         ensure!(!self.cluster_name.is_empty(), "--cluster-name: must not be empty");
-        if self.enables(NODE) || self.enables(LIFECYCLE) {
-            tracing::warn!(
-                "only the service controller exists so far; this process neither initialises nor removes Nodes"
-            );
-        }
+        let nodes = self.nodes.options(self.enables(NODE), self.enables(LIFECYCLE))?;
         let election = self.leader_elect.then(|| self.election()).transpose()?;
         Ok(Options {
             cluster_name: self.cluster_name.clone(),
             election,
             service_controller: self.enables(SERVICE),
             routed_cidrs,
+            nodes,
         })
     }
 
@@ -152,10 +147,11 @@ mod tests {
 
     fn parse(flags: &str) -> Controllers {
         let line = format!("cloudgate standalone --cloud-provider=azure --cloud-config azure.json {flags}");
-        match Command::try_parse_from(
+        match crate::args::Cli::try_parse_from(
             line.split_whitespace().map(|word| crate::args::hyphenated(word.into())),
         )
         .unwrap()
+        .command
         {
             Command::Standalone { controllers, .. } => controllers,
             _ => unreachable!(),

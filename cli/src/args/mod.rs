@@ -1,11 +1,12 @@
 //! The command line.
 
 mod controllers;
+mod nodes;
 mod tuning;
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use cloudgate_runtime::client::Address;
 pub use controllers::Controllers;
 
@@ -17,6 +18,15 @@ pub const INSTANCES: &str = "127.0.0.1:7403";
 /// A Kubernetes cloud provider, split by capability.
 #[derive(Parser)]
 #[command(name = "cloudgate", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Serve Prometheus metrics at /metrics on this address
+    #[arg(long, global = true, value_name = "IP:PORT")]
+    pub metrics_listen: Option<SocketAddr>,
+}
+
+#[derive(Subcommand)]
 pub enum Command {
     /// Run one service. It listens on 127.0.0.1:7401, 7402 or 7403 by default, in the order below
     Serve {
@@ -137,6 +147,15 @@ pub struct Simulation {
     /// Items in each page of a list
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     pub page_size: u16,
+    /// Plain machines to start with, named node-0 and so on, at 10.224.16.0 and up
+    #[arg(long, default_value_t = 3)]
+    pub machines: u8,
+    /// Uniform scale sets to start with, named pool0- and so on
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
+    pub scale_sets: u8,
+    /// Instances in each scale set
+    #[arg(long, default_value_t = 3)]
+    pub scale_set_size: u8,
     /// Never throttle
     #[arg(long)]
     pub no_rate_limits: bool,

@@ -35,8 +35,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "node-cidr-mask-size",
     "node-cidr-mask-size-ipv4",
     "node-cidr-mask-size-ipv6",
-    "node-monitor-period",
-    "node-status-update-frequency",
     "node-sync-period",
     "profiling",
     "requestheader-allowed-names",

@@ -26,6 +26,18 @@ impl ResourceId {
         group.child("providers", "Microsoft.Network").join(kind)
     }
 
+    pub fn compute(subscription: &str, group: &str, kind: &str) -> Self {
+        Self::subscription(subscription)
+            .child("resourceGroups", group)
+            .child("providers", "Microsoft.Compute")
+            .join(kind)
+    }
+
+    /// The ancestor that has this many segments: 7 for a top-level collection, 8 for a resource in it.
+    pub fn head(&self, segments: usize) -> Self {
+        Self(self.segments().take(segments).flat_map(|segment| ["/", segment]).collect())
+    }
+
     /// Adds one segment. Whatever `name` holds, it cannot address anything else.
     pub fn join(&self, name: &str) -> Self {
         let name =

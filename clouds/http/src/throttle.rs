@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use opentelemetry::{KeyValue, global};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{Client, Error, Middleware, Request, Response, retry_after, send};
@@ -172,6 +173,13 @@ impl<P: Policy> Throttle<P> {
         let wait = retry_after(response).unwrap_or(DEFAULT_WAIT).max(Duration::from_secs(1));
         let notice =
             Notice { by: refusal.by, what: lane.0, code: refusal.code, wait, until: Instant::now() + wait };
+        let meter = global::meter("cloudgate");
+        let throttled = meter
+            .u64_counter("cloudgate.cloud.throttled")
+            .with_description("Requests that the cloud throttled");
+        throttled
+            .build()
+            .add(1, &[KeyValue::new("by", notice.by.clone()), KeyValue::new("kind", notice.what)]);
         let scope = if refusal.whole_quota { (lane.0, None) } else { lane.clone() };
         let mut state = lock(&self.state);
         let earlier = state.pauses.get(&scope).map(|earlier| earlier.until);

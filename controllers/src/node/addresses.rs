@@ -15,15 +15,21 @@ pub fn wanted(node: &Tracked, from_cloud: &[Address]) -> Result<Vec<NodeAddress>
     }
     let mut chosen: Vec<&Address> = Vec::new();
     for text in node.provided_ips.split(',').map(str::trim).filter(|text| !text.is_empty()) {
-        let provided: IpAddr = text.parse().map_err(|_| Failure::invalid(PROVIDED_IPS, format!("{text:.60?} is no IP address")))?;
+        let provided: IpAddr = text
+            .parse()
+            .map_err(|_| Failure::invalid(PROVIDED_IPS, format!("{text:.60?} is no IP address")))?;
         // `0.0.0.0` and `::` only state a preference for a family.
         if !provided.is_unspecified() {
             let known = from_cloud.iter().find(|address| address.address.parse() == Ok(provided));
-            chosen.push(known.ok_or_else(|| Failure::invalid(PROVIDED_IPS, format!("{provided} is not an address of the machine")))?);
+            chosen.push(known.ok_or_else(|| {
+                Failure::invalid(PROVIDED_IPS, format!("{provided} is not an address of the machine"))
+            })?);
         }
     }
-    let others = from_cloud.iter().filter(|address| !chosen.iter().any(|chosen| chosen.r#type == address.r#type));
-    let convert = |address: &Address| NodeAddress { type_: address.r#type.clone(), address: address.address.clone() };
+    let others =
+        from_cloud.iter().filter(|address| !chosen.iter().any(|chosen| chosen.r#type == address.r#type));
+    let convert =
+        |address: &Address| NodeAddress { type_: address.r#type.clone(), address: address.address.clone() };
     let mut addresses: Vec<NodeAddress> = chosen.iter().copied().chain(others).map(convert).collect();
     let is_hostname = |address: &NodeAddress| address.type_ == "Hostname";
     if !addresses.iter().any(is_hostname) {
@@ -42,8 +48,11 @@ mod tests {
         let cloud = cloud.map(|(kind, address)| Address { r#type: kind.into(), address: address.into() });
         let given = |provided: &str| {
             let addresses = vec![NodeAddress { type_: "Hostname".into(), address: "own".into() }];
-            let wanted = wanted(&Tracked { provided_ips: provided.into(), addresses, ..Tracked::default() }, &cloud);
-            wanted.map(|all| all.into_iter().map(|address| address.address).collect::<Vec<_>>().join(" ")).ok()
+            let wanted =
+                wanted(&Tracked { provided_ips: provided.into(), addresses, ..Tracked::default() }, &cloud);
+            wanted
+                .map(|all| all.into_iter().map(|address| address.address).collect::<Vec<_>>().join(" "))
+                .ok()
         };
         assert_eq!(given("").as_deref(), Some("10.0.0.4 203.0.113.4 fd00::4 own"));
         assert_eq!(given("fd00:0::4,10.0.0.4").as_deref(), Some("fd00::4 10.0.0.4 203.0.113.4 own"));

@@ -34,22 +34,33 @@ pub async fn run(context: &Context) {
         due.retain(|node| node.has_taint(UNINITIALISED));
         attempts = due.iter().filter_map(|node| attempts.remove_entry(&node.uid)).collect();
         due.retain(|node| attempts.get(&node.uid).is_none_or(|attempt| attempt.again_at <= Instant::now()));
-        let results = each_with_metadata(context, &due, |node, metadata| initialise(context, node, metadata)).await;
+        let results =
+            each_with_metadata(context, &due, |node, metadata| initialise(context, node, metadata)).await;
         for (node, result) in due.iter().zip(results) {
             let earlier = attempts.get(&node.uid).map_or(0, |attempt| attempt.failures);
             let (failures, wait) = match result {
                 // The watch may show the taint for a little longer.
                 Ok(()) => (0, LONGEST_WAIT),
-                Err(failure) if failure.detail().reason == "KubernetesUpdateFailed" && failure.code() == Code::Aborted => (earlier, PASS_GAP),
+                Err(failure)
+                    if failure.detail().reason == "KubernetesUpdateFailed"
+                        && failure.code() == Code::Aborted =>
+                {
+                    (earlier, PASS_GAP)
+                }
                 Err(failure) => {
                     context.events.warning(node.subject(), "NodeInitializationFailed", &failure.to_string());
-                    (earlier + 1, Duration::from_secs(1 << earlier.min(8)).min(LONGEST_WAIT).max(failure.wait()))
+                    (
+                        earlier + 1,
+                        Duration::from_secs(1 << earlier.min(8)).min(LONGEST_WAIT).max(failure.wait()),
+                    )
                 }
             };
             attempts.insert(node.uid.clone(), Attempt { failures, again_at: Instant::now() + wait });
         }
         let next = attempts.values().map(|attempt| attempt.again_at).min();
-        let _ = timeout_at(next.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600)), changed.changed()).await;
+        let _ =
+            timeout_at(next.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600)), changed.changed())
+                .await;
         sleep(PASS_GAP).await;
     }
 }
@@ -83,27 +94,40 @@ async fn each_with_metadata<'a, F: Future<Output = Result<(), Failure>>>(
         Err(status) => return vec![Err(status.into()); nodes.len()],
     };
     let acting = nodes.iter().zip(results).map(|(node, result)| {
-        let acting = result.error.map_or_else(|| Ok(act(node, result.metadata.unwrap_or_default())), |error| Err(Failure::from(error)));
+        let acting = result.error.map_or_else(
+            || Ok(act(node, result.metadata.unwrap_or_default())),
+            |error| Err(Failure::from(error)),
+        );
         async move { acting?.await }
     });
     stream::iter(acting).buffered(WRITES_AT_ONCE).collect().await
 }
 
 /// Returns the Node as it is after the write, if one was needed.
-async fn set_addresses(context: &Context, node: &Tracked, metadata: &Metadata) -> Result<Option<Tracked>, Failure> {
+async fn set_addresses(
+    context: &Context,
+    node: &Tracked,
+    metadata: &Metadata,
+) -> Result<Option<Tracked>, Failure> {
     let wanted = addresses::wanted(node, &metadata.addresses)?;
     if wanted == node.addresses {
         return Ok(None);
     }
     // A plain merge patch replaces the list. A strategic one would merge it by type.
     let patch = Patch::Merge(json!({"metadata": {"uid": node.uid}, "status": {"addresses": wanted}}));
-    Ok(Some(Tracked::of(write(context.api.patch_status(&node.node.name, &Default::default(), &patch)).await?, &[])))
+    Ok(Some(Tracked::of(
+        write(context.api.patch_status(&node.node.name, &Default::default(), &patch)).await?,
+        &[],
+    )))
 }
 
 /// The taint comes off last, so a Node without it has everything.
 async fn initialise(context: &Context, node: &Tracked, metadata: Metadata) -> Result<(), Failure> {
     if !metadata.unmanaged && (metadata.provider_id.is_empty() || metadata.addresses.is_empty()) {
-        return Err(Failure::precondition("MachineIncomplete", "the cloud gave no provider ID or no address"));
+        return Err(Failure::precondition(
+            "MachineIncomplete",
+            "the cloud gave no provider ID or no address",
+        ));
     }
     let written = set_addresses(context, node, &metadata).await?;
     let node = written.as_ref().unwrap_or(node);

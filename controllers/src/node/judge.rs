@@ -37,13 +37,22 @@ impl Judge {
     }
 
     /// Takes the `looks` that were made between `began` and `now`, by UID. `Unspecified` stands for an error.
-    pub fn consider(&mut self, looks: &BTreeMap<String, State>, not_ready: &BTreeSet<&str>, all_nodes: usize, [began, now]: [Instant; 2]) -> Verdict {
+    pub fn consider(
+        &mut self,
+        looks: &BTreeMap<String, State>,
+        not_ready: &BTreeSet<&str>,
+        all_nodes: usize,
+        [began, now]: [Instant; 2],
+    ) -> Verdict {
         let mut confirmed = BTreeSet::new();
         for (uid, state) in looks {
             match state {
                 State::Gone => {
                     let since = *self.gone.entry(uid.clone()).or_default().get_or_insert(now);
-                    confirmed.extend((began.saturating_duration_since(since) >= self.safeguards.confirm_after).then(|| uid.clone()));
+                    confirmed.extend(
+                        (began.saturating_duration_since(since) >= self.safeguards.confirm_after)
+                            .then(|| uid.clone()),
+                    );
                 }
                 // It still counts towards a hold, so that errors cannot lift one.
                 State::Unspecified => drop(self.gone.get_mut(uid).map(Option::take)),
@@ -54,7 +63,9 @@ impl Judge {
         confirmed.retain(|uid| self.gone.contains_key(uid));
 
         let gone = self.gone.len();
-        if gone <= self.safeguards.hold_above_count || gone as f64 / all_nodes as f64 <= self.safeguards.hold_above_share {
+        if gone <= self.safeguards.hold_above_count
+            || gone as f64 / all_nodes as f64 <= self.safeguards.hold_above_share
+        {
             self.held_since = None;
             return Verdict::Delete(confirmed);
         }
@@ -74,11 +85,21 @@ mod tests {
     /// Returns how many may be deleted after each, or -1 for a hold.
     fn deletions(all: usize, rounds: &[(usize, State)]) -> Vec<i32> {
         let (seconds, start) = (Duration::from_secs, Instant::now());
-        let mut judge = Judge::new(Safeguards { confirm_after: seconds(5), hold_above_count: 3, hold_above_share: 1.0 / 3.0, hold_for: seconds(15) });
+        let mut judge = Judge::new(Safeguards {
+            confirm_after: seconds(5),
+            hold_above_count: 3,
+            hold_above_share: 1.0 / 3.0,
+            hold_for: seconds(15),
+        });
         let uids: Vec<String> = (0..all).map(|index| index.to_string()).collect();
         let round = |((count, state), round): (&(usize, State), u64)| {
             let looks = uids.iter().take(*count).map(|uid| (uid.clone(), *state)).collect();
-            match judge.consider(&looks, &uids.iter().map(String::as_str).collect(), all, [start + seconds(5 * round); 2]) {
+            match judge.consider(
+                &looks,
+                &uids.iter().map(String::as_str).collect(),
+                all,
+                [start + seconds(5 * round); 2],
+            ) {
                 Verdict::Delete(uids) => uids.len() as i32,
                 Verdict::Hold { .. } => -1,
             }
@@ -100,6 +121,9 @@ mod tests {
         assert_eq!(deletions(3, &[(3, State::Gone); 2]), [0, 3]);
         assert_eq!(deletions(12, &[(4, State::Gone); 2]), [0, 4]);
         assert_eq!(deletions(11, &[(4, State::Gone); 4]), [-1, -1, -1, 4]);
-        assert_eq!(deletions(11, &[(4, State::Gone), (4, State::Unspecified), (4, State::Present)]), [-1, -1, 0]);
+        assert_eq!(
+            deletions(11, &[(4, State::Gone), (4, State::Unspecified), (4, State::Present)]),
+            [-1, -1, 0]
+        );
     }
 }

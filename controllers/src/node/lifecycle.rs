@@ -28,22 +28,39 @@ const EAGER_LOOKS: u32 = 12;
 const SLOWER: u32 = 6;
 
 pub async fn run(context: &Context, options: &Options, grace: Duration) {
-    let (mut judge, mut quiet_passes) = (Judge::new(options.safeguards.clone()), HashMap::<String, u32>::new());
+    let (mut judge, mut quiet_passes) =
+        (Judge::new(options.safeguards.clone()), HashMap::<String, u32>::new());
+    let meter = opentelemetry::global::meter("cloudgate");
+    let held = meter.u64_gauge("cloudgate.node.deletions_held");
+    let held = held.with_description("Nodes that look gone and are kept because so many do").build();
     loop {
         let (ready, mut due): (Vec<_>, Vec<_>) = context.nodes().into_iter().partition(|node| node.is_ready);
         let back = ready.iter().filter(|node| node.has_taint(SHUT_DOWN));
-        stream::iter(back).for_each_concurrent(WRITES_AT_ONCE, |node| set_taints(context, node, node.taints_without(SHUT_DOWN))).await;
+        stream::iter(back)
+            .for_each_concurrent(WRITES_AT_ONCE, |node| {
+                set_taints(context, node, node.taints_without(SHUT_DOWN))
+            })
+            .await;
 
-        quiet_passes = due.iter().map(|node| (node.uid.clone(), quiet_passes.get(&node.uid).map_or(0, |passes| passes.wrapping_add(1)))).collect();
-        due.retain(|node| quiet_passes.get(&node.uid).is_none_or(|passes| *passes < EAGER_LOOKS || passes % SLOWER == 0));
+        quiet_passes = due
+            .iter()
+            .map(|node| {
+                (node.uid.clone(), quiet_passes.get(&node.uid).map_or(0, |passes| passes.wrapping_add(1)))
+            })
+            .collect();
+        due.retain(|node| {
+            quiet_passes.get(&node.uid).is_none_or(|passes| *passes < EAGER_LOOKS || passes % SLOWER == 0)
+        });
         let began = Instant::now();
         let looks = look(context, &due, grace).await;
         quiet_passes.retain(|uid, _| looks.get(uid) != Some(&State::Gone));
 
         // A Node may have become ready, or been made again, during the look.
         let current = context.nodes();
-        let not_ready: BTreeSet<&str> = current.iter().filter(|node| !node.is_ready).map(|node| node.uid.as_str()).collect();
+        let not_ready: BTreeSet<&str> =
+            current.iter().filter(|node| !node.is_ready).map(|node| node.uid.as_str()).collect();
         let verdict = judge.consider(&looks, &not_ready, current.len(), [began, Instant::now()]);
+        held.record(if let Verdict::Hold { gone, .. } = verdict { gone as u64 } else { 0 }, &[]);
         let act = async |node: &Arc<Tracked>| match (looks.get(&node.uid), &verdict) {
             (Some(State::ShutDown), _) if !node.has_taint(SHUT_DOWN) => {
                 let taint = Taint { key: SHUT_DOWN.into(), effect: "NoSchedule".into(), ..Taint::default() };
@@ -52,7 +69,9 @@ pub async fn run(context: &Context, options: &Options, grace: Duration) {
             (_, Verdict::Delete(uids)) if uids.contains(&node.uid) => delete(context, node).await,
             (Some(State::Gone), Verdict::Hold { gone, is_news: true }) => {
                 let (all, hold) = (current.len(), options.safeguards.hold_for);
-                let message = format!("The machines of {gone} of {all} Nodes look gone at once, so none is deleted for {hold:?}");
+                let message = format!(
+                    "The machines of {gone} of {all} Nodes look gone at once, so none is deleted for {hold:?}"
+                );
                 context.events.warning(node.subject(), "NodeDeletionHeld", &message);
             }
             _ => {}
@@ -72,12 +91,22 @@ async fn look(context: &Context, nodes: &[Arc<Tracked>], grace: Duration) -> BTr
         Ok(reply) => reply.map(|reply| reply.into_inner().results).map_err(Failure::from),
         Err(_) => Err(Failure::new(Code::DeadlineExceeded, "CloudTimedOut", "the cloud does not answer")),
     };
-    let results = results.unwrap_or_else(|failure| vec![StateResult { error: Some(failure.into()), ..Default::default() }; nodes.len()]);
-    let mut errors = nodes.iter().zip(&results).filter_map(|(node, result)| Some((node, result.error.as_ref()?)));
+    let results = results.unwrap_or_else(|failure| {
+        vec![StateResult { error: Some(failure.into()), ..Default::default() }; nodes.len()]
+    });
+    let mut errors =
+        nodes.iter().zip(&results).filter_map(|(node, result)| Some((node, result.error.as_ref()?)));
     if let Some((node, error)) = errors.next() {
-        tracing::warn!(node = node.node.name, others = errors.count(), "cannot tell whether a machine exists: {}", error.message);
+        tracing::warn!(
+            node = node.node.name,
+            others = errors.count(),
+            "cannot tell whether a machine exists: {}",
+            error.message
+        );
     }
-    let is_young = |node: &Tracked| node.created.is_some_and(|created| Timestamp::now().duration_since(created).unsigned_abs() < grace);
+    let is_young = |node: &Tracked| {
+        node.created.is_some_and(|created| Timestamp::now().duration_since(created).unsigned_abs() < grace)
+    };
     let state = |node: &Tracked, result: &StateResult| match result.state() {
         _ if result.error.is_some() => State::Unspecified,
         State::Gone if is_young(node) => State::Present,
@@ -87,7 +116,8 @@ async fn look(context: &Context, nodes: &[Arc<Tracked>], grace: Duration) -> BTr
 }
 
 async fn set_taints(context: &Context, node: &Tracked, taints: Vec<Taint>) {
-    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}}));
+    let patch =
+        Patch::Merge(json!({"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}}));
     let written = write(context.api.patch_metadata(&node.node.name, &Default::default(), &patch)).await;
     if let Some(error) = written.err().filter(|failure| failure.code() != Code::Aborted) {
         tracing::warn!(node = node.node.name, %error, "cannot change the shutdown taint");
@@ -96,11 +126,20 @@ async fn set_taints(context: &Context, node: &Tracked, taints: Vec<Taint>) {
 
 /// Deletes the Node only if it is just as it was before the look: any sign of life since then saves it.
 async fn delete(context: &Context, node: &Tracked) {
-    let preconditions = Some(Preconditions { uid: Some(node.uid.clone()), resource_version: Some(node.version.clone()) });
-    match write(context.api.delete(&node.node.name, &DeleteParams { preconditions, ..DeleteParams::default() })).await {
+    let preconditions =
+        Some(Preconditions { uid: Some(node.uid.clone()), resource_version: Some(node.version.clone()) });
+    match write(
+        context.api.delete(&node.node.name, &DeleteParams { preconditions, ..DeleteParams::default() }),
+    )
+    .await
+    {
         Ok(_) => {
             tracing::info!(node = node.node.name, "deleted a Node whose machine is gone");
-            context.events.normal(node.subject(), "DeletingNode", "The Node is deleted because its machine no longer exists");
+            context.events.normal(
+                node.subject(),
+                "DeletingNode",
+                "The Node is deleted because its machine no longer exists",
+            );
         }
         Err(failure) if failure.code() == Code::Aborted => {}
         Err(failure) => context.events.warning(node.subject(), "DeletingNodeFailed", &failure.to_string()),

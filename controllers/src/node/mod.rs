@@ -66,12 +66,20 @@ pub(crate) async fn run(Shared { client, gateway, events, .. }: Shared, options:
         tracing::warn!("the gateway offers no instances, so the node controllers are off");
         return;
     };
-    let context = Context { api: Api::all(client.clone()), instances, events, nodes: Mutex::default(), changed: watch::Sender::new(()) };
+    let context = Context {
+        api: Api::all(client.clone()),
+        instances,
+        events,
+        nodes: Mutex::default(),
+        changed: watch::Sender::new(()),
+    };
     let grace = Duration::from_secs(needs.new_node_grace_seconds.into());
     tokio::join!(
         follow(client, &needs.node_labels, &context),
         OptionFuture::from(options.initialise.then(|| initialise::run(&context))),
-        OptionFuture::from(options.initialise.then(|| initialise::refresh_addresses(&context, options.address_period))),
+        OptionFuture::from(
+            options.initialise.then(|| initialise::refresh_addresses(&context, options.address_period))
+        ),
         OptionFuture::from(options.lifecycle.then(|| lifecycle::run(&context, &options, grace))),
     );
 }
@@ -96,10 +104,14 @@ async fn follow(client: Client, labels: &[String], context: &Context) {
 
 /// Runs a write to a Node. `Aborted` means that the Node has changed or gone since it was read.
 async fn write<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    let failure = |code, cause: String| Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Node: {cause}"));
+    let failure = |code, cause: String| {
+        Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Node: {cause}"))
+    };
     match tokio::time::timeout(Duration::from_secs(30), request).await {
         Ok(Ok(written)) => Ok(written),
-        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => Err(failure(Code::Aborted, status.message.clone())),
+        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
+            Err(failure(Code::Aborted, status.message.clone()))
+        }
         Ok(Err(error)) => Err(failure(Code::Unavailable, with_causes(&error))),
         Err(_) => Err(failure(Code::Unavailable, "the API server does not answer".into())),
     }

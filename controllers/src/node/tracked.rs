@@ -27,20 +27,33 @@ pub struct Tracked {
 
 impl Tracked {
     pub fn of(object: Node, labels: &[String]) -> Self {
-        let (metadata, spec, status) = (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
+        let (metadata, spec, status) =
+            (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
         Self {
             node: api::Node {
                 name: metadata.name.unwrap_or_default(),
                 provider_id: spec.provider_id.unwrap_or_default(),
-                labels: metadata.labels.into_iter().flatten().filter(|(key, _)| labels.contains(key)).collect(),
+                labels: metadata
+                    .labels
+                    .into_iter()
+                    .flatten()
+                    .filter(|(key, _)| labels.contains(key))
+                    .collect(),
             },
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
             created: metadata.creation_timestamp.map(|time| time.0),
             taints: spec.taints.unwrap_or_default(),
-            is_ready: status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+            is_ready: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             addresses: status.addresses.unwrap_or_default(),
-            provided_ips: metadata.annotations.and_then(|mut all| all.remove(PROVIDED_IPS)).unwrap_or_default(),
+            provided_ips: metadata
+                .annotations
+                .and_then(|mut all| all.remove(PROVIDED_IPS))
+                .unwrap_or_default(),
         }
     }
 
@@ -53,6 +66,11 @@ impl Tracked {
     }
 
     pub fn subject(&self) -> Subject {
-        Subject { kind: "Node", namespace: String::new(), name: self.node.name.clone(), uid: self.uid.clone() }
+        Subject {
+            kind: "Node",
+            namespace: String::new(),
+            name: self.node.name.clone(),
+            uid: self.uid.clone(),
+        }
     }
 }

@@ -22,8 +22,8 @@ pub struct NodeSet {
     pub order: Order,
 }
 
-/// `None` for a node that must get no traffic. Readiness plays no part.
-fn eligible(node: &Node, labels: &[String]) -> Option<api::Node> {
+/// A node by name, and whether it may get traffic. Readiness plays no part.
+fn entry(node: &Node, labels: &[String]) -> (String, (api::Node, bool)) {
     let spec = node.spec.as_ref();
     let is_excluded = node
         .labels()
@@ -35,7 +35,7 @@ fn eligible(node: &Node, labels: &[String]) -> Option<api::Node> {
     let internal = addresses.filter(|address| {
         address.type_ == "InternalIP" && address.address.parse::<std::net::IpAddr>().is_ok()
     });
-    (!is_excluded && !is_leaving && node.metadata.deletion_timestamp.is_none()).then(|| api::Node {
+    let described = api::Node {
         name: node.name_any(),
         provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
         internal_ips: internal.map(|address| address.address.clone()).collect(),
@@ -43,36 +43,41 @@ fn eligible(node: &Node, labels: &[String]) -> Option<api::Node> {
             .iter()
             .filter_map(|key| Some((key.clone(), node.labels().get(key)?.clone())))
             .collect(),
-    })
+    };
+    (node.name_any(), (described, !is_excluded && !is_leaving && node.metadata.deletion_timestamp.is_none()))
 }
 
 /// Publishes the eligible nodes whenever they change. A half-read list is never published.
 pub async fn follow(client: Client, labels: &[String], context: &Context) {
-    let (mut known, mut listing) = (None::<BTreeMap<String, api::Node>>, BTreeMap::new());
+    let (mut known, mut listing) = (None::<BTreeMap<String, (api::Node, bool)>>, BTreeMap::new());
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
     while let Some(burst) = bursts.next().await {
         let mut changed = false;
         for event in burst {
             match (event, &mut known) {
                 (Event::Init, _) => listing.clear(),
-                (Event::InitApply(node), _) => {
-                    listing.extend(eligible(&node, labels).map(|node| (node.name.clone(), node)))
-                }
+                (Event::InitApply(node), _) => listing.extend([entry(&node, labels)]),
                 (Event::InitDone, known) => {
                     changed |= known.as_ref() != Some(&listing);
                     *known = Some(std::mem::take(&mut listing));
                 }
                 (Event::Apply(node), Some(known)) => {
-                    let new = eligible(&node, labels);
-                    changed |= known.remove(&node.name_any()) != new;
-                    known.extend(new.map(|node| (node.name.clone(), node)));
+                    let (name, new) = entry(&node, labels);
+                    changed |= known.insert(name, new.clone()) != Some(new);
                 }
                 (Event::Delete(node), Some(known)) => changed |= known.remove(&node.name_any()).is_some(),
                 (_, None) => {}
             }
         }
         if let Some(known) = known.as_ref().filter(|_| changed) {
-            let list = NodeList { items: known.values().cloned().collect() };
+            let those = |eligible| {
+                known
+                    .values()
+                    .filter(|(_, is_eligible)| *is_eligible == eligible)
+                    .map(|(node, _)| node.clone())
+                    .collect()
+            };
+            let list = NodeList { items: those(true), excluded: those(false) };
             context.nodes.send_replace(Some(Arc::new(NodeSet { list, order: context.sequencer.next() })));
         }
     }

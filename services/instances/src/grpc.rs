@@ -22,8 +22,14 @@ const MAX_NODES: usize = 20_000;
 
 pub struct Instances<B>(pub B);
 
-pub async fn serve(listener: Listener, backend: impl Backend, stop: CancellationToken) -> Result<(), ServeError> {
-    let server = InstanceServiceServer::new(Instances(backend)).max_decoding_message_size(MAX_MESSAGE_BYTES).max_encoding_message_size(MAX_MESSAGE_BYTES);
+pub async fn serve(
+    listener: Listener,
+    backend: impl Backend,
+    stop: CancellationToken,
+) -> Result<(), ServeError> {
+    let server = InstanceServiceServer::new(Instances(backend))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
     listener.serve_capability(Routes::new(server), SERVICE_NAME, async {}, stop).await
 }
 
@@ -36,7 +42,10 @@ fn named(node: &Node) -> Result<&Node, Failure> {
 
 fn bounded(nodes: &[Node]) -> Result<&[Node], Failure> {
     if nodes.len() > MAX_NODES {
-        return Err(Failure::invalid("nodes", format!("has {} items, over the limit of {MAX_NODES}", nodes.len())));
+        return Err(Failure::invalid(
+            "nodes",
+            format!("has {} items, over the limit of {MAX_NODES}", nodes.len()),
+        ));
     }
     Ok(nodes)
 }
@@ -49,7 +58,10 @@ impl<B: Backend> Instances<B> {
 
     async fn state_result(&self, node: &Node) -> StateResult {
         let found = async { self.0.state(named(node)?).await }.await;
-        StateResult { error: found.as_ref().err().cloned().map(Into::into), state: found.unwrap_or_default().into() }
+        StateResult {
+            error: found.as_ref().err().cloned().map(Into::into),
+            state: found.unwrap_or_default().into(),
+        }
     }
 }
 
@@ -64,8 +76,12 @@ impl<B: Backend> InstanceService for Instances<B> {
         Ok(GetMetadataResponse { metadata: Some(self.0.metadata(named(&node)?).await?) }.into())
     }
 
-    async fn batch_get_metadata(&self, call: Request<BatchGetMetadataRequest>) -> Reply<BatchGetMetadataResponse> {
-        let results = join_all(bounded(&call.get_ref().nodes)?.iter().map(|node| self.metadata_result(node))).await;
+    async fn batch_get_metadata(
+        &self,
+        call: Request<BatchGetMetadataRequest>,
+    ) -> Reply<BatchGetMetadataResponse> {
+        let results =
+            join_all(bounded(&call.get_ref().nodes)?.iter().map(|node| self.metadata_result(node))).await;
         Ok(BatchGetMetadataResponse { results }.into())
     }
 
@@ -75,11 +91,15 @@ impl<B: Backend> InstanceService for Instances<B> {
     }
 
     async fn batch_get_state(&self, call: Request<BatchGetStateRequest>) -> Reply<BatchGetStateResponse> {
-        let results = join_all(bounded(&call.get_ref().nodes)?.iter().map(|node| self.state_result(node))).await;
+        let results =
+            join_all(bounded(&call.get_ref().nodes)?.iter().map(|node| self.state_result(node))).await;
         Ok(BatchGetStateResponse { results }.into())
     }
 
-    async fn add_ssh_key_to_all_instances(&self, _: Request<AddSshKeyToAllInstancesRequest>) -> Reply<AddSshKeyToAllInstancesResponse> {
+    async fn add_ssh_key_to_all_instances(
+        &self,
+        _: Request<AddSshKeyToAllInstancesRequest>,
+    ) -> Reply<AddSshKeyToAllInstancesResponse> {
         Err(Status::unimplemented(format!("{} cannot add SSH keys", self.0.describe().cloud)))
     }
 }

@@ -14,6 +14,7 @@ use cloudgate_runtime::{CancellationToken, Failure};
 #[derive(Debug)]
 pub struct Nodes {
     pub items: Vec<Node>,
+    pub excluded: Vec<Node>,
     pub order: Order,
 }
 

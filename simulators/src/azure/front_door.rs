@@ -125,11 +125,13 @@ impl Cloud {
                     &json!({"namespace": "Microsoft.Compute", "resourceTypes": [{"resourceType": "operations"}, machines]}),
                 ))
             }
-            (["providers", "microsoft.network", "locations", LOCATION, "operations", id], _) => {
-                self.poll(id, false)
-            }
+            (["providers", _, "locations", LOCATION, "operations", id], _) => self.poll(id, false),
             (["providers", "microsoft.network", "locations", LOCATION, "operationresults", id], _) => {
                 self.poll(id, true)
+            }
+            (["resourcegroups", group, "providers", "microsoft.compute", rest @ ..], _) => {
+                self.group(group)?;
+                self.serve_compute(call, group, rest)
             }
             (["resourcegroups", _, "providers", "microsoft.network", ..], [_, group, _, _, rest @ ..]) => {
                 let path = self.locate(group, rest)?;
@@ -139,16 +141,15 @@ impl Cloud {
         }
     }
 
+    fn group(&self, name: &str) -> Checked<&String> {
+        let missing = || {
+            Refusal::front_door(404, "ResourceGroupNotFound", format!("There is no resource group '{name}'."))
+        };
+        self.groups.get(&name.to_lowercase()).ok_or_else(missing)
+    }
+
     pub(super) fn locate(&self, group: &str, rest: &[&str]) -> Checked<Path> {
-        let known = self.groups.get(&group.to_lowercase());
-        let group = known.ok_or_else(|| {
-            Refusal::front_door(
-                404,
-                "ResourceGroupNotFound",
-                format!("There is no resource group '{group}'."),
-            )
-        })?;
-        Path::parse(group, rest).ok_or_else(unknown_path)
+        Path::parse(self.group(group)?, rest).ok_or_else(unknown_path)
     }
 }
 

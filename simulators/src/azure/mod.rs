@@ -3,6 +3,7 @@
 //! It runs on tokio's clock, so a test can call [`Simulator::handle`] directly in paused time.
 
 mod cluster;
+mod compute;
 mod faults;
 mod front_door;
 pub mod imds;
@@ -22,6 +23,7 @@ use std::{
 };
 
 pub use cluster::*;
+pub use compute::{Machine, compute_id, instance_name};
 pub use faults::{Effect, Fault};
 pub use reply::Refusal;
 use serde::Serialize;

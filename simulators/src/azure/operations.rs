@@ -119,6 +119,8 @@ impl Cloud {
     pub(super) fn stamp(&mut self, key: &str, state: &str) {
         let etag = Value::from(format!("W/\"{}\"", self.guid()));
         let Some(resource) = self.resources.get_mut(key) else { return };
+        let etag =
+            if key.contains("/microsoft.compute/") { super::compute::next_etag(resource) } else { etag };
         let mark = |item: &mut Value| {
             item["etag"] = etag.clone();
             item["properties"]["provisioningState"] = state.into();
@@ -135,9 +137,11 @@ impl Cloud {
 
     /// Adds the headers through which an operation is followed.
     pub(super) fn announce(&self, call: &Call<'_>, id: &str, response: &mut Response) {
+        let provider =
+            if call.request.uri().path().contains("Microsoft.Compute") { "Compute" } else { "Network" };
         let url = |kind| {
             let location =
-                format!("subscriptions/{SUBSCRIPTION}/providers/Microsoft.Network/locations/{LOCATION}");
+                format!("subscriptions/{SUBSCRIPTION}/providers/Microsoft.{provider}/locations/{LOCATION}");
             format!("{}/{location}/{kind}/{id}?api-version={}", call.base, call.version())
         };
         set_header(response, "azure-asyncoperation", url("operations"));

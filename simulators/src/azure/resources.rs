@@ -62,7 +62,7 @@ impl Path {
     }
 }
 
-fn check_preconditions(call: &Call<'_>, current: Option<&Value>) -> Checked {
+pub fn check_preconditions(call: &Call<'_>, current: Option<&Value>) -> Checked {
     let etag = current.map(|current| text(&current["etag"]));
     let stale = header(call.request, "if-match")
         .is_some_and(|wanted| etag.is_none_or(|etag| wanted != "*" && wanted != etag));
@@ -77,7 +77,7 @@ fn check_preconditions(call: &Call<'_>, current: Option<&Value>) -> Checked {
     Ok(())
 }
 
-fn body_of(call: &Call<'_>) -> Checked<Value> {
+pub fn body_of(call: &Call<'_>) -> Checked<Value> {
     serde_json::from_slice(call.request.body())
         .map_err(|error| Refusal::front_door(400, "InvalidRequestContent", error.to_string()))
 }
@@ -135,14 +135,14 @@ impl Cloud {
         }
     }
 
-    /// The token is the last name served, so that a resource that goes between two pages hides no other.
-    fn page<'a>(&self, call: &Call<'_>, all: impl Iterator<Item = &'a Value>) -> Response {
+    /// The token is the last id served, so that a resource that goes between two pages hides no other.
+    pub(super) fn page<'a>(&self, call: &Call<'_>, all: impl Iterator<Item = &'a Value>) -> Response {
         let token = call.query("$skiptoken");
         let size =
             if token.is_none() && self.settings.empty_first_page { 0 } else { self.settings.page_size };
         let after = token.unwrap_or_default();
         let mut rest: Vec<(String, &Value)> =
-            all.map(|item| (text(&item["name"]).to_lowercase(), item)).collect();
+            all.map(|item| (text(&item["id"]).to_lowercase(), item)).collect();
         rest.retain(|(name, _)| *name > after);
         rest.sort_by(|left, right| left.0.cmp(&right.0));
         let more = rest.len() > size;
@@ -183,7 +183,7 @@ impl Cloud {
         network::checked(self, path, body, old, &guid, path.child.as_deref())
     }
 
-    fn store(&mut self, key: &str, resource: Value) {
+    pub(super) fn store(&mut self, key: &str, resource: Value) {
         if let Some(watcher) = &self.watcher {
             watcher(&resource);
         }

@@ -63,7 +63,8 @@ impl Interface {
     }
 
     pub fn primary_configuration(&self) -> Option<&IpConfiguration> {
-        primary(self.properties.ip_configurations.as_ref()?, |own| own.properties.primary == Some(true)).map(|own| &own.properties)
+        primary(self.properties.ip_configurations.as_ref()?, |own| own.properties.primary == Some(true))
+            .map(|own| &own.properties)
     }
 
     /// Azure never lets an IPv6 configuration be the primary one.

@@ -93,7 +93,11 @@ impl Machine {
     }
 
     pub fn has_computer_name(&self, name: &str) -> bool {
-        self.properties.os_profile.as_ref().and_then(|os| os.computer_name.as_ref()).is_some_and(|own| own.eq_ignore_ascii_case(name))
+        self.properties
+            .os_profile
+            .as_ref()
+            .and_then(|os| os.computer_name.as_ref())
+            .is_some_and(|own| own.eq_ignore_ascii_case(name))
     }
 
     pub fn size(&self) -> &str {
@@ -117,15 +121,22 @@ impl Machine {
 
     pub fn primary_interface(&self) -> Option<&ResourceId> {
         let interfaces = self.properties.network_profile.as_ref()?.network_interfaces.as_ref()?;
-        super::primary(interfaces, |link| link.properties.as_ref().is_some_and(|own| own.primary == Some(true))).map(|link| &link.id)
+        super::primary(interfaces, |link| {
+            link.properties.as_ref().is_some_and(|own| own.primary == Some(true))
+        })
+        .map(|link| &link.id)
     }
 
     /// Needs the instance view. A machine that is being changed may be off only for that change.
     pub fn power(&self) -> Power {
-        let is_in = |state: &str| self.properties.provisioning_state.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(state));
+        let is_in = |state: &str| {
+            self.properties.provisioning_state.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(state))
+        };
         let statuses = self.properties.instance_view.iter().flat_map(|view| view.statuses.iter().flatten());
         let is_off = statuses.filter_map(|status| status.code.as_ref()).any(|code| {
-            ["PowerState/stopped", "PowerState/deallocating", "PowerState/deallocated"].iter().any(|off| code.eq_ignore_ascii_case(off))
+            ["PowerState/stopped", "PowerState/deallocating", "PowerState/deallocated"]
+                .iter()
+                .any(|off| code.eq_ignore_ascii_case(off))
         });
         match is_off {
             _ if is_in("Deleting") => Power::BeingDeleted,
@@ -163,9 +174,17 @@ impl FromArm for ScaleSet {
 impl ScaleSet {
     /// Whether it is uniform, and `name` is its prefix and six more characters. Only its list can say more.
     pub fn could_have(&self, name: &str) -> bool {
-        let os = self.properties.virtual_machine_profile.as_ref().and_then(|profile| profile.os_profile.as_ref());
+        let os =
+            self.properties.virtual_machine_profile.as_ref().and_then(|profile| profile.os_profile.as_ref());
         let prefix = os.and_then(|os| os.computer_name_prefix.as_deref()).unwrap_or(self.id.name());
-        let is_flexible = self.properties.orchestration_mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case("Flexible"));
-        !is_flexible && name.split_at_checked(prefix.len()).is_some_and(|(head, rest)| head.eq_ignore_ascii_case(prefix) && rest.len() == 6)
+        let is_flexible = self
+            .properties
+            .orchestration_mode
+            .as_ref()
+            .is_some_and(|mode| mode.eq_ignore_ascii_case("Flexible"));
+        !is_flexible
+            && name
+                .split_at_checked(prefix.len())
+                .is_some_and(|(head, rest)| head.eq_ignore_ascii_case(prefix) && rest.len() == 6)
     }
 }

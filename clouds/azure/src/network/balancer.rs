@@ -77,14 +77,18 @@ pub struct Pool {
     #[serde(rename = "loadBalancerBackendAddresses", deserialize_with = "or_default")]
     pub members: Vec<Member>,
     #[serde(rename = "backendIPConfigurations", deserialize_with = "or_default")]
-    interfaces: Vec<IgnoredAny>,
+    pub interfaces: Vec<Reference>,
 }
 
 impl Pool {
+    pub fn is_empty(&self) -> bool {
+        self.interfaces.is_empty() && self.members.is_empty()
+    }
+
     /// Whether its members joined through their network interfaces, and not by address.
     pub fn holds_interfaces(&self) -> bool {
         let has_addresses = self.members.iter().any(|member| member.address().is_some());
-        !has_addresses && self.interfaces.len() + self.members.len() > 0
+        !has_addresses && !self.is_empty()
     }
 }
 

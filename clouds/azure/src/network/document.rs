@@ -14,6 +14,12 @@ pub trait FromArm: Sized {
     fn from_arm(json: &RawValue) -> serde_json::Result<Self>;
 }
 
+impl FromArm for Value {
+    fn from_arm(json: &RawValue) -> serde_json::Result<Self> {
+        serde_json::from_str(json.get())
+    }
+}
+
 /// Reads `null` like a missing field.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,

@@ -26,7 +26,7 @@ pub struct Inventory {
 
 /// The collection that a top-level resource is in.
 fn collection_of(id: &ResourceId) -> ResourceId {
-    id.segments().take(7).fold(ResourceId::default(), |path, segment| path.join(segment))
+    id.head(7)
 }
 
 impl Inventory {
@@ -48,15 +48,28 @@ impl Inventory {
         let resource = id.resource();
         let machines = match id {
             MachineId::Single(id) => self.singles.get(&collection_of(id), freshness.strict()).await?,
-            MachineId::InSet { set, .. } => self.instances.get(&set.join("virtualMachines"), freshness).await?,
+            MachineId::InSet { set, .. } => {
+                self.instances.get(&set.join("virtualMachines"), freshness).await?
+            }
         };
         Ok(machines.iter().find(|machine| machine.id.is_named(resource.name())).cloned())
     }
 
-    pub async fn named(&self, name: &str, group: &str, freshness: Freshness) -> Result<Option<Machine>, Failure> {
+    pub async fn named(
+        &self,
+        name: &str,
+        group: &str,
+        freshness: Freshness,
+    ) -> Result<Option<Machine>, Failure> {
         let collection = |kind| ResourceId::compute(&self.subscription, group, kind);
         if self.kinds.has_scale_sets {
-            for set in self.sets.get(&collection("virtualMachineScaleSets"), freshness).await?.iter().filter(|set| set.could_have(name)) {
+            for set in self
+                .sets
+                .get(&collection("virtualMachineScaleSets"), freshness)
+                .await?
+                .iter()
+                .filter(|set| set.could_have(name))
+            {
                 let instances = self.instances.get(&set.id.join("virtualMachines"), freshness).await?;
                 if let Some(found) = instances.iter().find(|machine| machine.has_computer_name(name)) {
                     return Ok(Some(found.clone()));
@@ -68,11 +81,13 @@ impl Inventory {
         }
         // A plain machine's node has its resource name; one in a flexible set has its computer name.
         let singles = self.singles.get(&collection("virtualMachines"), freshness.strict()).await?;
-        let by_name = singles.iter().find(|machine| machine.flexible_set().is_none() && machine.id.is_named(name));
+        let by_name =
+            singles.iter().find(|machine| machine.flexible_set().is_none() && machine.id.is_named(name));
         let mut by_computer_name = singles.iter().filter(|machine| machine.has_computer_name(name));
         match (by_name, by_computer_name.next(), by_computer_name.next()) {
             (None, Some(one), Some(other)) => {
-                let message = format!("{} and {} both have the computer name {name}", one.id.name(), other.id.name());
+                let message =
+                    format!("{} and {} both have the computer name {name}", one.id.name(), other.id.name());
                 Err(Failure::precondition("AmbiguousMachine", message))
             }
             (by_name, by_computer_name, _) => Ok(by_name.or(by_computer_name).cloned()),
@@ -82,19 +97,34 @@ impl Inventory {
     /// One machine with its instance view. `None` only if ARM says that this very machine does not exist.
     pub async fn read(&self, id: &MachineId) -> Result<Option<Machine>, Failure> {
         match self.arm.get_with(&id.resource(), WITH_INSTANCE_VIEW).await {
-            Err(error) if error.code == "InvalidParameter" && error.message.contains("not an active Virtual Machine Scale Set VM") => Ok(None),
+            Err(error)
+                if error.code == "InvalidParameter"
+                    && error.message.contains("not an active Virtual Machine Scale Set VM") =>
+            {
+                Ok(None)
+            }
             read => read.map_err(|error| failure(&error)),
         }
     }
 
     /// The private and public address of the primary configuration, then those of the IPv6 one.
-    pub async fn addresses(&self, id: &MachineId, machine: &Machine, freshness: Freshness) -> Result<Vec<(IpAddr, Option<IpAddr>)>, Failure> {
-        let lacks = |what: &str| Failure::precondition("MachineIncomplete", format!("machine {} has no {what}", id.provider_id()));
+    pub async fn addresses(
+        &self,
+        id: &MachineId,
+        machine: &Machine,
+        freshness: Freshness,
+    ) -> Result<Vec<(IpAddr, Option<IpAddr>)>, Failure> {
+        let lacks = |what: &str| {
+            Failure::precondition("MachineIncomplete", format!("machine {} has no {what}", id.provider_id()))
+        };
         let interface = match id {
             MachineId::InSet { set, .. } => {
-                let (all, resource) = (self.interfaces.get(&set.join("networkInterfaces"), freshness).await?, id.resource());
+                let (all, resource) =
+                    (self.interfaces.get(&set.join("networkInterfaces"), freshness).await?, id.resource());
                 let is_own = |interface: &&Interface| interface.id.segments().nth(9) == Some(resource.name());
-                primary(&Vec::from_iter(all.iter().filter(is_own)), |interface| interface.is_primary()).copied().cloned()
+                primary(&Vec::from_iter(all.iter().filter(is_own)), |interface| interface.is_primary())
+                    .copied()
+                    .cloned()
             }
             MachineId::Single(_) => {
                 let wanted = machine.primary_interface().ok_or_else(|| lacks("primary network interface"))?;
@@ -104,7 +134,8 @@ impl Inventory {
         };
         let interface = interface.ok_or_else(|| lacks("primary network interface"))?;
         let first = interface.primary_configuration().ok_or_else(|| lacks("primary IP configuration"))?;
-        let ipv6 = interface.ipv6_configuration().filter(|ipv6| ipv6.private_address() != first.private_address());
+        let ipv6 =
+            interface.ipv6_configuration().filter(|ipv6| ipv6.private_address() != first.private_address());
         let mut pairs = Vec::new();
         for configuration in std::iter::once(first).chain(ipv6) {
             let private = configuration.private_address().ok_or_else(|| lacks("private address"))?;
@@ -113,13 +144,24 @@ impl Inventory {
         Ok(pairs)
     }
 
-    async fn public_address(&self, id: &MachineId, configuration: &IpConfiguration, freshness: Freshness) -> Result<Option<IpAddr>, Failure> {
+    async fn public_address(
+        &self,
+        id: &MachineId,
+        configuration: &IpConfiguration,
+        freshness: Freshness,
+    ) -> Result<Option<IpAddr>, Failure> {
         let Some(wanted) = &configuration.public_address else { return Ok(None) };
         let listed = match id {
-            MachineId::InSet { set, .. } => self.addresses.get(&set.join("publicipaddresses"), freshness).await?,
-            MachineId::Single(_) => self.addresses.get(&collection_of(&wanted.id), freshness.strict()).await?,
+            MachineId::InSet { set, .. } => {
+                self.addresses.get(&set.join("publicipaddresses"), freshness).await?
+            }
+            MachineId::Single(_) => {
+                self.addresses.get(&collection_of(&wanted.id), freshness.strict()).await?
+            }
         };
-        let unlisted = || Failure::precondition("MachineIncomplete", format!("public IP {} is not listed yet", wanted.id));
+        let unlisted = || {
+            Failure::precondition("MachineIncomplete", format!("public IP {} is not listed yet", wanted.id))
+        };
         Ok(listed.iter().find(|address| address.id == wanted.id).ok_or_else(unlisted)?.address())
     }
 }

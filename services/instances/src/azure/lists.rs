@@ -51,7 +51,10 @@ impl<T: FromArm> Lists<T> {
     fn slot(&self, collection: &ResourceId) -> Slot<T> {
         let mut slots = lock(&self.slots);
         if !slots.contains_key(collection) {
-            let is_spent = |slot: &Slot<T>| slot.try_lock().is_ok_and(|last| last.as_ref().is_none_or(|last| last.ended.elapsed() > MAX_AGE));
+            let is_spent = |slot: &Slot<T>| {
+                slot.try_lock()
+                    .is_ok_and(|last| last.as_ref().is_none_or(|last| last.ended.elapsed() > MAX_AGE))
+            };
             slots.retain(|_, slot| Arc::strong_count(slot) > 1 || !is_spent(slot));
         }
         slots.entry(collection.clone()).or_default().clone()
@@ -62,7 +65,10 @@ impl<T: FromArm> Lists<T> {
         let mut last = slot.lock().await;
         if let Some(last) = &*last {
             let will_do = match last.items {
-                Ok(_) => last.began >= freshness.asked_at || freshness.allows_recent && last.began.elapsed() < MAX_AGE,
+                Ok(_) => {
+                    last.began >= freshness.asked_at
+                        || freshness.allows_recent && last.began.elapsed() < MAX_AGE
+                }
                 Err(_) => last.ended >= freshness.asked_at,
             };
             if will_do {
@@ -73,7 +79,8 @@ impl<T: FromArm> Lists<T> {
         // Lets the rest of a batch ask before the read begins.
         tokio::time::sleep(Duration::from_millis(5)).await;
         let began = Instant::now();
-        let items = self.arm.list_with(collection, self.query).await.map(Into::into).map_err(|error| failure(&error));
+        let items =
+            self.arm.list_with(collection, self.query).await.map(Into::into).map_err(|error| failure(&error));
         last.insert(Listing { began, ended: Instant::now(), items }).items.clone()
     }
 }

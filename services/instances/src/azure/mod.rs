@@ -32,7 +32,11 @@ enum Clue<'a> {
 impl Azure {
     pub fn new(config: &Config, arm: Arm) -> Self {
         Self {
-            inventory: Inventory::new(arm, config.network.machine_subscription.clone(), config.machines.clone()),
+            inventory: Inventory::new(
+                arm,
+                config.network.machine_subscription.clone(),
+                config.machines.clone(),
+            ),
             home_group: config.network.resource_group.clone(),
             new_node_grace_seconds: config.machines.new_node_grace_seconds,
         }
@@ -43,11 +47,14 @@ impl Azure {
             return Ok(Clue::Unmanaged);
         }
         if !node.provider_id.is_empty() {
-            let id = MachineId::from_provider_id(&node.provider_id).map_err(|problem| Failure::invalid("node.provider_id", problem))?;
+            let id = MachineId::from_provider_id(&node.provider_id)
+                .map_err(|problem| Failure::invalid("node.provider_id", problem))?;
             return Ok(id.map_or(Clue::Unmanaged, Clue::Id));
         }
         match node.labels.get(GROUP_LABEL).filter(|group| !group.is_empty()) {
-            Some(group) if !is_resource_name(group) => Err(Failure::invalid(GROUP_LABEL, "is not a valid Azure name")),
+            Some(group) if !is_resource_name(group) => {
+                Err(Failure::invalid(GROUP_LABEL, "is not a valid Azure name"))
+            }
             group => Ok(Clue::NameIn(group.unwrap_or(&self.home_group))),
         }
     }
@@ -57,14 +64,21 @@ impl Azure {
         let (found, sought) = match self.clue(node)? {
             Clue::Unmanaged => return Ok(None),
             Clue::Id(id) => (self.inventory.listed(&id, freshness).await?, id.provider_id()),
-            Clue::NameIn(group) => (self.inventory.named(&node.name, group, freshness).await?, format!("{} in resource group {group}", node.name)),
+            Clue::NameIn(group) => (
+                self.inventory.named(&node.name, group, freshness).await?,
+                format!("{} in resource group {group}", node.name),
+            ),
         };
         let found = found.and_then(|machine| Some((machine.machine_id()?, machine)));
-        found.map(Some).ok_or_else(|| Failure::new(Code::NotFound, "MachineNotFound", format!("Azure lists no machine {sought}")))
+        found.map(Some).ok_or_else(|| {
+            Failure::new(Code::NotFound, "MachineNotFound", format!("Azure lists no machine {sought}"))
+        })
     }
 
     async fn look_up(&self, node: &Node, freshness: Freshness) -> Result<Metadata, Failure> {
-        let Some((id, machine)) = self.find(node, freshness).await? else { return Ok(Metadata { unmanaged: true, ..Metadata::default() }) };
+        let Some((id, machine)) = self.find(node, freshness).await? else {
+            return Ok(Metadata { unmanaged: true, ..Metadata::default() });
+        };
         let address = |kind: &str, address: String| Address { r#type: kind.into(), address };
         let mut addresses = Vec::new();
         for (private, public) in self.inventory.addresses(&id, &machine, freshness).await? {
@@ -79,15 +93,29 @@ impl Azure {
             Some(zone) => format!("{region}-{zone}"),
             None => self.fault_domain(&id, &machine).await?.to_string(),
         };
-        Ok(Metadata { provider_id: id.provider_id(), addresses, instance_type: machine.size().into(), zone, region, unmanaged: false })
+        Ok(Metadata {
+            provider_id: id.provider_id(),
+            addresses,
+            instance_type: machine.size().into(),
+            zone,
+            region,
+            unmanaged: false,
+        })
     }
 
     async fn fault_domain(&self, id: &MachineId, listed: &Machine) -> Result<u32, Failure> {
-        let unknown = || Failure::precondition("MachineIncomplete", format!("machine {} has no fault domain yet", id.provider_id()));
+        let unknown = || {
+            Failure::precondition(
+                "MachineIncomplete",
+                format!("machine {} has no fault domain yet", id.provider_id()),
+            )
+        };
         match id {
             MachineId::InSet { .. } => listed.fault_domain().ok_or_else(unknown),
             // A list of single machines has no instance views.
-            MachineId::Single(_) => Ok(self.inventory.read(id).await?.ok_or_else(unknown)?.fault_domain().unwrap_or(0)),
+            MachineId::Single(_) => {
+                Ok(self.inventory.read(id).await?.ok_or_else(unknown)?.fault_domain().unwrap_or(0))
+            }
         }
     }
 }
@@ -95,14 +123,20 @@ impl Azure {
 impl Backend for Azure {
     fn describe(&self) -> DescribeResponse {
         let node_labels = vec![GROUP_LABEL.into(), MANAGED_LABEL.into()];
-        DescribeResponse { cloud: "azure".into(), node_labels, new_node_grace_seconds: self.new_node_grace_seconds }
+        DescribeResponse {
+            cloud: "azure".into(),
+            node_labels,
+            new_node_grace_seconds: self.new_node_grace_seconds,
+        }
     }
 
     async fn metadata(&self, node: &Node) -> Result<Metadata, Failure> {
         let recent = Freshness { asked_at: Instant::now(), allows_recent: true };
         match self.look_up(node, recent).await {
             // The machine may be newer than the lists.
-            Err(failure) if failure.detail().reason.starts_with("Machine") => self.look_up(node, recent.strict()).await,
+            Err(failure) if failure.detail().reason.starts_with("Machine") => {
+                self.look_up(node, recent.strict()).await
+            }
             found => found,
         }
     }
@@ -121,7 +155,12 @@ impl Backend for Azure {
         let listed = match &id {
             MachineId::Single(_) => None,
             MachineId::InSet { .. } => match self.inventory.listed(&id, fresh).await {
-                Err(failure) if ["ParentResourceNotFound", "ResourceNotFound"].contains(&failure.detail().cloud_code.as_str()) => None,
+                Err(failure)
+                    if ["ParentResourceNotFound", "ResourceNotFound"]
+                        .contains(&failure.detail().cloud_code.as_str()) =>
+                {
+                    None
+                }
                 listed => listed?,
             },
         };

@@ -26,18 +26,25 @@ pub struct Settings {
     pub network: Network,
     pub vnet: ResourceId,
     pub security_group: ResourceId,
+    /// Whether nodes join pools through their network interfaces, and not by address.
+    pub pools_hold_interfaces: bool,
+    pub pools_hold_control_plane: bool,
 }
 
 impl Settings {
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let network = config.network.clone();
-        if !network.pool_type.eq_ignore_ascii_case("nodeIP") {
-            return Err(config.error(format!(
-                "loadBalancerBackendPoolConfigurationType: cloudgate supports only nodeIP so far, not {} \
-                 (nodeIPConfiguration is the default when the key is missing)",
-                network.pool_type
-            )));
-        }
+        let pools_hold_interfaces = match network.pool_type.to_ascii_lowercase().as_str() {
+            "nodeipconfiguration" => true,
+            "nodeip" => false,
+            _ => {
+                return Err(config.error(
+                    "loadBalancerBackendPoolConfigurationType: must be nodeIPConfiguration or nodeIP",
+                ));
+            }
+        };
+        let pools_hold_control_plane =
+            pools_hold_interfaces && !config.machines.keeps_control_plane_out_of_pools;
         let required = |key: &str, name: &Option<String>, group, kind| match name {
             Some(name) => Ok(ResourceId::network(&network.subscription, group, kind).join(name)),
             None => Err(config.error(format!("{key}: must be set"))),
@@ -49,7 +56,7 @@ impl Settings {
             &network.security_group_group,
             "networkSecurityGroups",
         )?;
-        Ok(Self { network, vnet, security_group })
+        Ok(Self { network, vnet, security_group, pools_hold_interfaces, pools_hold_control_plane })
     }
 
     pub fn balancers(&self) -> ResourceId {

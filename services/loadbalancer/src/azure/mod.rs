@@ -74,7 +74,7 @@ impl Azure {
     fn members(&self, request: &Request) -> Option<Arc<Members>> {
         let (nodes, mut last) = (request.nodes.as_ref()?, lock(&self.last_members));
         if !last.0.ptr_eq(&Arc::downgrade(nodes)) {
-            *last = (Arc::downgrade(nodes), Arc::new(Members::of(nodes)));
+            *last = (Arc::downgrade(nodes), Arc::new(Members::of(nodes, &self.settings)));
         }
         Some(last.1.clone())
     }
@@ -134,7 +134,7 @@ impl Backend for Azure {
         nodes: Arc<Nodes>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        self.executor(&cluster)?.sync_nodes(Members::of(&nodes), cancel).await
+        self.executor(&cluster)?.sync_nodes(Members::of(&nodes, &self.settings), cancel).await
     }
 
     async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {

@@ -3,6 +3,7 @@
 mod address;
 mod balancer;
 mod frontend;
+pub mod interface;
 mod pool;
 mod route_table;
 mod security;
@@ -22,6 +23,7 @@ use super::{
 pub enum Kind {
     Address,
     Balancer,
+    Interface,
     RouteTable,
     SecurityGroup,
     Vnet,
@@ -29,7 +31,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Address, Self::Balancer, Self::RouteTable, Self::SecurityGroup, Self::Vnet]
+        [Self::Address, Self::Balancer, Self::Interface, Self::RouteTable, Self::SecurityGroup, Self::Vnet]
             .into_iter()
             .find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
@@ -39,6 +41,7 @@ impl Kind {
             Self::Address => "publicIPAddresses",
             Self::Balancer => "loadBalancers",
             Self::SecurityGroup => "networkSecurityGroups",
+            Self::Interface => "networkInterfaces",
             Self::RouteTable => "routeTables",
             Self::Vnet => "virtualNetworks",
         }
@@ -49,7 +52,7 @@ impl Kind {
         match self {
             Self::Balancer => Some("backendAddressPools"),
             Self::Vnet => Some("subnets"),
-            Self::Address | Self::RouteTable | Self::SecurityGroup => None,
+            Self::Address | Self::Interface | Self::RouteTable | Self::SecurityGroup => None,
         }
     }
 }
@@ -194,6 +197,7 @@ pub fn checked(
         Kind::Address => address::check(cloud, &mut new, old)?,
         Kind::Balancer => balancer::check(cloud, &mut new, old, child)?,
         Kind::SecurityGroup => security::check(&mut new)?,
+        Kind::Interface => interface::check_pools(cloud, &new)?,
         Kind::RouteTable => route_table::check(cloud, &mut new)?,
         Kind::Vnet => vnet::check(cloud, &mut new, old)?,
     }
@@ -219,6 +223,7 @@ fn check_tags(tags: &Value) -> Checked {
 /// Refuses to delete a resource or child that something else refers to.
 pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
     let (id, properties) = (target(doomed), &doomed["properties"]);
+    interface::check_no_scale_set_uses(cloud, doomed)?;
     let subnets = || cloud.resources.values().flat_map(|vnet| items(&vnet["properties"]["subnets"]));
     let serves_subnet = |field: &str| subnets().any(|subnet| target(&subnet["properties"][field]) == id);
     let (in_use, code) = match kind {
@@ -231,6 +236,13 @@ pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
             (serves_subnet("networkSecurityGroup"), "InUseNetworkSecurityGroupCannotBeDeleted")
         }
         Kind::RouteTable => (serves_subnet("routeTable"), "InUseRouteTableCannotBeDeleted"),
+        Kind::Interface => {
+            let mut used = cloud
+                .resources
+                .values()
+                .flat_map(|machine| items(&machine["properties"]["networkProfile"]["networkInterfaces"]));
+            (used.any(|used| target(used) == id), "NicInUse")
+        }
         Kind::Vnet => (vnet::is_in_use(cloud, &id), "InUseSubnetCannotBeDeleted"),
     };
     require(!in_use, code, || format!("{} is in use.", text(&doomed["id"])))
@@ -247,5 +259,7 @@ pub fn take_effect(cloud: &mut Cloud, key: &str) {
         address::detach(cloud, key);
     } else if key.contains("/publicipaddresses/") {
         address::allocate(cloud, key);
+    } else if key.contains("/networkinterfaces/") || key.contains("/microsoft.compute/") {
+        interface::relink(cloud);
     }
 }

@@ -17,6 +17,11 @@ const MOST_MEMBERS: usize = 5000;
 /// that lists other members succeeds and has no effect on them, as users of the real API report.
 pub fn check(cloud: &Cloud, pools: &mut [Value], old: Option<&Value>, written: Option<&str>) -> Checked {
     let earlier = old.map_or(&[][..], |old| items(&old["properties"]["backendAddressPools"]));
+    for before in
+        earlier.iter().filter(|before| !pools.iter().any(|pool| is(&pool["name"], text(&before["name"]))))
+    {
+        super::interface::check_no_scale_set_uses(cloud, before)?;
+    }
     for pool in pools {
         if written.is_some_and(|name| is(&pool["name"], name)) {
             check_members(cloud, pool, old.map_or(&Value::Null, |old| &old["location"]))?;

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod batches;
+mod interfaces;
 mod nodes;
 mod observer;
 mod pool;
@@ -21,6 +22,7 @@ pub use observer::Observer;
 
 use self::{
     batches::Committing,
+    interfaces::Interfaces,
     nodes::NodeRegister,
     pool::PoolCommitter,
     shared::{BalancerBatches, SecurityBatches},
@@ -77,7 +79,11 @@ pub struct Executor {
 impl Executor {
     pub fn new(layout: Layout, arm: Arm, observer: Arc<Observer>) -> Self {
         let (layout, requests, nodes) = (Arc::new(layout), Gauge::default(), Arc::<NodeRegister>::default());
-        let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone());
+        let interfaces = layout
+            .settings
+            .pools_hold_interfaces
+            .then(|| Interfaces::new(layout.clone(), arm.clone(), observer.clone()).into());
+        let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone(), interfaces.clone());
         let queues = |kind| {
             // A pool is part of its load balancer, and ARM cancels or refuses overlapping writes.
             let writer = writer();

@@ -25,17 +25,19 @@ impl NodeRegister {
 impl Executor {
     pub async fn sync_nodes(
         &self,
-        members: Members,
+        mut members: Members,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        if members.named.is_empty() {
+        if members.named.is_empty() && members.machines.is_empty() {
             return Ok(vec![Warning::new(
                 "NoNodes",
                 "no node can take traffic; the backend pools are left as they are",
             )]);
         }
+        let earlier = lock(&self.nodes.0).clone();
+        earlier.iter().for_each(|earlier| members.succeed(earlier));
         let members = Arc::new(members);
-        let earlier = lock(&self.nodes.0).replace(members.clone());
+        *lock(&self.nodes.0) = Some(members.clone());
         let world = self.observer.fresh(&Needs::default()).await?;
         let edit = node_rules::edit(&self.layout, &world, &members, earlier.as_deref())?;
         drop(world);

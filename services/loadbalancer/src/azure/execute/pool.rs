@@ -43,7 +43,13 @@ impl Committer for PoolCommitter {
     type Output = Vec<Warning>;
 
     async fn commit(&mut self, batch: Vec<Ticket<PoolJob, Vec<Warning>>>) {
-        let result = self.write(&batch).await;
+        let (wanted, prune) = (self.merged(&batch), batch.iter().any(|ticket| ticket.job.prune));
+        let result = match self.writer.interfaces.clone() {
+            Some(interfaces) => {
+                interfaces.sync(self.kind, &wanted, prune, &|| batch.iter().all(Ticket::abandoned)).await
+            }
+            None => self.write(&batch, wanted, prune).await,
+        };
         batch.into_iter().for_each(|ticket| ticket.answer(result.clone()));
     }
 
@@ -66,12 +72,19 @@ impl PoolCommitter {
         for list in lists {
             merged.named.extend(list.named.clone());
             merged.without_address.extend(list.without_address.clone());
+            merged.machines.extend(list.machines.clone());
+            merged.leaving.extend(list.leaving.clone());
         }
+        merged.leaving.retain(|machine| !merged.machines.contains_key(machine));
         merged
     }
 
-    async fn write(&mut self, batch: &[Ticket<PoolJob, Vec<Warning>>]) -> Result<Vec<Warning>, Failure> {
-        let (wanted, prune) = (self.merged(batch), batch.iter().any(|ticket| ticket.job.prune));
+    async fn write(
+        &mut self,
+        batch: &[Ticket<PoolJob, Vec<Warning>>],
+        wanted: Members,
+        prune: bool,
+    ) -> Result<Vec<Warning>, Failure> {
         let name = |address: &IpAddr| wanted.named.get(address).map_or("", String::as_str);
         let (mut joining, mut left_out) = (Vec::new(), Vec::new());
         for address in wanted.named.keys() {

@@ -210,7 +210,7 @@ impl Executor {
             Err(failure) if !cancel.is_cancelled() => {
                 let world = self.observer.fresh(&Needs::default()).await?;
                 match pools::find(&self.layout, kind, &world)? {
-                    Some((_, pool)) if !pool.view.members.is_empty() && pool.view.state != State::Failed => {
+                    Some((_, pool)) if !pool.view.is_empty() && pool.view.state != State::Failed => {
                         Ok(vec![Warning::new(
                             "NodeNotInPool",
                             format!("some nodes get no traffic: {failure}"),

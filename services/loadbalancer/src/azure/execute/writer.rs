@@ -13,7 +13,7 @@ use tokio::{
 };
 use tonic::Code;
 
-use super::{Gauge, Observer, failure, pause_after_conflicts};
+use super::{Gauge, Observer, failure, interfaces::Interfaces, pause_after_conflicts};
 use crate::azure::plan::{World, Write};
 
 /// How long to wait for somebody else's operation to end.
@@ -47,17 +47,25 @@ pub struct Writer {
     /// Anything that was read before this moment is known to be out of date.
     changed_at: Arc<Mutex<Instant>>,
     pub requests: Gauge,
+    /// Set when pools hold interfaces.
+    pub interfaces: Option<Arc<Interfaces>>,
 }
 
 impl Writer {
-    pub fn new(arm: Arm, observer: Arc<Observer>, requests: Gauge) -> Self {
-        Self { arm, observer, changed_at: Arc::new(Mutex::new(Instant::now())), requests }
+    pub fn new(
+        arm: Arm,
+        observer: Arc<Observer>,
+        requests: Gauge,
+        interfaces: Option<Arc<Interfaces>>,
+    ) -> Self {
+        Self { arm, observer, changed_at: Arc::new(Mutex::new(Instant::now())), requests, interfaces }
     }
 
     pub async fn turn(&self) -> Turn {
         Turn {
             arm: self.arm.clone(),
             observer: self.observer.clone(),
+            interfaces: self.interfaces.clone(),
             changed_at: self.changed_at.clone().lock_owned().await,
         }
     }
@@ -67,6 +75,7 @@ impl Writer {
 pub struct Turn {
     arm: Arm,
     observer: Arc<Observer>,
+    interfaces: Option<Arc<Interfaces>>,
     changed_at: OwnedMutexGuard<Instant>,
 }
 
@@ -90,7 +99,14 @@ impl Turn {
                 }
                 Attempt::Write(write) => write,
             };
+            let vacated = match (&write, &self.interfaces) {
+                (Write::Delete { id, .. }, Some(interfaces)) => {
+                    Some(interfaces.vacate(id).await.map_err(WriteError::Other)?)
+                }
+                _ => None,
+            };
             let written = self.write(write).await;
+            drop(vacated);
             *self.changed_at = Instant::now();
             let Err(error) = written else { return Ok(()) };
             conflicts += 1;

@@ -6,15 +6,16 @@ use std::{
     net::IpAddr,
 };
 
+use cloudgate_azure::compute::{MANAGED_LABEL, MachineId};
 use cloudgate_proto::{common::v1::Order, loadbalancer::v1::Node};
 
-use crate::Nodes;
+use crate::{Nodes, azure::layout::Settings};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const MASTER: &str = "node-role.kubernetes.io/master";
 const ROLE: &str = "kubernetes.io/role";
-const MANAGED: &str = "kubernetes.azure.com/managed";
-pub const LABELS: [&str; 4] = [CONTROL_PLANE, MASTER, ROLE, MANAGED];
+
+pub const LABELS: [&str; 4] = [CONTROL_PLANE, MASTER, ROLE, MANAGED_LABEL];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Members {
@@ -22,26 +23,52 @@ pub struct Members {
     pub named: BTreeMap<IpAddr, String>,
     /// Nodes that report no address at the moment. They cannot join, and are not made to leave.
     pub without_address: BTreeSet<String>,
+    /// For pools of interfaces: node names by machine, and the machines that must not be in the pool.
+    pub machines: BTreeMap<MachineId, String>,
+    pub leaving: BTreeSet<MachineId>,
     pub order: Order,
 }
 
 impl Members {
-    pub fn of(nodes: &Nodes) -> Self {
-        let mut members = Self { order: nodes.order, ..Self::default() };
-        for node in nodes.items.iter().filter(|node| takes_traffic(node)) {
-            match node.internal_ips.iter().filter_map(|text| text.parse().ok()).find(IpAddr::is_ipv4) {
-                Some(address) => members.named.extend([(address, node.name.clone())]),
-                None => members.without_address.extend([node.name.clone()]),
+    pub fn of(nodes: &Nodes, settings: &Settings) -> Self {
+        let machine = |node: &Node| {
+            MachineId::from_provider_id(&node.provider_id)
+                .ok()
+                .flatten()
+                .filter(|_| settings.pools_hold_interfaces)
+        };
+        let mut members = Self {
+            order: nodes.order,
+            leaving: nodes.excluded.iter().filter_map(machine).collect(),
+            ..Self::default()
+        };
+        for node in &nodes.items {
+            let is = |label, value: &str| {
+                node.labels.get(label).is_some_and(|text| text.eq_ignore_ascii_case(value))
+            };
+            let is_control_plane = node.labels.contains_key(CONTROL_PLANE)
+                || node.labels.contains_key(MASTER)
+                || is(ROLE, "master");
+            let is_elsewhere = machine(node).is_some_and(|machine| {
+                !machine.resource().group().eq_ignore_ascii_case(&settings.network.resource_group)
+            });
+            if is(MANAGED_LABEL, "false") || is_elsewhere {
+                members.leaving.extend(machine(node));
+            } else if !is_control_plane || settings.pools_hold_control_plane {
+                members.machines.extend(machine(node).map(|machine| (machine, node.name.clone())));
+                match node.internal_ips.iter().filter_map(|text| text.parse().ok()).find(IpAddr::is_ipv4) {
+                    Some(address) => members.named.extend([(address, node.name.clone())]),
+                    None => members.without_address.extend([node.name.clone()]),
+                }
             }
         }
         members
     }
-}
 
-fn takes_traffic(node: &Node) -> bool {
-    let is = |label, value: &str| node.labels.get(label).is_some_and(|text| text.eq_ignore_ascii_case(value));
-    !(node.labels.contains_key(CONTROL_PLANE)
-        || node.labels.contains_key(MASTER)
-        || is(ROLE, "master")
-        || is(MANAGED, "false"))
+    /// Counts the machines of Nodes that have been deleted since the `earlier` list as leaving.
+    pub fn succeed(&mut self, earlier: &Self) {
+        let is_retry = earlier.order == self.order;
+        let former = earlier.machines.keys().chain(earlier.leaving.iter().filter(|_| is_retry));
+        self.leaving.extend(former.filter(|machine| !self.machines.contains_key(machine)).cloned());
+    }
 }

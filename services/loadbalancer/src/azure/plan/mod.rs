@@ -7,6 +7,7 @@ mod addresses;
 mod entries;
 pub mod frontends;
 mod holdings;
+pub mod interfaces;
 pub mod node_rules;
 pub mod orphans;
 mod phases;

@@ -300,9 +300,14 @@ impl Planner<'_> {
     fn add_nodes(&self) -> Result<Option<Step>, Failure> {
         let (situation, kind) = (self.situation, self.situation.intent.own.kind);
         let pool = pools::find(situation.layout, kind, situation.world)?;
-        let is_short = pool
-            .zip(situation.members)
-            .is_some_and(|((_, pool), members)| !pools::missing(&pool.view, members, false).is_empty());
+        let is_short = pool.zip(situation.members).is_some_and(|((_, pool), members)| {
+            // Which interface is a node's takes compute reads, so that check is left to the step.
+            if situation.layout.settings.pools_hold_interfaces {
+                !members.machines.is_empty()
+            } else {
+                !pools::missing(&pool.view, members, false).is_empty()
+            }
+        });
         Ok((is_short && !situation.memory.confirmed.contains(&Shared::Pool(kind)))
             .then_some(Step::AddNodes(kind)))
     }

@@ -75,7 +75,7 @@ impl Placement {
     ) -> Result<(), Failure> {
         balancer.shell.tags.include(&layout.settings.network.tags);
         match balancer.pools.named(&layout.cluster) {
-            Some(pool) => super::pools::check_type(pool)?,
+            Some(pool) => super::pools::check_type(layout, pool)?,
             None => balancer.pools.put(&json!({"name": layout.cluster, "properties": {}})).map_err(defect)?,
         }
         for (name, probe) in &wanted.probes {

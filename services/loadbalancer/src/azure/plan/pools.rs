@@ -14,14 +14,16 @@ use crate::azure::{
 
 const MEMBERS: &str = "loadBalancerBackendAddresses";
 
-pub fn check_type(pool: &Entry<Pool>) -> Result<(), Failure> {
-    if pool.view.holds_interfaces() {
+/// Changing a pool's type would cut its traffic, so a pool of the other type is left alone.
+pub fn check_type(layout: &Layout, pool: &Entry<Pool>) -> Result<(), Failure> {
+    const KEY: &str = "loadBalancerBackendPoolConfigurationType";
+    if !pool.view.is_empty() && pool.view.holds_interfaces() != layout.settings.pools_hold_interfaces {
+        let actual = if pool.view.holds_interfaces() { "nodeIPConfiguration" } else { "nodeIP" };
         let message = format!(
-            "backend pool {} holds network interfaces (nodeIPConfiguration), which cloudgate does not support yet",
+            "{KEY}: backend pool {} is of type {actual}, and cloudgate does not convert pools",
             pool.name
         );
-        return Err(Failure::precondition("UnsupportedSetting", message)
-            .at("loadBalancerBackendPoolConfigurationType"));
+        return Err(Failure::precondition("UnsupportedSetting", message).at(KEY));
     }
     Ok(())
 }
@@ -79,7 +81,7 @@ pub fn edited(
     joining: &[IpAddr],
     prune: bool,
 ) -> Result<Option<Value>, Failure> {
-    check_type(pool)?;
+    check_type(layout, pool)?;
     let joining: BTreeSet<&IpAddr> = joining.iter().collect();
     let added: Vec<IpAddr> =
         missing(&pool.view, wanted, prune).into_iter().filter(|address| joining.contains(address)).collect();

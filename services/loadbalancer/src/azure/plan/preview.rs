@@ -69,7 +69,9 @@ fn play(start: &Situation<'_>, world: &mut World, step: Step) -> Result<Option<S
             Ok(Some(Shared::Balancer(kind)))
         }
         Step::AddNodes(kind) => {
-            if let Some(((balancer, pool), members)) = pools::find(layout, kind, world)?.zip(start.members) {
+            if let Some(((balancer, pool), members)) = pools::find(layout, kind, world)?
+                .zip(start.members.filter(|_| !layout.settings.pools_hold_interfaces))
+            {
                 let mut balancer = balancer.clone();
                 if let Some(json) =
                     pools::edited(layout, pool, members, &pools::missing(&pool.view, members, false), false)?

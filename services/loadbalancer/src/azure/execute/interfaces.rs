@@ -1,0 +1,243 @@
+//! Putting machines into a `nodeIPConfiguration` pool and taking them out. Each one fails alone.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use cloudgate_azure::{
+    Arm, ArmError, ResourceId,
+    compute::{Machine, MachineId, ScaleSet, WITH_INSTANCE_VIEW},
+    network::Balancer,
+};
+use cloudgate_proto::common::v1::Warning;
+use cloudgate_runtime::Failure;
+use futures::{StreamExt, stream};
+use serde_json::Value;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::{Observer, failure, pause_after_conflicts};
+use crate::azure::{
+    intent::members::Members,
+    layout::{Kind, Layout},
+    plan::{
+        Needs,
+        interfaces::{Change, Holder},
+        pools,
+    },
+};
+
+const WRITES_AT_ONCE: usize = 16;
+const MOST_WARNINGS: usize = 5;
+
+/// What has been read before, so that a settled pool costs no compute read.
+#[derive(Default)]
+pub struct Known {
+    /// Each single machine's interface, and its flexible scale set.
+    singles: BTreeMap<ResourceId, (Holder, Option<Holder>)>,
+    /// Pools, and the models that name them.
+    joined_models: BTreeSet<(ResourceId, Holder)>,
+}
+
+pub struct Interfaces {
+    layout: Arc<Layout>,
+    arm: Arm,
+    observer: Arc<Observer>,
+    /// Both pools are named in the same interfaces, so their changes take turns.
+    known: Arc<Mutex<Known>>,
+}
+
+impl Known {
+    /// What must name the pool for a machine to be in it, and the model behind that.
+    fn holders(&self, machine: &MachineId) -> Option<(Holder, Option<Holder>)> {
+        match machine {
+            MachineId::Single(id) => self.singles.get(id).cloned(),
+            MachineId::InSet { set, .. } => {
+                Some((Holder::Instance(machine.resource()), Some(Holder::Model(set.clone()))))
+            }
+        }
+    }
+}
+
+impl Interfaces {
+    pub fn new(layout: Arc<Layout>, arm: Arm, observer: Arc<Observer>) -> Self {
+        Self { layout, arm, observer, known: Arc::default() }
+    }
+
+    /// Adds `members`, and with `prune` removes those that are named as leaving. Any other machine stays:
+    /// it may be a new one that needs the pool to reach the API server.
+    pub async fn sync(
+        &self,
+        kind: Kind,
+        members: &Members,
+        prune: bool,
+        is_abandoned: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<Warning>, Failure> {
+        let mut known = self.known.lock().await;
+        let (pool, present) = {
+            let world = self.observer.fresh(&Needs::default()).await?;
+            let Some((balancer, pool)) = pools::find(&self.layout, kind, &world)? else {
+                return Ok(Vec::new());
+            };
+            pools::check_type(&self.layout, pool)?;
+            (
+                balancer.shell.id.child(Balancer::POOLS, &pool.name),
+                BTreeSet::from_iter(Holder::all_in(&pool.view)),
+            )
+        };
+        let is_in = |known: &Known, machine| {
+            known.holders(machine).is_some_and(|(holder, _)| present.contains(&holder))
+        };
+        let leaving = || members.leaving.iter().filter(|_| prune);
+        let in_doubt = members.machines.keys().filter(|machine| !is_in(&known, machine)).chain(leaving());
+        if in_doubt.into_iter().any(|machine| matches!(machine, MachineId::Single(_))) {
+            known.singles = self.read_singles().await?;
+        }
+
+        let (mut problems, mut joining, mut models) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+        for (machine, node) in &members.machines {
+            let Some((holder, model)) = known.holders(machine) else {
+                problems.push((
+                    format!("node {node}"),
+                    skipped("Azure lists no such machine with a primary network interface".into()),
+                ));
+                continue;
+            };
+            let is_missing = !present.contains(&holder);
+            models.extend(
+                model.filter(|model| {
+                    is_missing || !known.joined_models.contains(&(pool.clone(), model.clone()))
+                }),
+            );
+            joining.extend(is_missing.then_some((holder, node)));
+        }
+        // Models go first, so that an instance that is made meanwhile starts in the pool.
+        for (model, result) in self.change_all(models, Change::Join(&pool), is_abandoned).await {
+            match result {
+                Ok(()) => drop(known.joined_models.insert((pool.clone(), model))),
+                Err(problem) => problems.push((format!("scale set {}", model.id().name()), problem)),
+            }
+        }
+        let mut any_in = joining.len() + problems.len() < members.machines.len()
+            || members.machines.keys().any(|machine| is_in(&known, machine));
+        for (holder, result) in
+            self.change_all(joining.keys().cloned().collect(), Change::Join(&pool), is_abandoned).await
+        {
+            any_in |= result.is_ok();
+            problems.extend(
+                result
+                    .err()
+                    .zip(joining.get(&holder))
+                    .map(|(problem, node)| (format!("node {node}"), problem)),
+            );
+        }
+        if !any_in {
+            return problems.pop().map_or(Ok(Vec::new()), |(_, problem)| Err(problem));
+        }
+        let mut warnings: Vec<Warning> = problems
+            .iter()
+            .map(|(who, problem)| {
+                Warning::new("NodeNotInPool", format!("{who} cannot join the pool: {problem}"))
+            })
+            .collect();
+        let leaving = leaving()
+            .filter_map(|machine| known.holders(machine))
+            .map(|(holder, _)| holder)
+            .filter(|holder| present.contains(holder));
+        for (holder, result) in self.change_all(leaving.collect(), Change::Leave(&pool), is_abandoned).await {
+            warnings.extend(result.err().map(|problem| {
+                Warning::new("NodeStillInPool", format!("{} cannot leave the pool: {problem}", holder.id()))
+            }));
+        }
+        warnings.truncate(MOST_WARNINGS);
+        Ok(warnings)
+    }
+
+    /// Takes everything off a load balancer that is about to be deleted, which ARM refuses while a scale
+    /// set names it. Nothing joins until the guard is dropped.
+    pub async fn vacate(&self, id: &ResourceId) -> Result<OwnedMutexGuard<Known>, Failure> {
+        let mut known = self.known.clone().lock_owned().await;
+        known.joined_models.retain(|(pool, _)| !pool.is_within(id));
+        let sets = self.machines("virtualMachineScaleSets");
+        let read = tokio::try_join!(self.arm.get::<Balancer>(id), self.arm.list::<ScaleSet>(&sets));
+        let (balancer, sets) = read.map_err(|error| failure(&error))?;
+        let pools = balancer.iter().flat_map(|balancer| balancer.pools.iter());
+        let holders: BTreeSet<Holder> = pools.flat_map(|pool| Holder::all_in(&pool.view)).collect();
+        let models =
+            holders.iter().filter_map(Holder::model).chain(sets.into_iter().map(|set| Holder::Model(set.id)));
+        for holders in [models.collect(), holders.clone()] {
+            // An interface that cannot be written does not stop the deletion. If it matters, ARM will say so.
+            let results = self.change_all(holders, Change::Leave(id), &|| false).await;
+            results
+                .into_iter()
+                .filter(|(holder, _)| !matches!(holder, Holder::Interface(_)))
+                .try_for_each(|(_, result)| result)?;
+        }
+        Ok(known)
+    }
+
+    fn machines(&self, kind: &str) -> ResourceId {
+        let network = &self.layout.settings.network;
+        ResourceId::compute(&network.machine_subscription, &network.resource_group, kind)
+    }
+
+    async fn read_singles(&self) -> Result<BTreeMap<ResourceId, (Holder, Option<Holder>)>, Failure> {
+        let machines: Vec<Machine> =
+            self.arm.list(&self.machines("virtualMachines")).await.map_err(|error| failure(&error))?;
+        let entry = |machine: &Machine| {
+            let holders = (
+                Holder::Interface(machine.primary_interface()?.clone()),
+                machine.flexible_set().cloned().map(Holder::Model),
+            );
+            Some((machine.id.clone(), holders))
+        };
+        Ok(machines.iter().filter_map(entry).collect())
+    }
+
+    async fn change_all(
+        &self,
+        holders: BTreeSet<Holder>,
+        change: Change<'_>,
+        is_abandoned: &(dyn Fn() -> bool + Sync),
+    ) -> Vec<(Holder, Result<(), Failure>)> {
+        let changing = holders.into_iter().map(|holder| async move {
+            let result =
+                if is_abandoned() { Err(Failure::cancelled()) } else { self.change(&holder, change).await };
+            (holder, result)
+        });
+        stream::iter(changing).buffer_unordered(WRITES_AT_ONCE).collect().await
+    }
+
+    async fn change(&self, holder: &Holder, change: Change<'_>) -> Result<(), Failure> {
+        let (id, mut conflicts) = (holder.id(), 0);
+        loop {
+            let query = if matches!(holder, Holder::Instance(_)) { WITH_INSTANCE_VIEW } else { &[] };
+            let Some(fetched) =
+                self.arm.get_with::<Value>(id, query).await.map_err(|error| failure(&error))?
+            else {
+                return Ok(());
+            };
+            let etag = fetched["etag"].as_str().map(String::from);
+            let Some(body) = holder.body(fetched, change).map_err(skipped)? else { return Ok(()) };
+            let Err(error) = self.write(holder, &body, etag.as_deref()).await else { return Ok(()) };
+            conflicts += 1;
+            tokio::time::sleep(pause_after_conflicts(conflicts, &error).ok_or_else(|| failure(&error))?)
+                .await;
+        }
+    }
+
+    async fn write(&self, holder: &Holder, body: &Value, etag: Option<&str>) -> Result<(), ArmError> {
+        tracing::info!(resource = %holder.id(), "changing pool membership");
+        let operation = match holder {
+            Holder::Model(id) => self.arm.patch(id, body.to_string(), etag).await?,
+            Holder::Instance(id) | Holder::Interface(id) => {
+                self.arm.put(id, body.to_string(), etag.or(Some("*")).into()).await?
+            }
+        };
+        operation.wait().await
+    }
+}
+
+fn skipped(reason: String) -> Failure {
+    Failure::precondition("NodeNotInPool", reason)
+}

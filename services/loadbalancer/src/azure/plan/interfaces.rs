@@ -1,0 +1,149 @@
+//! Pools of type `nodeIPConfiguration`, which a machine joins by naming the pool in its own network settings.
+
+use cloudgate_azure::{
+    ResourceId,
+    compute::{Machine, MachineId, Power, primary},
+    network::Pool,
+};
+use serde_json::{Value, json};
+
+const POOLS: &str = "loadBalancerBackendAddressPools";
+
+/// Something that can name a pool.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holder {
+    /// A scale set's model, which new instances start from.
+    Model(ResourceId),
+    Instance(ResourceId),
+    Interface(ResourceId),
+}
+
+#[derive(Clone, Copy)]
+pub enum Change<'a> {
+    Join(&'a ResourceId),
+    /// A pool, or every pool of a load balancer.
+    Leave(&'a ResourceId),
+}
+
+impl Holder {
+    pub fn id(&self) -> &ResourceId {
+        let (Self::Model(id) | Self::Instance(id) | Self::Interface(id)) = self;
+        id
+    }
+
+    /// The instances and interfaces that are in a pool.
+    pub fn all_in(pool: &Pool) -> impl Iterator<Item = Self> {
+        pool.interfaces.iter().map(|configuration| match MachineId::of(&configuration.id.head(10)) {
+            Some(instance) => Self::Instance(instance.resource()),
+            None => Self::Interface(configuration.id.head(8)),
+        })
+    }
+
+    pub fn model(&self) -> Option<Self> {
+        matches!(self, Self::Instance(_)).then(|| Self::Model(self.id().head(8)))
+    }
+
+    /// The body that makes the change to `fetched`, `None` if none is needed, or why it cannot be made.
+    /// For a scale set or an instance it holds only the network settings, so nothing else can change.
+    pub fn body(&self, mut fetched: Value, change: Change<'_>) -> Result<Option<Value>, String> {
+        let is_joining = matches!(change, Change::Join(_));
+        match self {
+            Self::Interface(_) => {
+                let has_failed = fetched["properties"]["provisioningState"]
+                    .as_str()
+                    .is_some_and(|state| state.eq_ignore_ascii_case("Failed"));
+                match edit(std::slice::from_mut(&mut fetched), change)? {
+                    true if has_failed => {
+                        Err(format!("its network interface {} is in state Failed", self.id().name()))
+                    }
+                    changed => Ok(changed.then_some(fetched)),
+                }
+            }
+            Self::Model(_) => {
+                // A flexible scale set need not have a model.
+                let Some(profile) = fetched.pointer_mut("/properties/virtualMachineProfile/networkProfile")
+                else {
+                    return Ok(None);
+                };
+                Ok(edit_profile(profile, change)?
+                    .then(|| json!({"properties": {"virtualMachineProfile": {"networkProfile": profile}}})))
+            }
+            Self::Instance(_) => {
+                let power = serde_json::from_value::<Machine>(fetched.clone())
+                    .map_err(|error| error.to_string())?
+                    .power();
+                if power == Power::BeingDeleted || power == Power::Off && is_joining {
+                    return Ok(None);
+                }
+                let location = fetched["location"].clone();
+                let profile = fetched
+                    .pointer_mut("/properties/networkProfileConfiguration")
+                    .ok_or("it has no network settings")?;
+                Ok(edit_profile(profile, change)?.then(
+                    || json!({"location": location, "properties": {"networkProfileConfiguration": profile}}),
+                ))
+            }
+        }
+    }
+}
+
+fn list<'a>(json: &'a mut Value, pointer: &str) -> &'a mut [Value] {
+    json.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+fn edit_profile(profile: &mut Value, change: Change<'_>) -> Result<bool, String> {
+    edit(list(profile, "/networkInterfaceConfigurations"), change)
+}
+
+fn primary_of<'a>(items: &'a mut [Value], what: &str) -> Result<&'a mut Value, String> {
+    let positions: Vec<usize> = (0..items.len()).collect();
+    let position = primary(&positions, |at| items[*at]["properties"]["primary"] == true).copied();
+    position
+        .and_then(|at| items.get_mut(at))
+        .filter(|item| item["properties"].is_object())
+        .ok_or(format!("it has no primary {what}"))
+}
+
+fn pool_of(reference: &Value) -> ResourceId {
+    reference["id"].as_str().unwrap_or_default().into()
+}
+
+/// True if anything changed.
+fn edit(interfaces: &mut [Value], change: Change<'_>) -> Result<bool, String> {
+    const CONFIGURATIONS: &str = "/properties/ipConfigurations";
+    match change {
+        Change::Join(pool) => {
+            let configuration = primary_of(
+                list(primary_of(interfaces, "network interface")?, CONFIGURATIONS),
+                "IP configuration",
+            )?;
+            let mut pools = configuration["properties"][POOLS].as_array().cloned().unwrap_or_default();
+            if pools.iter().any(|present| pool_of(present) == *pool) {
+                return Ok(false);
+            }
+            let family = |pool: &ResourceId| {
+                pool.head(8).name().to_lowercase().trim_end_matches("-internal").to_owned()
+            };
+            if let Some(other) = pools.iter().map(pool_of).find(|other| family(other) != family(pool)) {
+                return Err(format!("it is on load balancer {} already", other.head(8).name()));
+            }
+            pools.push(json!({"id": pool}));
+            configuration["properties"][POOLS] = pools.into();
+            Ok(true)
+        }
+        Change::Leave(doomed) => {
+            let mut changed = false;
+            for configuration in interfaces.iter_mut().flat_map(|interface| list(interface, CONFIGURATIONS)) {
+                if let Some(pools) =
+                    configuration.pointer_mut(&format!("/properties/{POOLS}")).and_then(Value::as_array_mut)
+                {
+                    let before = pools.len();
+                    pools
+                        .retain(|present| pool_of(present) != *doomed && !pool_of(present).is_within(doomed));
+                    changed |= pools.len() < before;
+                }
+            }
+            Ok(changed)
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Making machines, and changing them as an operator or an autoscaler would.
+
+use serde_json::{Value, json};
+
+use super::next_etag;
+use crate::azure::{GROUP, LOCATION, SUBSCRIPTION, Simulator, network::interface, network_id};
+
+/// The id of a compute resource, given as `kind/name`.
+pub fn compute_id(group: &str, path: &str) -> String {
+    format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}/providers/Microsoft.Compute/{path}")
+}
+
+/// A scale set instance's computer name: the prefix, then the instance in six base-36 digits.
+pub fn instance_name(prefix: &str, instance: u32) -> String {
+    let digits = (0..6).rev().filter_map(|place| char::from_digit(instance / 36u32.pow(place) % 36, 36));
+    prefix.chars().chain(digits).collect()
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub group: String,
+    pub computer_name: String,
+    pub zone: Option<u8>,
+    pub fault_domain: u8,
+    /// One for each IP configuration. The first is the primary one.
+    pub addresses: Vec<String>,
+    pub public_address: Option<String>,
+}
+
+impl Machine {
+    /// In zone 1 of the cluster's group.
+    pub fn new(computer_name: &str, address: &str) -> Self {
+        Self {
+            group: GROUP.into(),
+            computer_name: computer_name.into(),
+            zone: Some(1),
+            fault_domain: 0,
+            addresses: vec![address.into()],
+            public_address: None,
+        }
+    }
+
+    fn resource(&self, id: &str, name: &str, kind: &str, interface: &str) -> Value {
+        let statuses =
+            [json!({"code": "ProvisioningState/succeeded"}), json!({"code": "PowerState/running"})];
+        let mut machine = json!({"id": id, "name": name, "type": kind, "location": LOCATION, "etag": "\"1\"", "properties": {
+            "provisioningState": "Succeeded",
+            "hardwareProfile": {"vmSize": "Standard_D4s_v5"},
+            "osProfile": {"computerName": self.computer_name},
+            "networkProfile": {"networkInterfaces": [{"id": interface}]},
+            "instanceView": {"platformFaultDomain": self.fault_domain, "statuses": statuses},
+        }});
+        if let Some(zone) = self.zone {
+            machine["zones"] = json!([zone.to_string()]);
+        }
+        machine
+    }
+
+    /// The interface, and its public address if it has one.
+    fn network(&self, [id, kind]: [&str; 2], [public_id, public_kind]: [&str; 2]) -> Vec<Value> {
+        let configuration = |(index, address): (usize, &String)| {
+            let version = if address.contains(':') { "IPv6" } else { "IPv4" };
+            let mut properties = json!({"primary": index == 0, "privateIPAddress": address, "privateIPAddressVersion": version});
+            if index == 0 && self.public_address.is_some() {
+                properties["publicIPAddress"] = json!({"id": public_id});
+            }
+            json!({"name": format!("ip{index}"), "id": format!("{id}/ipConfigurations/ip{index}"), "properties": properties})
+        };
+        let resource = |id: &str, kind: &str, mut properties: Value| {
+            properties["provisioningState"] = "Succeeded".into();
+            json!({"id": id, "name": id.rsplit('/').next(), "type": kind, "location": LOCATION, "etag": "W/\"1\"", "properties": properties})
+        };
+        let configurations: Value = self.addresses.iter().enumerate().map(configuration).collect();
+        let public = self
+            .public_address
+            .as_ref()
+            .map(|address| resource(public_id, public_kind, json!({"ipAddress": address})));
+        [resource(id, kind, json!({"primary": true, "ipConfigurations": configurations}))]
+            .into_iter()
+            .chain(public)
+            .collect()
+    }
+}
+
+impl Simulator {
+    /// Adds plain machines `node-N` at 10.224.16.N, and scale sets `poolS-` with instances at 10.224.(100+S).N.
+    pub fn add_fleet(&self, machines: u8, sets: u8, set_size: u8) {
+        for index in 0..machines {
+            let name = format!("node-{index}");
+            self.add_machine(&name, &Machine::new(&name, &format!("10.224.16.{index}")));
+        }
+        for set in 0..sets {
+            let name = format!("pool{set}-");
+            let id = self.add_scale_set(GROUP, &name, false);
+            for instance in 0..set_size.into() {
+                let address = format!("10.224.{}.{instance}", 100 + u16::from(set));
+                self.add_instance(&id, instance, &Machine::new(&instance_name(&name, instance), &address));
+            }
+        }
+    }
+
+    /// Adds a plain machine with the interface `<name>-nic`, and returns its id.
+    pub fn add_machine(&self, name: &str, machine: &Machine) -> String {
+        // Compute often spells the group in upper case.
+        let id = compute_id(&machine.group.to_uppercase(), &format!("virtualMachines/{name}"));
+        let interface = network_id(&machine.group, &format!("networkInterfaces/{name}-nic"));
+        let public = network_id(&machine.group, &format!("publicIPAddresses/{name}-ip"));
+        self.load(machine.resource(&id, name, "Microsoft.Compute/virtualMachines", &interface));
+        let network = machine.network(
+            [&interface, "Microsoft.Network/networkInterfaces"],
+            [&public, "Microsoft.Network/publicIPAddresses"],
+        );
+        network.into_iter().for_each(|resource| self.load(resource));
+        id
+    }
+
+    /// Adds an empty scale set whose computer names start with its name, and returns its id.
+    pub fn add_scale_set(&self, group: &str, name: &str, is_flexible: bool) -> String {
+        let id = compute_id(group, &format!("virtualMachineScaleSets/{name}"));
+        let addresses = [json!({"name": "ip0", "properties": {"primary": true}})];
+        let interfaces =
+            [json!({"name": "nic", "properties": {"primary": true, "ipConfigurations": addresses}})];
+        self.load(json!({
+            "id": id, "name": name, "type": "Microsoft.Compute/virtualMachineScaleSets", "location": LOCATION, "etag": "\"1\"",
+            "sku": {"name": "Standard_D4s_v5", "capacity": 0},
+            "properties": {
+                "provisioningState": "Succeeded",
+                "orchestrationMode": if is_flexible { "Flexible" } else { "Uniform" },
+                "virtualMachineProfile": {"osProfile": {"computerNamePrefix": name}, "networkProfile": {"networkInterfaceConfigurations": interfaces}},
+            },
+        }));
+        id
+    }
+
+    /// Adds an instance to a uniform scale set, in the pools of the set's model, and returns its id.
+    pub fn add_instance(&self, set: &str, instance: u32, machine: &Machine) -> String {
+        const KIND: &str = "Microsoft.Compute/virtualMachineScaleSets";
+        let id = format!("{set}/virtualMachines/{instance}");
+        let interface = format!("{id}/networkInterfaces/nic");
+        let name = format!("{}_{instance}", set.rsplit('/').next().unwrap_or_default());
+        let mut resource = machine.resource(&id, &name, &format!("{KIND}/virtualMachines"), &interface);
+        self.edit(set, |set| {
+            resource["properties"]["networkProfileConfiguration"] =
+                set["properties"]["virtualMachineProfile"]["networkProfile"].clone();
+            set["sku"]["capacity"] = (set["sku"]["capacity"].as_u64().unwrap_or(0) + 1).into();
+        });
+        let is_pooled = resource.to_string().contains("loadBalancerBackendAddressPools");
+        self.load(resource);
+        let public = format!("{interface}/ipConfigurations/ip0/publicIPAddresses/ip");
+        let network = machine.network(
+            [&interface, &format!("{KIND}/networkInterfaces")],
+            [&public, &format!("{KIND}/publicIPAddresses")],
+        );
+        network.into_iter().for_each(|resource| self.load(resource));
+        if is_pooled {
+            interface::relink(&mut self.cloud());
+        }
+        id
+    }
+
+    /// Changes a stored resource unchecked, and gives it a new ETag.
+    pub fn edit(&self, id: &str, change: impl FnOnce(&mut Value)) {
+        if let Some(resource) = self.cloud().resources.get_mut(&id.to_lowercase()) {
+            change(resource);
+            resource["etag"] = next_etag(resource);
+        }
+    }
+
+    /// `state` is such as `running`, `stopped` or `deallocated`.
+    pub fn set_power(&self, id: &str, state: &str) {
+        self.edit(id, |machine| {
+            machine["properties"]["instanceView"]["statuses"] =
+                json!([{"code": format!("PowerState/{state}")}])
+        });
+    }
+
+    /// Removes a resource and everything under it.
+    pub fn remove(&self, id: &str) {
+        let (mut cloud, inside) = (self.cloud(), format!("{}/", id.to_lowercase()));
+        cloud.resources.retain(|key, _| !format!("{key}/").starts_with(&inside));
+        interface::relink(&mut cloud);
+    }
+}
