@@ -1,0 +1,232 @@
+//! Group commit for the route table: observe, plan and write until a plan has no step.
+//! Each route fails alone, and one counts as made only when a settled table shows it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use cloudgate_azure::{
+    ArmError,
+    network::{State, route_table::RouteTable},
+};
+use cloudgate_common::azure::{failure, pause_after_conflicts};
+use cloudgate_runtime::{
+    Failure,
+    batch::{Committer, Ticket},
+    isolate::{Bisection, Quarantine, Standing},
+};
+use ipnet::IpNet;
+use tokio::time::{Instant, sleep};
+use tonic::Code;
+
+use super::{
+    goal::{Goal, Problems},
+    limit::Limit,
+    plan::{Plan, Step, plan},
+    table::Table,
+};
+use crate::{Outcome, Request};
+
+/// How long to wait for somebody else's operation to end.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// A limit can be raised, so it is tried again after this long.
+const LIMIT_MEMORY: Duration = Duration::from_secs(10 * 60);
+/// Enough to find two unnamed culprits among 1,000. It ends the search when ARM refuses everything.
+const MOST_REFUSALS: u32 = 24;
+
+type Tickets = Vec<Ticket<Request, Outcome>>;
+
+pub struct Committing {
+    table: Table,
+    quarantine: Quarantine<Step>,
+    limit: Option<(Limit, Instant)>,
+    /// The table before and after a write that was accepted and then failed for its content. What that
+    /// write asked for is still in the table, where it would fail every later write too.
+    spoiled: Option<[RouteTable; 2]>,
+}
+
+/// What the writes for one batch have shown so far.
+#[derive(Default)]
+struct Progress {
+    barred: BTreeMap<IpNet, Failure>,
+    parts: Option<Bisection<Step>>,
+    /// How often each range has been written. `None` counts the writes that only revive the table.
+    written: BTreeMap<Option<IpNet>, u32>,
+    /// Whether the limit is being searched for by halving.
+    is_probing: bool,
+    conflicts: u32,
+    refusals: u32,
+}
+
+impl Committer for Committing {
+    type Job = Request;
+    type Output = Outcome;
+
+    async fn commit(&mut self, mut batch: Tickets) {
+        self.limit.take_if(|(_, learnt)| learnt.elapsed() > LIMIT_MEMORY);
+        let result = self.settle(&mut batch).await;
+        for ticket in batch {
+            let outcome = result.as_ref().map(|(goal, problems)| goal.outcome(&ticket.job, problems));
+            ticket.answer(outcome.map_err(Failure::clone));
+        }
+    }
+
+    /// The controller sends all nodes in one request, so there is no burst worth waiting for.
+    fn crowd(&self) -> usize {
+        1
+    }
+}
+
+impl Committing {
+    pub fn new(table: Table) -> Self {
+        Self { table, quarantine: Quarantine::default(), limit: None, spoiled: None }
+    }
+
+    async fn settle(&mut self, batch: &mut Tickets) -> Result<(Goal, Problems), Failure> {
+        let mut progress = Progress::default();
+        loop {
+            let before = self.observe(batch).await?;
+            // What a failed table shows may never have taken effect.
+            let is_settled = before.shell.state == State::Succeeded;
+            let goal = Goal::of(batch.iter().map(|ticket| &ticket.job));
+            let Plan { steps, mut problems } = self.plan(&before, &goal, &mut progress);
+            if steps.is_empty() && is_settled {
+                return Ok((goal, problems));
+            }
+            if steps.is_empty() && progress.written.contains_key(&None) {
+                return Err(undone("the route table is Failed again after a write that succeeded"));
+            }
+            let part = self.next_part(&steps, &mut progress);
+            let (after, json) = self.table.edited(&before, &Vec::from_iter(&part))?;
+            let Err(error) = self.table.write(&before, json).await else {
+                self.landed(&part, &mut progress);
+                continue;
+            };
+            progress.conflicts += 1;
+            if let Some(pause) = pause_after_conflicts(progress.conflicts, &error) {
+                tracing::info!(%error, "reading again after a conflict");
+                sleep(pause).await;
+                continue;
+            }
+            if error.caused_by_content && !part.is_empty() {
+                progress.conflicts = 0;
+                self.refused(&error, part, [before, after], &mut progress);
+                if progress.refusals >= MOST_REFUSALS {
+                    progress.barred.extend(steps.iter().map(|step| (step.range, failure(&error))));
+                }
+                continue;
+            }
+            if !is_settled {
+                return Err(failure(&error));
+            }
+            steps.iter().for_each(|step| problems.add(step, failure(&error)));
+            return Ok((goal, problems));
+        }
+    }
+
+    /// Reads the table once no operation runs on it, and drops the tickets whose callers have left.
+    async fn observe(&mut self, batch: &mut Tickets) -> Result<RouteTable, Failure> {
+        let give_up = Instant::now() + PATIENCE;
+        loop {
+            let mut table = self.table.read().await?;
+            batch.retain(|ticket| !ticket.abandoned());
+            match (table.shell.state, &self.spoiled) {
+                (State::Failed, Some([before, after])) => table.routes.revert(&before.routes, &after.routes),
+                _ if batch.is_empty() => return Err(Failure::cancelled()),
+                (State::Changing, _) if Instant::now() > give_up => {
+                    let minutes = PATIENCE.as_secs() / 60;
+                    let message =
+                        format!("another operation on the route table has not ended after {minutes} minutes");
+                    return Err(Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message));
+                }
+                (State::Changing, _) => {
+                    sleep(LOOK_AGAIN).await;
+                    continue;
+                }
+                _ => self.spoiled = None,
+            }
+            return Ok(table);
+        }
+    }
+
+    /// A plan without the steps that are in quarantine, so that they take up no room.
+    fn plan(&self, table: &RouteTable, goal: &Goal, progress: &mut Progress) -> Plan {
+        for step in plan(table, goal, &progress.barred, None).steps {
+            if let Standing::Held(failure) = self.standing(&step) {
+                progress.barred.insert(step.range, failure);
+            } else if progress.written.get(&Some(step.range)).is_some_and(|writes| *writes >= 2) {
+                let message = format!("something keeps changing the route for {} back", step.range);
+                progress.barred.insert(step.range, undone(&message));
+            }
+        }
+        plan(table, goal, &progress.barred, self.limit.as_ref().map(|(limit, _)| limit))
+    }
+
+    fn standing(&self, step: &Step) -> Standing {
+        self.quarantine.standing(&step.range.to_string(), step)
+    }
+
+    /// The steps for the next write. It is empty only if `steps` is.
+    fn next_part(&self, steps: &[Step], progress: &mut Progress) -> Vec<Step> {
+        while let Some(part) = progress.parts.as_mut().and_then(Bisection::next_part) {
+            // The part was cut from an earlier plan.
+            let ranges = BTreeSet::from_iter(part.iter().map(|step| step.range));
+            let current = Vec::from_iter(steps.iter().filter(|step| ranges.contains(&step.range)).cloned());
+            if !current.is_empty() {
+                return current;
+            }
+        }
+        let (mut trusted, suspects): (Vec<_>, Vec<_>) =
+            steps.iter().cloned().partition(|step| self.standing(step) == Standing::Trusted);
+        if progress.is_probing {
+            let additions = trusted.iter().filter(|step| step.old.is_none()).count();
+            let mut allowed = 0..additions.div_ceil(2);
+            trusted.retain(|step| step.old.is_some() || allowed.next().is_some());
+        }
+        progress.parts.insert(Bisection::new(trusted, suspects)).next_part().unwrap_or_default()
+    }
+
+    fn landed(&mut self, part: &[Step], progress: &mut Progress) {
+        (self.spoiled, progress.conflicts) = (None, 0);
+        if part.is_empty() {
+            progress.written.insert(None, 1);
+        }
+        for step in part {
+            self.quarantine.release(&step.range.to_string());
+            *progress.written.entry(Some(step.range)).or_default() += 1;
+        }
+    }
+
+    /// Learns from a write that ARM refused for its content: the table's limit, or who is to blame.
+    fn refused(
+        &mut self,
+        error: &ArmError,
+        part: Vec<Step>,
+        tables: [RouteTable; 2],
+        progress: &mut Progress,
+    ) {
+        tracing::warn!(%error, steps = part.len(), "a write of the route table was refused");
+        progress.refusals += 1;
+        let [before, after] = tables.each_ref().map(|table| table.routes.iter().count());
+        if error.after_acceptance {
+            self.spoiled = Some(tables);
+        }
+        if let Some(limit) = Limit::shown_by(error, before, after) {
+            (progress.parts, progress.is_probing) = (None, !limit.is_stated);
+            self.limit = Some((limit, Instant::now()));
+            return;
+        }
+        let message = error.message.to_lowercase();
+        let is_named = |step: &Step| step.new.iter().any(|new| message.contains(&new.name.to_lowercase()));
+        if let Some(culprit) = progress.parts.as_mut().and_then(|parts| parts.refused(part, is_named)) {
+            let range = culprit.range;
+            progress.barred.insert(range, self.quarantine.hold(&range.to_string(), culprit, failure(error)));
+        }
+    }
+}
+
+fn undone(message: &str) -> Failure {
+    Failure::new(Code::Aborted, "CloudConflict", message)
+}

@@ -1,0 +1,83 @@
+//! Merging the requests of a batch into one goal, and giving each its own share of the result.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use cloudgate_runtime::Failure;
+use ipnet::IpNet;
+
+use crate::{Node, Outcome, Request};
+
+pub const MANAGED: &str = "kubernetes.azure.com/managed";
+
+/// A node's name and one of its ranges.
+pub type Key = (String, IpNet);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wish {
+    /// `None` while the node has no address of the range's family.
+    Via(Option<IpAddr>),
+    /// The node is unmanaged: it gets no route, and loses none.
+    LeftAlone,
+    Gone,
+}
+
+#[derive(Default)]
+pub struct Goal {
+    pub wishes: BTreeMap<Key, Wish>,
+    /// Every node that a request names, even one with no range.
+    pub nodes: BTreeSet<String>,
+    pub spared: BTreeSet<String>,
+    pub prune_within: Vec<IpNet>,
+}
+
+/// What of a goal is not reached.
+#[derive(Default)]
+pub struct Problems {
+    pub routes: BTreeMap<Key, Failure>,
+    pub pruning: Option<Failure>,
+}
+
+fn wish(request: &Request, node: &Node, range: IpNet) -> Wish {
+    if request.delete {
+        Wish::Gone
+    } else if node.labels.get(MANAGED).is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        Wish::LeftAlone
+    } else {
+        Wish::Via(node.next_hop(range))
+    }
+}
+
+fn wishes(request: &Request) -> impl Iterator<Item = (Key, Wish)> {
+    request.nodes.iter().flat_map(move |node| {
+        node.ranges.iter().map(move |&range| ((node.name.clone(), range), wish(request, node, range)))
+    })
+}
+
+impl Goal {
+    /// Where two requests disagree about a route, the later wins.
+    pub fn of<'a>(requests: impl IntoIterator<Item = &'a Request>) -> Self {
+        let mut goal = Self::default();
+        for request in requests {
+            goal.wishes.extend(wishes(request));
+            goal.nodes.extend(request.nodes.iter().map(|node| node.name.clone()));
+            goal.spared.extend(request.spared.iter().cloned());
+            goal.prune_within.extend(&request.prune_within);
+        }
+        goal
+    }
+
+    pub fn outcome(&self, request: &Request, problems: &Problems) -> Outcome {
+        let prune_failure = problems.pruning.clone().filter(|_| !request.prune_within.is_empty());
+        let mut outcome = Outcome { prune_failure, ..Outcome::default() };
+        for (key, wish) in wishes(request) {
+            let overruled = (self.wishes.get(&key) != Some(&wish)).then(Failure::cancelled);
+            if let Some(failure) = overruled.or_else(|| problems.routes.get(&key).cloned()) {
+                outcome.failures.entry(key.0).or_insert(failure);
+            }
+        }
+        outcome
+    }
+}

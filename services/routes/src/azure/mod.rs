@@ -1,0 +1,63 @@
+//! Routes on Azure: entries in one route table, named as stock names them.
+
+mod commit;
+mod goal;
+mod limit;
+mod names;
+mod plan;
+mod table;
+
+use cloudgate_azure::{Arm, Config};
+use cloudgate_proto::{
+    common::v1::{Change, Cluster},
+    routes::v1::{DescribeResponse, Route},
+};
+use cloudgate_runtime::{CancellationToken, Failure, batch::Batcher};
+
+use self::{commit::Committing, goal::Goal, table::Table};
+use crate::{Backend, Outcome, Request};
+
+/// `None` if the config names no table, which is fine for a cluster that needs no routes.
+pub struct Azure(Option<(Table, Batcher<Committing>)>);
+
+impl Azure {
+    pub fn new(config: &Config, arm: Arm) -> Self {
+        let table = Table::new(&config.network, arm);
+        Self(table.map(|table| (table.clone(), Batcher::new(Committing::new(table)))))
+    }
+
+    fn configured(&self) -> Result<&(Table, Batcher<Committing>), Failure> {
+        self.0.as_ref().ok_or_else(|| {
+            let message = "routeTableName: must be set in the cloud config to use routes";
+            Failure::precondition("CloudMisconfigured", message).at("routeTableName")
+        })
+    }
+}
+
+impl Backend for Azure {
+    fn describe(&self) -> DescribeResponse {
+        DescribeResponse { node_labels: vec![goal::MANAGED.into()] }
+    }
+
+    async fn list(&self, _: Cluster) -> Result<Vec<Route>, Failure> {
+        let observed = self.configured()?.0.read().await?;
+        let routes = observed.routes.iter().map(|entry| Route {
+            name: entry.name.clone(),
+            node_name: names::node_of(&entry.name).unwrap_or_default().into(),
+            destination: entry.view.address_prefix.clone(),
+            next_hop: entry.view.next_hop().map(|hop| hop.to_string()).unwrap_or_default(),
+        });
+        Ok(routes.collect())
+    }
+
+    async fn plan(&self, request: Request) -> Result<(Vec<Change>, Outcome), Failure> {
+        let (table, _) = self.configured()?;
+        let (observed, goal) = (table.read().await?, Goal::of([&request]));
+        let plan = plan::plan(&observed, &goal, &Default::default(), None);
+        Ok((table.changes(&observed, &plan.steps), goal.outcome(&request, &plan.problems)))
+    }
+
+    async fn apply(&self, request: Request, cancel: &CancellationToken) -> Result<Outcome, Failure> {
+        self.configured()?.1.submit(request, cancel).await
+    }
+}

@@ -1,0 +1,171 @@
+//! From a goal and the table as it is, to steps. No I/O and no clock.
+//!
+//! ARM allows one route for each range, so a step is all that happens to one range. The route of a
+//! reused range is thus replaced in one write, however a batch is split.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use cloudgate_azure::network::route_table::RouteTable;
+use cloudgate_runtime::Failure;
+use ipnet::IpNet;
+
+use super::{
+    goal::{Goal, Problems, Wish},
+    limit::Limit,
+    names,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub name: String,
+    pub next_hop: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub range: IpNet,
+    /// The node whose wish this serves. `None` for pruning.
+    pub node: Option<String>,
+    pub old: Option<Route>,
+    pub new: Option<Route>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// Removals come first, since they make room.
+    pub steps: Vec<Step>,
+    pub problems: Problems,
+}
+
+impl Problems {
+    pub fn add(&mut self, step: &Step, failure: Failure) {
+        match &step.node {
+            Some(node) => drop(self.routes.insert((node.clone(), step.range), failure)),
+            None => self.pruning = Some(failure),
+        }
+    }
+}
+
+/// A route in the table, and the node that it belongs to, if any.
+struct Present {
+    route: Route,
+    owner: Option<String>,
+}
+
+fn survey(table: &RouteTable, goal: &Goal) -> BTreeMap<IpNet, Present> {
+    let routes = table.routes.iter().filter_map(|entry| {
+        let name = entry.name.to_ascii_lowercase();
+        let is_old_style = goal.nodes.contains(&name);
+        let owner = names::node_of(&name).map(Into::into).or(is_old_style.then_some(name));
+        let route = Route { name: entry.name.clone(), next_hop: entry.view.next_hop() };
+        Some((entry.view.address_prefix.parse().ok()?, Present { route, owner }))
+    });
+    routes.collect()
+}
+
+/// `barred` holds the ranges that must not be written, each with the reason.
+pub fn plan(
+    table: &RouteTable,
+    goal: &Goal,
+    barred: &BTreeMap<IpNet, Failure>,
+    limit: Option<&Limit>,
+) -> Plan {
+    let present = survey(table, goal);
+    let (mut plan, mut puts) = (Plan::default(), Vec::new());
+    let wish_of = |node: &String, range| goal.wishes.get(&(node.clone(), range)).copied();
+
+    // Of two nodes with one range, the one that has the route keeps it.
+    let mut claims: BTreeMap<IpNet, &String> = present
+        .iter()
+        .filter_map(|(range, present)| Some((*range, present.owner.as_ref()?)))
+        .filter(|(range, owner)| wish_of(owner, *range).is_some_and(|wish| wish != Wish::Gone))
+        .collect();
+    for (key @ (node, range), wish) in &goal.wishes {
+        let Wish::Via(next_hop) = *wish else { continue };
+        let old = present.get(range);
+        let wanted = match claims.get(range).filter(|other| **other != node) {
+            Some(other) => Err(conflict(format!("{range} is also the range of node {other}"))),
+            None => route_for(node, *range, next_hop, old),
+        };
+        match wanted {
+            Err(failure) => drop(plan.problems.routes.insert(key.clone(), failure)),
+            Ok(new) => {
+                claims.insert(*range, node);
+                if new.is_some() {
+                    let old = old.map(|old| old.route.clone());
+                    puts.push(Step { range: *range, node: Some(node.clone()), old, new });
+                }
+            }
+        }
+    }
+
+    let removals =
+        present.iter().filter(|(range, _)| !claims.contains_key(range)).filter_map(|(range, old)| {
+            let owner = old.owner.as_ref()?;
+            let is_deleted = wish_of(owner, *range) == Some(Wish::Gone);
+            let is_orphan =
+                !goal.spared.contains(owner) && goal.prune_within.iter().any(|all| all.contains(range));
+            let node = is_deleted.then(|| owner.clone());
+            (is_deleted || is_orphan).then(|| Step {
+                range: *range,
+                node,
+                old: Some(old.route.clone()),
+                new: None,
+            })
+        });
+
+    let mut size = table.routes.iter().count();
+    for step in removals.chain(puts) {
+        let full = limit.filter(|limit| step.old.is_none() && size >= limit.most).map(Limit::failure);
+        match barred.get(&step.range).cloned().or(full) {
+            Some(failure) => plan.problems.add(&step, failure),
+            None => {
+                size = size + usize::from(step.new.is_some()) - usize::from(step.old.is_some());
+                plan.steps.push(step);
+            }
+        }
+    }
+    plan
+}
+
+fn conflict(message: String) -> Failure {
+    Failure::precondition("RouteConflict", message)
+}
+
+/// The route to write for a node's range. `None` if what is there will do.
+fn route_for(
+    node: &str,
+    range: IpNet,
+    next_hop: Option<IpAddr>,
+    old: Option<&Present>,
+) -> Result<Option<Route>, Failure> {
+    let name = names::route(node, range);
+    let is_served = old.is_some_and(|old| match (&old.owner, next_hop) {
+        (Some(owner), None) => owner == node && old.route.next_hop.is_some(),
+        (Some(_), Some(_)) => old.route.next_hop == next_hop && old.route.name.eq_ignore_ascii_case(&name),
+        (None, _) => next_hop.is_some() && old.route.next_hop == next_hop,
+    });
+    if is_served {
+        return Ok(None);
+    }
+    if next_hop.is_none() {
+        let message = format!("node {node} has no InternalIP in the address family of {range}");
+        return Err(Failure::precondition("NoNodeAddress", message));
+    }
+    if let Some(foreign) = old.filter(|old| old.owner.is_none()) {
+        let other = &foreign.route.name;
+        return Err(conflict(format!("{range} already has the route {other}, which is not a node's")));
+    }
+    if name.len() <= names::LONGEST {
+        return Ok(Some(Route { name, next_hop }));
+    }
+    // An old-style name fits where the new one does not.
+    match old.map(|old| &old.route).filter(|old| old.name.eq_ignore_ascii_case(node)) {
+        Some(old) => Ok((old.next_hop != next_hop).then(|| Route { name: old.name.clone(), next_hop })),
+        None => {
+            let message =
+                format!("the route name {name} is over Azure's limit of {} characters", names::LONGEST);
+            Err(Failure::precondition("RouteNameTooLong", message))
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What a cloud must provide. Requests reach it validated.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use cloudgate_proto::{
+    common::v1::{Change, Cluster},
+    routes::v1::{DescribeResponse, Route},
+};
+use cloudgate_runtime::{CancellationToken, Failure};
+use ipnet::IpNet;
+
+#[derive(Debug, Default)]
+pub struct Node {
+    /// In lower case.
+    pub name: String,
+    pub ranges: Vec<IpNet>,
+    pub addresses: Vec<IpAddr>,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Node {
+    pub fn next_hop(&self, range: IpNet) -> Option<IpAddr> {
+        self.addresses.iter().copied().find(|address| address.is_ipv4() == range.addr().is_ipv4())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Request {
+    pub cluster: Cluster,
+    pub nodes: Vec<Node>,
+    /// Whether the nodes' routes should go, and not be made.
+    pub delete: bool,
+    /// Where node routes that are not asked for should go. Empty to prune nothing.
+    pub prune_within: Vec<IpNet>,
+    /// Nodes that exist but were described wrongly. None of their routes is pruned.
+    pub spared: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// By node name. Every other node of the request is as it should be.
+    pub failures: BTreeMap<String, Failure>,
+    pub prune_failure: Option<Failure>,
+}
+
+pub trait Backend: Send + Sync + 'static {
+    fn describe(&self) -> DescribeResponse;
+
+    fn list(&self, cluster: Cluster) -> impl Future<Output = Result<Vec<Route>, Failure>> + Send;
+
+    fn plan(&self, request: Request) -> impl Future<Output = Result<(Vec<Change>, Outcome), Failure>> + Send;
+
+    /// Brings the cloud in line with the request. An error means that nothing is known about any node.
+    /// On `cancel` it starts no further write, and returns once the one under way has ended.
+    fn apply(
+        &self,
+        request: Request,
+        cancel: &CancellationToken,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + Send;
+}
