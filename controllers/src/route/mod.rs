@@ -1,1 +1,133 @@
-pub(crate) async fn run(_: crate::Shared, _cluster_cidrs: Vec<ipnet::IpNet>) {}
+//! The route controller. Each change to the Nodes becomes one `Sync` of them all, and changes that
+//! arrive during a `Sync` share the next.
+
+mod conditions;
+mod roster;
+
+use std::{sync::Mutex, time::Duration};
+
+use cloudgate_proto::routes::v1::{DescribeRequest, FenceRequest, NodeList, SyncRequest, SyncResponse};
+use cloudgate_runtime::{Failure, backoff, lock};
+use futures::StreamExt;
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until, timeout},
+};
+use tonic::Code;
+
+use self::roster::{Identity, Roster};
+use crate::{Shared, persist, watch::changes};
+
+/// How often routes are compared with the cloud while no Node changes.
+const RECHECK: Duration = Duration::from_secs(60);
+/// Each `Sync` reads the cloud, so a stream of Node changes must not start them back to back.
+const LEAST_PERIOD: Duration = Duration::from_millis(500);
+
+struct Context {
+    shared: Shared,
+    roster: Mutex<Roster>,
+    routes_due: Notify,
+    conditions_due: Notify,
+}
+
+/// Runs until it is dropped, unless the cloud has no routes.
+pub(crate) async fn run(shared: Shared, cluster_cidrs: Vec<IpNet>) {
+    let introduce = || async {
+        let mut routes = shared.gateway.routes();
+        let described = async {
+            routes.fence(FenceRequest { epoch: shared.sequencer.epoch }).await?;
+            routes.describe(DescribeRequest {}).await
+        };
+        match described.await {
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            described => described.map(|reply| Some(reply.into_inner())).map_err(Failure::from),
+        }
+    };
+    if let Some(needs) = persist("reach the route service", introduce).await {
+        let roster = Mutex::new(Roster::new(needs.node_labels));
+        let context = Context { shared, roster, routes_due: Notify::new(), conditions_due: Notify::new() };
+        tokio::select! {
+            () = follow_nodes(&context) => {}
+            () = keep_in_step(&context, &cluster_cidrs) => {}
+            () = conditions::keep_in_step(&context) => {}
+        }
+    }
+    tracing::warn!("the gateway offers no routes, so the route controller is off");
+}
+
+async fn follow_nodes(context: &Context) {
+    let mut events = std::pin::pin!(changes::<Node>(context.shared.client.clone()));
+    while let Some(event) = events.next().await {
+        let due = lock(&context.roster).record(event);
+        if due.routes {
+            context.routes_due.notify_one();
+        }
+        if due.conditions {
+            context.conditions_due.notify_one();
+        }
+    }
+}
+
+/// Returns only if the cloud turns out to have no routes.
+async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
+    let (shared, mut failures) = (&context.shared, 0u32);
+    // The first full list of Nodes.
+    context.routes_due.notified().await;
+    tracing::info!("the route controller has read all Nodes");
+    loop {
+        let (sent, prune) = lock(&context.roster).snapshot();
+        let request = SyncRequest {
+            cluster: Some(shared.cluster.clone()),
+            nodes: Some(NodeList { items: sent.iter().map(|identity| identity.node.clone()).collect() }),
+            prune,
+            cluster_cidrs: cluster_cidrs.iter().map(ToString::to_string).collect(),
+            order: Some(shared.sequencer.next()),
+        };
+        let began = Instant::now();
+        let (is_clean, asked_wait) = match shared.gateway.routes().sync(request).await.map_err(Failure::from)
+        {
+            Err(failure) if failure.code() == Code::Unimplemented => return,
+            Err(failure) => {
+                report_outage(context, &sent, &failure);
+                (false, failure.wait())
+            }
+            Ok(reply) => (report(context, &sent, reply.into_inner()), Duration::ZERO),
+        };
+        context.conditions_due.notify_one();
+        failures = if is_clean { 0 } else { failures.saturating_add(1) };
+        // The service holds back routes that the cloud refuses, so one of them need not slow the re-check.
+        let wait = if is_clean { RECHECK } else { backoff::after(failures).min(RECHECK).max(asked_wait) };
+        sleep_until(began + LEAST_PERIOD).await;
+        let _ = timeout(wait, context.routes_due.notified()).await;
+    }
+}
+
+/// Returns whether everything is as it should be.
+fn report(context: &Context, sent: &[Identity], reply: SyncResponse) -> bool {
+    if let Some(error) = &reply.prune_error {
+        tracing::warn!("cannot remove a route that no Node needs: {}", error.message);
+    }
+    let (mut roster, mut is_clean) = (lock(&context.roster), reply.prune_error.is_none());
+    for (identity, result) in sent.iter().zip(reply.results) {
+        is_clean &= result.error.is_none();
+        match (roster.unchanged(identity), result.error) {
+            (Some(tracked), None) => tracked.routed(),
+            (Some(tracked), Some(error)) => tracked.failed(&error.into(), &context.shared.events),
+            (None, _) => {}
+        }
+    }
+    is_clean
+}
+
+/// A call that fails as a whole says nothing about routes that exist, so their Nodes stay available.
+fn report_outage(context: &Context, sent: &[Identity], failure: &Failure) {
+    tracing::warn!("cannot update the routes: {failure}");
+    let mut roster = lock(&context.roster);
+    for identity in sent {
+        if let Some(tracked) = roster.unchanged(identity).filter(|tracked| !tracked.is_taken_for_routed()) {
+            tracked.failed(failure, &context.shared.events);
+        }
+    }
+}

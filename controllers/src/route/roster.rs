@@ -1,0 +1,198 @@
+//! The little that is kept of each Node, and what the cloud has said about its routes.
+
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+
+use cloudgate_proto::routes::v1 as api;
+use cloudgate_runtime::Failure;
+use k8s_openapi::api::core::v1::Node;
+use kube::{ResourceExt, runtime::watcher::Event};
+use tokio::time::Instant;
+
+use super::conditions::UNAVAILABLE;
+use crate::events::{Events, Subject};
+
+/// A new Node often gets its range before its addresses, which deserves no Warning.
+const ADDRESS_GRACE: Duration = Duration::from_secs(30);
+const WARN_AGAIN: Duration = Duration::from_secs(300);
+
+/// All that a Node's routes depend on. A result holds only while this stays the same.
+#[derive(Clone, PartialEq)]
+pub struct Identity {
+    pub uid: String,
+    pub node: api::Node,
+}
+
+pub struct Tracked {
+    pub identity: Identity,
+    /// Whether the Node's condition says that it has its routes.
+    pub shown: Option<bool>,
+    /// Whether the cloud says so.
+    confirmed: Option<bool>,
+    since: Instant,
+    /// The reason and time of the last Warning.
+    warned: Option<(String, Instant)>,
+}
+
+impl Tracked {
+    fn of(node: &Node, labels: &[String]) -> Self {
+        let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
+        let ranges = spec.and_then(|spec| spec.pod_cidrs.clone()).filter(|ranges| !ranges.is_empty());
+        let addresses = status.iter().flat_map(|status| status.addresses.iter().flatten());
+        let internal = addresses
+            .filter(|address| address.type_ == "InternalIP" && address.address.parse::<IpAddr>().is_ok());
+        let described = api::Node {
+            name: node.name_any(),
+            pod_cidrs: ranges.unwrap_or_else(|| Vec::from_iter(spec.and_then(|spec| spec.pod_cidr.clone()))),
+            internal_ips: internal.map(|address| address.address.clone()).collect(),
+            labels: labels
+                .iter()
+                .filter_map(|key| Some((key.clone(), node.labels().get(key)?.clone())))
+                .collect(),
+        };
+        let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let condition =
+            conditions.find(|condition| condition.type_ == UNAVAILABLE && condition.status != "Unknown");
+        Self {
+            identity: Identity { uid: node.uid().unwrap_or_default(), node: described },
+            shown: condition.map(|condition| condition.status == "False"),
+            confirmed: None,
+            since: Instant::now(),
+            warned: None,
+        }
+    }
+
+    /// Keeps what was learnt about `earlier`, if it still holds.
+    fn after(self, earlier: Option<Self>) -> Self {
+        match earlier.filter(|earlier| earlier.identity == self.identity) {
+            Some(earlier) => Self { shown: self.shown, ..earlier },
+            None => self,
+        }
+    }
+
+    /// What the condition should be changed to say, if anything. A Node with no range is left alone.
+    pub fn correction(&self) -> Option<bool> {
+        self.confirmed
+            .filter(|routed| self.shown != Some(*routed) && !self.identity.node.pod_cidrs.is_empty())
+    }
+
+    pub fn is_taken_for_routed(&self) -> bool {
+        self.confirmed.or(self.shown) == Some(true)
+    }
+
+    pub fn routed(&mut self) {
+        (self.confirmed, self.warned) = (Some(true), None);
+    }
+
+    pub fn failed(&mut self, failure: &Failure, events: &Events) {
+        self.confirmed = Some(false);
+        let (Identity { uid, node }, reason) = (&self.identity, &failure.detail().reason);
+        let is_starting = node.internal_ips.is_empty() && self.since.elapsed() < ADDRESS_GRACE;
+        let is_told =
+            self.warned.as_ref().is_some_and(|(told, at)| told == reason && at.elapsed() < WARN_AGAIN);
+        if is_starting || is_told || node.pod_cidrs.is_empty() {
+            return;
+        }
+        let subject =
+            Subject { kind: "Node", namespace: String::new(), name: node.name.clone(), uid: uid.clone() };
+        let message = format!("Could not create the routes for {}: {failure}", node.pod_cidrs.join(", "));
+        events.warning(subject, "FailedToCreateRoute", &message);
+        self.warned = Some((reason.clone(), Instant::now()));
+    }
+}
+
+/// The work that a change to the Nodes calls for.
+#[derive(Default)]
+pub struct Due {
+    pub routes: bool,
+    pub conditions: bool,
+}
+
+pub struct Roster {
+    labels: Vec<String>,
+    pub nodes: BTreeMap<String, Tracked>,
+    /// The list that is being read. While there is one, `nodes` may lack some.
+    listing: Option<Vec<Tracked>>,
+}
+
+impl Roster {
+    pub fn new(labels: Vec<String>) -> Self {
+        Self { labels, nodes: BTreeMap::new(), listing: Some(Vec::new()) }
+    }
+
+    pub fn record(&mut self, event: Event<Node>) -> Due {
+        let mut due = Due::default();
+        match event {
+            Event::Init => self.listing = Some(Vec::new()),
+            Event::InitApply(node) => {
+                self.listing.get_or_insert_default().push(Tracked::of(&node, &self.labels))
+            }
+            Event::InitDone => {
+                let mut earlier = std::mem::take(&mut self.nodes);
+                for tracked in self.listing.take().unwrap_or_default() {
+                    let name = tracked.identity.node.name.clone();
+                    self.nodes.insert(name.clone(), tracked.after(earlier.remove(&name)));
+                }
+                due.routes = true;
+            }
+            Event::Apply(node) => {
+                let (new, earlier) = (Tracked::of(&node, &self.labels), self.nodes.remove(&node.name_any()));
+                due.routes = earlier.as_ref().is_none_or(|earlier| earlier.identity != new.identity);
+                let tracked = new.after(earlier);
+                due.conditions = tracked.correction().is_some();
+                self.nodes.insert(node.name_any(), tracked);
+            }
+            Event::Delete(node) => due.routes = self.nodes.remove(&node.name_any()).is_some(),
+        }
+        due
+    }
+
+    /// Every Node, and whether the list is sure enough to prune by.
+    pub fn snapshot(&self) -> (Vec<Identity>, bool) {
+        let all = self.nodes.values().map(|tracked| tracked.identity.clone()).collect();
+        (all, self.listing.is_none() && !self.nodes.is_empty())
+    }
+
+    pub fn unchanged(&mut self, identity: &Identity) -> Option<&mut Tracked> {
+        self.nodes.get_mut(&identity.node.name).filter(|tracked| tracked.identity == *identity)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(uid: &str) -> Node {
+        let node = json!({"metadata": {"name": "n", "uid": uid}, "spec": {"podCIDRs": ["10.244.0.0/24"]}});
+        serde_json::from_value(node).unwrap()
+    }
+
+    #[test]
+    fn only_a_whole_list_that_has_nodes_prunes() {
+        let mut roster = Roster::new(Vec::new());
+        let events = [
+            (Event::Init, false),
+            (Event::InitApply(node("a")), false),
+            (Event::InitDone, true),
+            (Event::Init, false),
+            (Event::InitDone, false),
+            (Event::Apply(node("a")), true),
+        ];
+        for (event, prunes) in events {
+            roster.record(event);
+            assert_eq!(roster.snapshot().1, prunes);
+        }
+    }
+
+    #[test]
+    fn a_heartbeat_costs_nothing_and_a_result_does_not_pass_to_a_namesake() {
+        let mut roster = Roster::new(Vec::new());
+        assert!(roster.record(Event::Apply(node("a"))).routes);
+        assert!(!roster.record(Event::Apply(node("a"))).routes);
+        let sent = roster.snapshot().0.remove(0);
+        roster.unchanged(&sent).unwrap().routed();
+        let due = roster.record(Event::Apply(node("b")));
+        assert!(due.routes && !due.conditions && roster.unchanged(&sent).is_none());
+    }
+}
