@@ -1,0 +1,143 @@
+//! The route controller on a real kube-apiserver.
+
+use std::time::{Duration, Instant};
+
+use cloudgate_simulators::azure::{Effect, Fault};
+use cloudgate_tests::{
+    azure::Azure,
+    cluster::Cluster,
+    eventually,
+    process::{Process, cloudgate},
+};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Node as KubeNode;
+use kube::api::Patch;
+
+use super::*;
+use crate::{backend::set, controller::QUICK};
+
+const SLOW_WRITE: Duration = Duration::from_secs(5);
+
+fn start(cluster: &Cluster, azure: &Azure) -> Process {
+    cluster.attach(azure.cloudgate("standalone --controllers route --cluster-cidr 10.244.0.0/16"))
+}
+
+async fn join(cluster: &Cluster, index: usize) {
+    let Node { name, pod_cidrs, internal_ips, .. } = numbered(index);
+    let node = json!({
+        "metadata": {"name": name},
+        "spec": {"podCIDRs": pod_cidrs},
+        "status": {
+            "addresses": [{"type": "InternalIP", "address": internal_ips[0]}],
+            "conditions": [{"type": "Ready", "status": "True"}, {"type": "NetworkUnavailable", "status": "True"}],
+        },
+    });
+    cluster.nodes.create(&Default::default(), &serde_json::from_value(node).unwrap()).await.unwrap();
+}
+
+/// The status and reason of `NetworkUnavailable`.
+fn condition(node: &KubeNode) -> Option<String> {
+    let conditions = node.status.as_ref()?.conditions.as_ref()?;
+    assert!(conditions.iter().any(|condition| condition.type_ == "Ready"));
+    let found = conditions.iter().find(|condition| condition.type_ == "NetworkUnavailable")?;
+    Some(format!("{} {}", found.status, found.reason.as_deref().unwrap_or_default()))
+}
+
+async fn available(cluster: &Cluster) -> usize {
+    let nodes = cluster.nodes.list(&Default::default()).await.unwrap();
+    nodes.iter().filter(|node| condition(node).as_deref() == Some("False RouteCreated")).count()
+}
+
+async fn until_available(cluster: &Cluster, count: usize) {
+    eventually(&format!("{count} nodes are routed"), async || {
+        (available(cluster).await == count).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn routes_follow_nodes_that_join_move_and_leave_and_a_full_table_warns() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let settings = Settings { write_time: QUICK, most_routes: 2, ..Settings::default() };
+    let azure = Azure::serving(Simulator::with_cluster(settings).unwrap()).await;
+    let _product = start(&cluster, &azure);
+    let until_routes = async |expected: [&str; 2]| {
+        eventually(&format!("the routes are {expected:?}"), async || {
+            (routes(&azure.simulator) == set(expected)).then_some(())
+        })
+        .await
+    };
+    cluster.add_node(99, json!({})).await;
+    join(&cluster, 1).await;
+    join(&cluster, 10).await;
+    until_available(&cluster, 2).await;
+
+    join(&cluster, 2).await;
+    let warning = cluster.event("node-2", "FailedToCreateRoute").await;
+    assert_eq!(warning.type_.as_deref(), Some("Warning"));
+    assert!(warning.message.unwrap().contains("limit of 2 routes"));
+    assert_eq!(available(&cluster).await, 2);
+
+    let moved = json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.224.0.77"}]}});
+    cluster.nodes.patch_status("node-10", &Default::default(), &Patch::Merge(moved)).await.unwrap();
+    cluster.nodes.delete("node-1", &Default::default()).await.unwrap();
+    until_routes([
+        "node-10____1024410024 10.244.10.0/24 10.224.0.77",
+        "node-2____102442024 10.244.2.0/24 10.224.0.2",
+    ])
+    .await;
+    until_available(&cluster, 2).await;
+    assert_eq!(condition(&cluster.nodes.get("node-99").await.unwrap()), None, "it has no range");
+
+    // An outage makes no routed node unavailable, and only the new one is warned about.
+    azure.simulator.inject(Fault::on("GET", "routeTables", Effect::refuse(403, "AuthorizationFailed")));
+    join(&cluster, 3).await;
+    assert!(
+        cluster.event("node-3", "FailedToCreateRoute").await.message.unwrap().contains("AuthorizationFailed")
+    );
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(available(&cluster).await, 2);
+    assert_eq!(cluster.events("reason=FailedToCreateRoute").await.len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn f17_a_hundred_nodes_are_routed_in_few_writes_and_none_is_available_before_arm_confirms() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(Duration::from_secs(1)).await;
+    for effect in [
+        Effect::refuse(412, "PreconditionFailed"),
+        Effect::SlowOperation { seconds: SLOW_WRITE.as_secs() as u32 },
+    ] {
+        azure.simulator.inject(Fault::on("PUT", "routeTables", effect).times(1));
+    }
+    let mut product = start(&cluster, &azure);
+    product.says("the route controller has read all Nodes").await;
+    let began = Instant::now();
+    let joining = stream::iter(0..100).for_each_concurrent(16, |index| join(&cluster, index));
+    let watching = async {
+        eventually("a node is routed", async || (available(&cluster).await > 0).then_some(())).await;
+        assert!(began.elapsed() >= SLOW_WRITE, "the first write that ARM accepted has not ended");
+    };
+    tokio::join!(joining, watching);
+    until_available(&cluster, 100).await;
+    let records = azure.simulator.take_records();
+    let statuses =
+        Vec::from_iter(records.iter().filter(|record| record.is_write()).map(|record| record.status));
+    assert!(
+        statuses.len() <= 10 && statuses[0] == 412 && statuses[1..].iter().all(|status| *status < 300),
+        "{statuses:?}"
+    );
+    assert_eq!(routes(&azure.simulator).len(), 100);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn where_routes_are_not_offered_the_controller_switches_off() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(QUICK).await;
+    let mut other = Process::start(&mut azure.cloudgate("serve loadbalancer"));
+    let address = other.says("listening address=").await;
+    let flags = format!("controller --controllers route --cluster-cidr 10.244.0.0/16 --gateway {address}");
+    let mut controller = cluster.attach(cloudgate(&flags));
+    controller.says("the route controller is off").await;
+    assert!(controller.is_running());
+}
