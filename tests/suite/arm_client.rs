@@ -124,8 +124,8 @@ async fn endpoints_come_from_discovery_or_the_environment_file_and_never_from_a_
         (json!({"resourceManagerEndpoint": "http://arm.simulated.invalid"}), "must be an https URL"),
         (json!({"aadClientSecret": ""}), "aadClientSecret: must be set"),
         (
-            json!({"useManagedIdentityExtension": true}),
-            "useManagedIdentityExtension: cloudgate does not support",
+            json!({"aadClientSecret": "", "aadMSIDataPlaneIdentityPath": "/identity"}),
+            "aadMSIDataPlaneIdentityPath: cloudgate does not support",
         ),
     ];
     for (changes, expected) in refused {

@@ -4,9 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
 use cloudgate_http::{
-    Client, Layer, Response,
-    bearer::Bearer,
-    layer,
+    Client, Layer, Response, layer,
     retry::Retry,
     throttle::{Notice, Throttle},
     trace::Trace,
@@ -19,7 +17,7 @@ use url::Url;
 
 use crate::{
     ArmError, Config, ConfigError, Endpoints, Environment, ErrorClass, Operation, ResourceId,
-    cloud::extended, login::ClientSecret, network::FromArm, quota::ArmQuotas,
+    cloud::extended, login, network::FromArm, quota::ArmQuotas,
 };
 
 type Query<'a> = &'a [(&'a str, &'a str)];
@@ -70,15 +68,12 @@ impl Arm {
         let anonymous = ServiceBuilder::new().layer(layer(Retry)).service(traced.clone());
         let endpoints = Endpoints::resolve(&config.access, environment, &anonymous).await;
         let endpoints = endpoints.map_err(|problem| config.error(problem))?;
-        let login = ClientSecret::new(&config.access, &endpoints, traced.clone())
+        let authorized = login::authorized(config, environment, &endpoints, traced)
             .map_err(|problem| config.error(problem))?;
         let throttle = Arc::new(Throttle::new(ArmQuotas));
         // The token is added last, so that it cannot expire while a request is queued.
-        let http = ServiceBuilder::new()
-            .layer(layer(Retry))
-            .layer(Layer(throttle.clone()))
-            .layer(layer(Bearer::new(login)))
-            .service(traced);
+        let http =
+            ServiceBuilder::new().layer(layer(Retry)).layer(Layer(throttle.clone())).service(authorized);
         Ok(Self {
             http,
             base: endpoints.resource_manager.into(),

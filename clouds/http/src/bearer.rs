@@ -20,6 +20,7 @@ pub trait TokenSource: Send + Sync + 'static {
     fn log_in(&self) -> impl Future<Output = Result<Token, Error>> + Send;
 }
 
+#[derive(Clone)]
 struct Session {
     header: Result<HeaderValue, Error>,
     renew_at: Instant,
@@ -36,9 +37,12 @@ impl<S: TokenSource> Bearer<S> {
         Self { source, session: Mutex::default() }
     }
 
-    async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue, Error> {
+    /// The header's value. It is another than `rejected`, if a login gives one.
+    pub async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue, Error> {
         let mut session = self.session.lock().await;
-        let old = session.take().filter(|old| rejected.is_none() || old.header.as_ref().ok() != rejected);
+        session.take_if(|old| rejected.is_some() && old.header.as_ref().ok() == rejected);
+        // A copy, so that a caller who leaves during a renewal does not take the old token along.
+        let old = session.clone();
         let current = match old {
             Some(old) if Instant::now() < old.renew_at => old,
             old => self.renew(old).await,

@@ -1,4 +1,4 @@
-//! The network under the stack. `HTTPS_PROXY` and `NO_PROXY` apply, except to loopback.
+//! The network under the stack. `HTTPS_PROXY` and `NO_PROXY` apply, except to loopback and [`Direct`].
 
 use std::{error::Error as _, net::IpAddr, path::Path, time::Duration};
 
@@ -8,6 +8,10 @@ use crate::{Client, Error, Request, Response};
 
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// In a request's extensions, keeps it away from any proxy.
+#[derive(Clone, Copy)]
+pub struct Direct;
 
 /// A transport that trusts the system's CAs and those in the PEM file `extra_cas`.
 pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
@@ -27,7 +31,8 @@ pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
         let is_loopback =
             host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        exchange(if is_loopback { direct.clone() } else { proxied.clone() }, request)
+        let is_direct = is_loopback || request.extensions().get::<Direct>().is_some();
+        exchange(if is_direct { direct.clone() } else { proxied.clone() }, request)
     })))
 }
 

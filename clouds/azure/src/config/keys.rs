@@ -44,16 +44,12 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "vmssFlexCacheTTLInSeconds",
     "vmssFlexVMCacheTTLInSeconds",
     "vmssVirtualMachinesCacheTTLInSeconds",
-    // These only count together with a login method that is refused.
-    "aadClientCertPassword",
-    "aadFederatedTokenFile",
+    // It only counts for a managed identity with a second tenant, which is refused.
     "auxiliaryTokenProvider",
-    "userAssignedIdentityID",
 ];
 
 /// Would change the result, so they are refused when set. The second item is a value that changes nothing.
 pub const NOT_SUPPORTED: &[(&str, &str)] = &[
-    ("aadMSIDataPlaneIdentityPath", ""),
     ("cloudConfigType", "file"),
     ("clusterServiceLoadBalancerHealthProbeMode", "servicenodeport"),
     ("extendedLocationName", ""),
@@ -63,8 +59,6 @@ pub const NOT_SUPPORTED: &[(&str, &str)] = &[
     ("preConfiguredBackendPoolLoadBalancerTypes", ""),
     ("serviceGatewayEnabled", "false"),
     ("systemTags", ""),
-    ("useFederatedWorkloadIdentityExtension", "false"),
-    ("useManagedIdentityExtension", "false"),
 ];
 
 pub fn changes_nothing(value: &Value, harmless: &str) -> bool {

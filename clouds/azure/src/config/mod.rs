@@ -1,5 +1,6 @@
 //! The stock provider's `azure.json`.
 
+mod credential;
 mod keys;
 pub(crate) mod syntax;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::{
 use secrecy::SecretString;
 use serde_json::Value;
 
+pub use self::credential::Credential;
 use self::syntax::Fields;
 use crate::{Tags, is_resource_name};
 
@@ -46,7 +48,7 @@ pub struct ConfigError {
 }
 
 /// Where the cloud is and how to log in to it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Access {
     pub cloud: Option<String>,
     pub resource_manager_endpoint: Option<String>,
@@ -55,6 +57,9 @@ pub struct Access {
     pub uses_adfs: bool,
     pub client_id: Option<String>,
     pub client_secret: Option<SecretString>,
+    pub credential: Option<Credential>,
+    /// `networkResourceTenantID`, unless it is the same as `tenant_id`.
+    pub network_tenant_id: Option<String>,
 }
 
 /// Where the cluster's network resources are, with stock's defaults filled in.
@@ -91,6 +96,7 @@ pub struct Machines {
 #[derive(Debug)]
 pub struct Config {
     file: PathBuf,
+    is_on_disk: bool,
     pub access: Access,
     pub network: Network,
     pub machines: Machines,
@@ -103,12 +109,17 @@ pub struct Config {
 
 impl Config {
     pub fn load(file: &Path, environment: &Environment) -> Result<Self, ConfigError> {
-        Self::from_fields(file, Fields::read(file), environment)
+        Ok(Self { is_on_disk: true, ..Self::from_fields(file, Fields::read(file), environment)? })
     }
 
     /// `file` is only used to name the source in errors.
     pub fn parse(file: &Path, text: &str, environment: &Environment) -> Result<Self, ConfigError> {
         Self::from_fields(file, Fields::parse(text), environment)
+    }
+
+    /// The file to read again for a newer credential.
+    pub(crate) fn loaded_from(&self) -> Option<&Path> {
+        self.is_on_disk.then_some(&self.file)
     }
 
     /// A problem with this config that only a later step can see.
@@ -122,13 +133,13 @@ impl Config {
         environment: &Environment,
     ) -> Result<Self, ConfigError> {
         let build = |mut fields: Fields| {
-            let mut warnings = Vec::new();
-            let access = Access::take(&mut fields, environment)?;
+            let (mut warnings, mut without_effect) = (Vec::new(), Vec::new());
+            let access = Access::take(&mut fields, environment, &mut without_effect)?;
             let network = Network::take(&mut fields, &mut warnings)?;
             let machines = Machines::take(&mut fields)?;
-            let unsupported = take_unsupported(&mut fields, &access, environment)?;
+            let unsupported = take_unsupported(&mut fields, &access, &mut without_effect)?;
             let known = keys::WITHOUT_EFFECT.iter().filter(|key| fields.take(key).is_some());
-            let mut without_effect: Vec<String> = known.map(|key| (*key).to_owned()).collect();
+            without_effect.extend(known.map(|key| (*key).to_owned()));
             for key in fields.rest() {
                 if keys::is_client_rate_limit(&key) {
                     without_effect.push(key);
@@ -136,14 +147,27 @@ impl Config {
                     warnings.push(format!("{key}: unknown key, ignored"));
                 }
             }
-            Ok(Self { file: file.into(), access, network, machines, warnings, without_effect, unsupported })
+            Ok(Self {
+                file: file.into(),
+                is_on_disk: false,
+                access,
+                network,
+                machines,
+                warnings,
+                without_effect,
+                unsupported,
+            })
         };
         fields.and_then(build).map_err(|problem| ConfigError { file: file.into(), problem })
     }
 }
 
 impl Access {
-    fn take(fields: &mut Fields, environment: &Environment) -> Result<Self, String> {
+    fn take(
+        fields: &mut Fields,
+        environment: &Environment,
+        without_effect: &mut Vec<String>,
+    ) -> Result<Self, String> {
         let mut overridden =
             |key, variable| fields.text(key).map(|text| environment.get(variable).map(Into::into).or(text));
         let tenant_id: Option<String> = overridden("tenantId", "AZURE_TENANT_ID")?;
@@ -152,7 +176,11 @@ impl Access {
         let identity_system = fields.text("identitySystem")?;
         let uses_adfs =
             tenant_id.iter().chain(&identity_system).any(|name| name.eq_ignore_ascii_case("adfs"));
+        let is_another =
+            |tenant: &String| !tenant.eq_ignore_ascii_case(tenant_id.as_deref().unwrap_or_default());
         Ok(Self {
+            credential: Credential::take(fields, environment, client_secret.clone(), without_effect)?,
+            network_tenant_id: fields.text("networkResourceTenantID")?.filter(is_another),
             cloud: fields.text("cloud")?,
             resource_manager_endpoint: fields.text("resourceManagerEndpoint")?,
             disable_azure_stack_cloud: fields.flag("disableAzureStackCloud")?.unwrap_or(false),
@@ -238,7 +266,7 @@ fn take_tags(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Tags, St
 fn take_unsupported(
     fields: &mut Fields,
     access: &Access,
-    environment: &Environment,
+    without_effect: &mut Vec<String>,
 ) -> Result<Vec<&'static str>, String> {
     let mut unsupported: Vec<&'static str> = keys::NOT_SUPPORTED
         .iter()
@@ -247,17 +275,12 @@ fn take_unsupported(
         })
         .map(|(key, _)| *key)
         .collect();
-    // Stock prefers a token file to a secret, and a secret to a certificate.
-    if environment.get("AZURE_FEDERATED_TOKEN_FILE").is_some() {
-        unsupported.push("AZURE_FEDERATED_TOKEN_FILE");
-    }
-    if fields.text("aadClientCertPath")?.is_some() && access.client_secret.is_none() {
-        unsupported.push("aadClientCertPath");
-    }
-    let own_tenant = access.tenant_id.as_deref().unwrap_or_default();
-    if fields.text("networkResourceTenantID")?.is_some_and(|tenant| !tenant.eq_ignore_ascii_case(own_tenant))
-    {
-        unsupported.push("networkResourceTenantID");
+    // Stock tries this way to log in last.
+    const IDENTITY_FILE: &str = "aadMSIDataPlaneIdentityPath";
+    match (fields.text(IDENTITY_FILE)?, &access.credential) {
+        (Some(_), None) => unsupported.push(IDENTITY_FILE),
+        (Some(_), Some(_)) => without_effect.push(IDENTITY_FILE.into()),
+        (None, _) => {}
     }
     Ok(unsupported)
 }

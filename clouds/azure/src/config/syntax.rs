@@ -55,9 +55,14 @@ impl Fields {
 
     /// Empty text counts as unset.
     pub fn text(&mut self, key: &str) -> Result<Option<String>, String> {
+        Ok(self.verbatim(key)?.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    /// Text with the spaces at its ends, which a password may have.
+    pub fn verbatim(&mut self, key: &str) -> Result<Option<String>, String> {
         match self.take(key) {
             None => Ok(None),
-            Some(Value::String(text)) => Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty())),
+            Some(Value::String(text)) => Ok(Some(text).filter(|text| !text.is_empty())),
             // Turning a number back into text would lose leading zeros.
             Some(_) => Err(format!("{key}: must be text; put the value in quotes")),
         }

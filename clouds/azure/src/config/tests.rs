@@ -93,8 +93,9 @@ fn a_broken_file_names_the_file_and_the_key_and_never_the_secret() {
 fn a_setting_that_is_not_built_is_named_only_when_it_would_change_the_result() {
     let unsupported = |line| with(line).unwrap().unsupported;
     assert_eq!(unsupported("systemTags: aks-"), ["systemTags"]);
-    assert_eq!(unsupported("useManagedIdentityExtension: true"), ["useManagedIdentityExtension"]);
-    assert_eq!(unsupported("networkResourceTenantID: other"), ["networkResourceTenantID"]);
+    let identity_file = format!("{}aadMSIDataPlaneIdentityPath: /identity", YAML.replace("hunter2#//", ""));
+    assert_eq!(load(identity_file).unwrap().unsupported, ["aadMSIDataPlaneIdentityPath"]);
+    assert!(unsupported("aadMSIDataPlaneIdentityPath: /identity").is_empty());
     let harmless =
         "systemTags: ''\nuseManagedIdentityExtension: false\nmultipleStandardLoadBalancerConfigurations: []";
     assert!(unsupported(harmless).is_empty());
