@@ -1,4 +1,4 @@
-//! Serving a simulator over HTTPS, under a CA that is made on the spot.
+//! Serving a simulator over HTTPS, under a CA that is made on the spot, or over plain HTTP on loopback.
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -10,7 +10,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
 
 pub type Request = http::Request<Bytes>;
 pub type Response = http::Response<Bytes>;
@@ -20,7 +20,7 @@ const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// A running server. Dropping it stops it.
 pub struct Server {
     pub address: SocketAddr,
-    /// For `SSL_CERT_FILE`.
+    /// For `SSL_CERT_FILE`. Empty for plain HTTP.
     pub ca_pem: String,
     _task: AbortOnDropHandle<()>,
 }
@@ -32,9 +32,34 @@ impl Server {
         H: Fn(Request) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Option<Response>> + Send,
     {
+        let (ca_pem, acceptor) = identity(address).map_err(io::Error::other)?;
+        Self::listen(address, ca_pem, Some(acceptor), handle).await
+    }
+
+    /// Without TLS, as metadata services are.
+    pub async fn start_plain<H, F>(address: SocketAddr, handle: H) -> io::Result<Self>
+    where
+        H: Fn(Request) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Option<Response>> + Send,
+    {
+        if !address.ip().is_loopback() {
+            return Err(io::Error::other("plain HTTP is served on loopback only"));
+        }
+        Self::listen(address, String::new(), None, handle).await
+    }
+
+    async fn listen<H, F>(
+        address: SocketAddr,
+        ca_pem: String,
+        acceptor: Option<TlsAcceptor>,
+        handle: H,
+    ) -> io::Result<Self>
+    where
+        H: Fn(Request) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Option<Response>> + Send,
+    {
         let listener = TcpListener::bind(address).await?;
         let address = listener.local_addr()?;
-        let (ca_pem, acceptor) = identity(address).map_err(io::Error::other)?;
         let accepting = async move {
             let mut connections = JoinSet::new();
             loop {
@@ -46,7 +71,13 @@ impl Server {
                 let _ = socket.set_nodelay(true);
                 let (acceptor, handle) = (acceptor.clone(), handle.clone());
                 connections.spawn(async move {
-                    let Ok(stream) = acceptor.accept(socket).await else { return };
+                    let stream = match acceptor {
+                        None => Either::Left(socket),
+                        Some(acceptor) => match acceptor.accept(socket).await {
+                            Ok(stream) => Either::Right(stream),
+                            Err(_) => return,
+                        },
+                    };
                     let service = service_fn(|request| exchange(request, handle.clone()));
                     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
                 });
@@ -56,7 +87,7 @@ impl Server {
     }
 
     pub fn url(&self) -> String {
-        format!("https://{}", self.address)
+        format!("{}://{}", if self.ca_pem.is_empty() { "http" } else { "https" }, self.address)
     }
 }
 

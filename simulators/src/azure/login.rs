@@ -1,28 +1,96 @@
 //! Endpoint discovery and the login server, for both Entra ID and ADFS paths.
 
-use std::{collections::HashMap, time::Duration};
+mod certificate;
+mod tokens;
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    AUDIENCE, CLIENT_ID, CLIENT_SECRET, Cloud, TENANT,
-    front_door::{Call, header},
-    reply::{Checked, Refusal, with_json},
+    AUDIENCE, CLIENT_ID, CLIENT_SECRET, Cloud, Simulator, TENANT, front_door::Call, imds::Metadata,
+    reply::with_json,
 };
-use crate::https::{Request, Response};
+use crate::https::Response;
 
-const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+/// A second tenant, in which the application is known too.
+pub const NETWORK_TENANT: &str = "44444444-4444-4444-4444-444444444444";
+/// The workload identity's assertion, until [`Simulator::rotate_assertion`].
+pub const FEDERATED_TOKEN: &str = "simulated.federated.token";
+pub(super) const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
-#[derive(Default)]
 pub(super) struct Logins {
-    tokens: HashMap<String, Instant>,
+    /// The tenant and the expiry of each.
+    tokens: HashMap<String, (&'static str, Instant)>,
+    secret: String,
+    assertion: String,
+    /// As DER.
+    certificate: Option<Vec<u8>>,
+    used_jwt_ids: HashSet<String>,
+    network_tenant: &'static str,
+    pub metadata: Metadata,
 }
 
-impl super::Simulator {
+impl Default for Logins {
+    fn default() -> Self {
+        Self {
+            tokens: HashMap::new(),
+            secret: CLIENT_SECRET.into(),
+            assertion: FEDERATED_TOKEN.into(),
+            certificate: None,
+            used_jwt_ids: HashSet::new(),
+            network_tenant: TENANT,
+            metadata: Metadata::default(),
+        }
+    }
+}
+
+impl Simulator {
     pub fn expire_tokens(&self) {
         self.cloud().logins.tokens.clear();
     }
+
+    /// Gives a new client secret. The old one and all tokens stop working.
+    pub fn rotate_secret(&self) -> String {
+        let mut cloud = self.cloud();
+        cloud.logins.secret = format!("secret&{}", cloud.guid());
+        cloud.logins.tokens.clear();
+        cloud.logins.secret.clone()
+    }
+
+    /// Gives a new federated token. The old one and all tokens stop working.
+    pub fn rotate_assertion(&self) -> String {
+        let mut cloud = self.cloud();
+        cloud.logins.assertion = format!("simulated.federated.{}", cloud.guid());
+        cloud.logins.tokens.clear();
+        cloud.logins.assertion.clone()
+    }
+
+    /// Makes this the application's certificate. An earlier one and all tokens stop working.
+    pub fn register_certificate(&self, der: &[u8]) {
+        let logins = &mut self.cloud().logins;
+        logins.certificate = Some(der.into());
+        logins.tokens.clear();
+    }
+
+    /// From now on Microsoft.Network belongs to [`NETWORK_TENANT`].
+    pub fn move_network_to_second_tenant(&self) {
+        self.cloud().logins.network_tenant = NETWORK_TENANT;
+    }
+}
+
+/// An OAuth error reply.
+pub(super) fn refuse(status: u16, error: &str, text: &str) -> Response {
+    with_json(status, &json!({"error": error, "error_description": text}))
+}
+
+pub(super) fn is_audience(url: &str) -> bool {
+    url.trim_end_matches('/') == AUDIENCE.trim_end_matches('/')
 }
 
 impl Cloud {
@@ -47,58 +115,51 @@ impl Cloud {
                     "token_endpoint": format!("{base}/adfs/oauth2/token"),
                 }),
             ),
-            ("POST", ["adfs", "oauth2", "token"]) => self.log_in(call.request, true),
-            ("POST", [tenant, "oauth2", "v2.0", "token"]) => self.log_in(call.request, *tenant == TENANT),
+            ("POST", ["adfs", "oauth2", "token"]) => self.log_in(call, TENANT, true),
+            ("POST", [tenant, "oauth2", "v2.0", "token"]) => self.log_in(call, tenant, false),
+            ("GET", ["metadata", topic @ ..]) => return self.answer_metadata(call, topic),
             _ => return None,
         })
     }
 
-    fn log_in(&mut self, request: &Request, tenant_exists: bool) -> Response {
-        let form: HashMap<_, _> = url::form_urlencoded::parse(request.body()).collect();
+    fn log_in(&mut self, call: &Call<'_>, tenant: &str, is_adfs: bool) -> Response {
+        let form: HashMap<_, _> = url::form_urlencoded::parse(call.request.body()).collect();
         let field = |name: &str| form.get(name).map_or("", AsRef::as_ref);
-        let refuse = |status, error: &str, text: String| {
-            with_json(status, &json!({"error": error, "error_description": text}))
+        let Some(tenant) = [TENANT, NETWORK_TENANT].into_iter().find(|known| *known == tenant) else {
+            return refuse(400, "invalid_request", "AADSTS90002: No such tenant.");
         };
-        let names_audience = |scope: &str| {
-            scope
-                .strip_suffix("/.default")
-                .is_some_and(|url| url.trim_end_matches('/') == AUDIENCE.trim_end_matches('/'))
+        if field("grant_type") != "client_credentials" {
+            return refuse(400, "unsupported_grant_type", "AADSTS70003: Unknown grant type.");
+        }
+        if field("client_id") != CLIENT_ID {
+            let text = format!("AADSTS700016: No application has the id '{}'.", field("client_id"));
+            return refuse(400, "unauthorized_client", &text);
+        }
+        let proven = match (field("client_secret"), field("client_assertion")) {
+            (secret, "") if secret == self.logins.secret => Ok(()),
+            (_, "") => Err("AADSTS7000215: The client secret is wrong."),
+            ("", _) if field("client_assertion_type") != JWT_BEARER => {
+                Err("AADSTS900144: The client_assertion_type is missing or unknown.")
+            }
+            ("", assertion) if assertion == self.logins.assertion => Ok(()),
+            ("", assertion) if assertion.starts_with("simulated.federated.") => {
+                Err("AADSTS700024: The client assertion has expired.")
+            }
+            ("", jwt) => {
+                self.logins.verify_jwt(jwt, &format!("{}{}", call.base, call.request.uri().path()), is_adfs)
+            }
+            _ => Err("AADSTS7000219: Send a secret or an assertion, not both."),
         };
-        if !tenant_exists {
-            refuse(400, "invalid_request", "AADSTS90002: No such tenant.".into())
-        } else if field("grant_type") != "client_credentials" {
-            refuse(400, "unsupported_grant_type", "AADSTS70003: Unknown grant type.".into())
-        } else if field("client_id") != CLIENT_ID {
-            refuse(
-                400,
-                "unauthorized_client",
-                format!("AADSTS700016: No application has the id '{}'.", field("client_id")),
-            )
-        } else if field("client_secret") != CLIENT_SECRET {
-            refuse(401, "invalid_client", "AADSTS7000215: The client secret is wrong.".into())
-        } else if !field("scope").split(' ').any(names_audience) {
-            refuse(400, "invalid_scope", "AADSTS500011: No such resource principal.".into())
-        } else {
-            let token = format!("token-{}", self.guid());
-            self.logins.tokens.retain(|_, expiry| *expiry > Instant::now());
-            self.logins.tokens.insert(token.clone(), Instant::now() + TOKEN_LIFETIME);
-            with_json(
-                200,
-                &json!({"token_type": "Bearer", "expires_in": TOKEN_LIFETIME.as_secs(), "access_token": token}),
-            )
+        if let Err(text) = proven {
+            return refuse(401, "invalid_client", text);
         }
-    }
-
-    pub(super) fn authenticate(&self, request: &Request) -> Checked {
-        let token = header(request, "authorization").and_then(|value| value.strip_prefix("Bearer "));
-        match token.map(|token| self.logins.tokens.get(token)) {
-            Some(Some(expiry)) if *expiry > Instant::now() => Ok(()),
-            Some(_) => {
-                Err(Refusal::front_door(401, "ExpiredAuthenticationToken", "The access token has expired."))
-            }
-            None => {
-                Err(Refusal::front_door(401, "AuthenticationFailed", "There is no 'Authorization' header."))
-            }
+        if !field("scope").split(' ').any(|scope| scope.strip_suffix("/.default").is_some_and(is_audience)) {
+            return refuse(400, "invalid_scope", "AADSTS500011: No such resource principal.");
         }
+        let token = self.issue_token(tenant);
+        with_json(
+            200,
+            &json!({"token_type": "Bearer", "expires_in": TOKEN_LIFETIME.as_secs(), "access_token": token}),
+        )
     }
 }
