@@ -222,6 +222,8 @@ pub async fn simulate(simulation: Simulation, stop: CancellationToken) -> anyhow
     let files = write_config_files(&server, folder)
         .with_context(|| format!("cannot write to {}", folder.display()))?;
     let (config, ca) = (files.cloud_config.display(), files.ca.display());
+    let metadata = simulator.serve_metadata(ANY_LOOPBACK_PORT).await?;
+    tracing::info!("simulating the instance metadata service; use AZURE_IMDS_ENDPOINT={}", metadata.url());
     tracing::info!(url = %server.url(), "simulating Azure; use --cloud-config {config} and SSL_CERT_FILE={ca}");
     stop.cancelled().await;
     Ok(())

@@ -1,5 +1,6 @@
 //! The benchmark: `cloudgate standalone` between a real kube-apiserver and the simulator, each a process.
 
+mod nodes;
 mod routes;
 
 use std::{
@@ -47,7 +48,7 @@ async fn main() -> ExitCode {
     let mut met = true;
     for (count, create_within, delete_within) in CASES {
         let folder = tempfile::tempdir().unwrap();
-        let mut bed = Bed::start(folder.path(), "1s").await;
+        let mut bed = Bed::start(folder.path(), "").await;
         let names: Vec<String> = (0..count).map(|index| format!("web-{index}")).collect();
 
         let (seconds, addresses) = bed.change(&names, true).await;
@@ -64,8 +65,9 @@ async fn main() -> ExitCode {
         assert_eq!(bed.state().await.leftovers(), [""; 0]);
         met &= bed.report(count, "delete", seconds, delete_within).await;
     }
-    met &= routes::run().await;
     met &= one_more_after_a_restart().await;
+    met &= routes::run().await;
+    met &= nodes::run().await;
     println!("\n{}", if met { "Every target is met." } else { "A target is MISSED." });
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -73,7 +75,7 @@ async fn main() -> ExitCode {
 /// A new Service must not queue behind the check of 200 settled ones.
 async fn one_more_after_a_restart() -> bool {
     let folder = tempfile::tempdir().unwrap();
-    let mut bed = Bed::start(folder.path(), "2s").await;
+    let mut bed = Bed::start(folder.path(), "--write-time 2s").await;
     bed.change(&Vec::from_iter((0..200).map(|index| format!("web-{index}"))), true).await;
     bed.product.stop("TERM").await;
     bed.requests_counted = bed.ask("requests").await.len();
@@ -84,11 +86,10 @@ async fn one_more_after_a_restart() -> bool {
 }
 
 impl Bed {
-    async fn start(folder: &std::path::Path, write_time: &str) -> Self {
+    async fn start(folder: &std::path::Path, simulator_flags: &str) -> Self {
         let cluster = Cluster::start(NODES).await.expect("the benchmark needs a control plane");
-        let mut simulator = Process::start(
-            cloudgate(&format!("simulate azure --write-time {write_time} --config-dir")).arg(folder),
-        );
+        let mut simulator =
+            Process::start(cloudgate(&format!("simulate azure {simulator_flags} --config-dir")).arg(folder));
         let simulator_url = simulator.says(" url=").await;
         let files = ConfigFiles { cloud_config: folder.join("azure.json"), ca: folder.join("ca.pem") };
         let ca = reqwest::Certificate::from_pem(&std::fs::read(&files.ca).unwrap()).unwrap();

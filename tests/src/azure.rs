@@ -138,6 +138,16 @@ impl State {
         members.map(|member| text(&member["properties"]["ipAddress"]).into()).collect()
     }
 
+    /// The IP configurations in all backend pools, once for each pool.
+    pub fn interfaces_in_pools(&self) -> Vec<String> {
+        let pools = self.entries("backendAddressPools");
+        pools
+            .iter()
+            .flat_map(|pool| items(&pool["properties"]["backendIPConfigurations"]))
+            .map(|member| text(&member["id"]).into())
+            .collect()
+    }
+
     /// The names of the load balancers, public IPs and security rules: all that Services leave behind.
     pub fn leftovers(&self) -> Vec<&str> {
         let all =

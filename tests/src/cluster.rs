@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub const NAME: &str = "prod";
+pub const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub struct Cluster {
     pub client: Client,
@@ -32,6 +33,12 @@ pub struct Cluster {
 
 pub fn node_address(index: usize) -> String {
     format!("10.224.16.{index}")
+}
+
+/// A ready Node as a kubelet registers it.
+pub fn new_node(name: &str) -> Value {
+    let taints = [json!({"key": UNINITIALISED, "value": "true", "effect": "NoSchedule"})];
+    json!({"metadata": {"name": name}, "spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
 }
 
 pub fn address_of(service: &Service) -> Option<String> {

@@ -100,6 +100,17 @@ impl Process {
         eventually(&format!("the process says {marker:?}"), find).await
     }
 
+    /// The sum of a metric's series, for a process that was given `--metrics-listen`.
+    pub async fn metric(&mut self, name: &str) -> f64 {
+        let (url, client) =
+            (self.says("serving metrics url=").await, reqwest::Client::builder().no_proxy().build().unwrap());
+        let page = client.get(url).send().await.unwrap().text().await.unwrap();
+        page.lines()
+            .filter(|line| line.starts_with(name))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

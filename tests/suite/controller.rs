@@ -25,8 +25,10 @@ async fn kubectl_apply_gives_addresses_and_kubectl_delete_leaves_nothing_across_
     let behind = service.says("listening address=").await;
     let mut gateway =
         Process::start(&mut cloudgate(&format!("gateway --listen 127.0.0.1:0 --loadbalancer {behind}")));
-    let mut controller = cluster
-        .attach(cloudgate(&format!("controller --gateway {}", gateway.says("listening address=").await)));
+    let mut controller = cluster.attach(cloudgate(&format!(
+        "controller --controllers service --gateway {}",
+        gateway.says("listening address=").await
+    )));
 
     cluster.kubectl("apply -f examples/services.yaml").await;
     cluster.kubectl("wait --for=condition=LoadBalancerReady --timeout=100s -f examples/services.yaml").await;

@@ -331,7 +331,7 @@ async fn outlives_a_rotation(
     replace: impl Fn(&str),
 ) {
     let metadata = azure.simulator.serve_metadata(([127, 0, 0, 1], 0).into()).await.unwrap();
-    let mut command = azure.cloudgate("serve loadbalancer");
+    let mut command = azure.cloudgate("serve loadbalancer --metrics-listen 127.0.0.1:0");
     let mut process =
         Process::start(command.env("AZURE_IMDS_ENDPOINT", metadata.url()).env("RUST_LOG", "debug"));
     let address = process.says("listening address=").await;
@@ -347,6 +347,7 @@ async fn outlives_a_rotation(
         "{refusal}"
     );
     assert_eq!(azure.state(), before);
+    assert!(process.metric("cloudgate_cloud_login_failures_total").await >= 1.0);
 
     replace(&new);
     eventually("the new credential is used", async || ensure(2).await.ok()).await;

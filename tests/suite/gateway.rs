@@ -1,6 +1,9 @@
 //! The gateway and the service as processes of their own, called by a real grpcurl with no proto files.
 
-use cloudgate_proto::loadbalancer::v1::SERVICE_NAME;
+use cloudgate_proto::{
+    instances::v1::SERVICE_NAME as INSTANCES, loadbalancer::v1::SERVICE_NAME,
+    routes::v1::SERVICE_NAME as ROUTES,
+};
 use cloudgate_tests::{
     azure::Azure,
     eventually,
@@ -22,8 +25,19 @@ async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service(
     let azure = Azure::start(QUICK).await;
     let mut service = Process::start(&mut azure.cloudgate("serve loadbalancer"));
     let behind = service.says("listening address=").await;
-    let mut gateway =
-        Process::start(&mut cloudgate(&format!("gateway --listen 127.0.0.1:0 --loadbalancer {behind}")));
+    azure.simulator.add_fleet(1, 0, 0);
+    let (mut routes, mut instances) = (
+        Process::start(&mut azure.cloudgate("serve routes")),
+        Process::start(&mut azure.cloudgate("serve instances")),
+    );
+    let others = format!(
+        "--routes {} --instances {}",
+        routes.says("listening address=").await,
+        instances.says("listening address=").await
+    );
+    let mut gateway = Process::start(&mut cloudgate(&format!(
+        "gateway --listen 127.0.0.1:0 --loadbalancer {behind} {others}"
+    )));
     let front = gateway.says("listening address=").await;
     let health = async |name: &str| {
         grpcurl(&["-d", &json!({"service": name}).to_string(), &front, "grpc.health.v1.Health/Check"]).await
@@ -47,9 +61,11 @@ async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service(
         .await
     };
 
-    for address in [&front, &behind] {
-        assert_eq!(grpcurl(&[address, "list"]).await, format!("{SERVICE_NAME}\ngrpc.health.v1.Health\n"));
-    }
+    assert_eq!(grpcurl(&[&behind, "list"]).await, format!("{SERVICE_NAME}\ngrpc.health.v1.Health\n"));
+    assert_eq!(
+        grpcurl(&[&front, "list"]).await,
+        format!("{INSTANCES}\n{SERVICE_NAME}\n{ROUTES}\ngrpc.health.v1.Health\n")
+    );
     assert!(grpcurl(&[&front, "describe", SERVICE_NAME]).await.contains("rpc Ensure ("));
     assert!(
         grpcurl(&[&front, "describe", "cloudgate.loadbalancer.v1.Port"])
@@ -69,6 +85,15 @@ async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service(
 
     service.stop("KILL").await;
     becomes("NOT_SERVING").await;
+    assert!(
+        grpcurl(&["-d", r#"{"node": {"name": "node-0"}}"#, &front, &format!("{INSTANCES}/GetMetadata")])
+            .await
+            .contains("10.224.16.0")
+    );
+    assert_eq!(
+        grpcurl(&["-d", r#"{"cluster": {"name": "prod"}}"#, &front, &format!("{ROUTES}/List")]).await.trim(),
+        "{}"
+    );
     assert!(
         call("Get", "30").await.contains("Code: Unavailable") && health("").await.contains("\"SERVING\"")
     );

@@ -58,6 +58,11 @@ impl<S: TokenSource> Bearer<S> {
             header.set_sensitive(true);
             Ok((header, token.lifetime.min(Duration::from_secs(86_400))))
         });
+        let meter = opentelemetry::global::meter("cloudgate");
+        let failures = meter
+            .u64_counter("cloudgate.cloud.login_failures")
+            .with_description("Logins to the cloud that failed");
+        failures.build().add(login.is_err().into(), &[]);
         let now = Instant::now();
         match (login, old) {
             (Ok((header, lifetime)), _) => {

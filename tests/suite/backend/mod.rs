@@ -2,6 +2,7 @@
 
 mod addresses;
 mod batching;
+mod interfaces;
 mod nodes;
 mod properties;
 mod refusals;

@@ -1,0 +1,195 @@
+//! Pools of type `nodeIPConfiguration`.
+
+use std::sync::Arc;
+
+use cloudgate_simulators::azure::{Effect, Fault, Machine, compute_id};
+
+use super::*;
+use crate::instances::provider_id;
+
+const SET: &str = "virtualMachineScaleSets/pool0-";
+const MACHINES: [&str; 5] = [
+    "virtualMachines/node-0",
+    "virtualMachines/node-1",
+    "virtualMachines/flex_1",
+    "virtualMachineScaleSets/pool0-/virtualMachines/0",
+    "virtualMachineScaleSets/pool0-/virtualMachines/1",
+];
+
+async fn started(simulator: &Simulator) -> Bed {
+    Bed::on(simulator.clone(), json!({"loadBalancerBackendPoolConfigurationType": null})).await
+}
+
+/// Two plain machines, one in a flexible set, and a uniform set of three whose last has no Node yet.
+async fn bed() -> Bed {
+    let simulator = Simulator::with_cluster(Settings::default()).unwrap();
+    simulator.add_fleet(2, 1, 3);
+    let flexible = simulator.add_scale_set(GROUP, "flex", true);
+    let member = simulator.add_machine("flex_1", &Machine::new("flexabcdef", "10.224.0.7"));
+    simulator
+        .edit(&member, |machine| machine["properties"]["virtualMachineScaleSet"] = json!({"id": flexible}));
+    started(&simulator).await
+}
+
+fn list(indices: impl IntoIterator<Item = usize>) -> NodeList {
+    let mut list = nodes(indices);
+    for node in &mut list.items {
+        node.provider_id = provider_id(MACHINES[node.name["node-".len()..].parse::<usize>().unwrap()]);
+    }
+    list
+}
+
+async fn ensure(bed: &Bed, service: &Service) -> Result<Outcome, Failure> {
+    bed.send(EnsureRequest { nodes: Some(list(0..5)), ..Bed::request(service, &[]) }).await
+}
+
+/// Every machine, scale set and interface, without pool membership.
+fn apart_from_pools(bed: &Bed) -> Vec<Value> {
+    fn strip(value: &Value) -> Value {
+        match value {
+            Value::Object(fields) => fields
+                .iter()
+                .filter(|(name, _)| *name != "loadBalancerBackendAddressPools")
+                .map(|(name, value)| (name.clone(), strip(value)))
+                .collect(),
+            Value::Array(items) => items.iter().map(strip).collect(),
+            other => other.clone(),
+        }
+    }
+    let state = bed.state();
+    let kinds = ["virtualMachines", "virtualMachineScaleSets", "networkInterfaces"]
+        .into_iter()
+        .flat_map(|kind| state.of_kind(kind));
+    // The simulator gives a network resource a GUID at its first write.
+    let without_guid = |mut resource: Value| {
+        resource["properties"].as_object_mut().unwrap().remove("resourceGuid");
+        resource
+    };
+    kinds.map(|resource| without_guid(strip(&lasting(resource)))).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_three_kinds_join_both_pools_and_leave_with_the_load_balancer() {
+    let bed = bed().await;
+    bed.simulator.edit(&network_id(GROUP, "networkInterfaces/node-0-nic"), |interface| {
+        interface["properties"]["allowPort25Out"] = true.into()
+    });
+    let (before, services) =
+        (apart_from_pools(&bed), [service(1, &[80], &[]), service(2, &[80], &[INTERNAL])]);
+    let (public, internal) =
+        tokio::try_join!(ensure(&bed, &services[0]), ensure(&bed, &services[1])).unwrap();
+    assert_eq!([public.warnings, internal.warnings], [[], []]);
+    assert_eq!((bed.state().interfaces_in_pools().len(), apart_from_pools(&bed)), (10, before.clone()));
+    for set in [SET, "virtualMachineScaleSets/flex"] {
+        assert_eq!(
+            bed.simulator
+                .get(&compute_id(GROUP, set))
+                .unwrap()
+                .to_string()
+                .matches("backendAddressPools/prod")
+                .count(),
+            2
+        );
+    }
+
+    let restarted = started(&bed.simulator).await;
+    bed.writes();
+    ensure(&restarted, &services[0]).await.unwrap();
+    assert!(bed.writes().is_empty());
+    ensure(&restarted, &services[0]).await.unwrap();
+    assert!(!bed.simulator.take_records().iter().any(|record| record.path.contains("Microsoft.Compute")));
+
+    restarted.delete(&services[0]).await.unwrap();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
+    restarted.delete(&services[1]).await.unwrap();
+    bed.assert_nothing_is_left();
+    assert!(!json!(bed.simulator.resources()).to_string().contains("backendAddressPools"));
+    assert_eq!(apart_from_pools(&bed), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn f16_joining_a_pool_undoes_no_change_to_a_scale_set() {
+    let (bed, id) = (bed().await, compute_id(GROUP, SET));
+    let scale = |simulator: &Simulator| {
+        simulator.edit(&compute_id(GROUP, SET), |set| {
+            set["sku"] = json!({"name": "Standard_D8s_v5", "capacity": 10})
+        })
+    };
+    bed.simulator.inject(Fault::on("PATCH", SET, Effect::Before(Arc::new(scale))).times(1));
+    for field in ["\"sku\"", "\"hardwareProfile\"", "\"osProfile\""] {
+        bed.simulator.inject(
+            Fault::on("", "virtualMachineScaleSets", Effect::refuse(400, "MoreThanPools")).with_body(field),
+        );
+    }
+    assert_eq!(ensure(&bed, &service(1, &[80], &[INTERNAL])).await.unwrap().warnings, []);
+    assert_eq!(bed.simulator.get(&id).unwrap()["sku"], json!({"name": "Standard_D8s_v5", "capacity": 10}));
+    let writes = bed.writes();
+    assert_eq!(
+        writes.iter().filter(|write| write.path == id).map(|write| write.status).collect::<Vec<_>>(),
+        [412, 200]
+    );
+    assert!(writes.iter().all(|write| write.method != "POST"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_interface_or_a_stopped_instance_holds_up_no_other() {
+    let bed = bed().await;
+    let failed = network_id(GROUP, "networkInterfaces/node-1-nic");
+    bed.simulator.edit(&failed, |interface| interface["properties"]["provisioningState"] = "Failed".into());
+    bed.simulator.set_power(&compute_id(GROUP, MACHINES[4]), "deallocated");
+    let warnings = ensure(&bed, &service(1, &[80], &[])).await.unwrap().warnings;
+    assert_eq!(
+        warnings,
+        [Warning::new(
+            "NodeNotInPool",
+            "node node-1 cannot join the pool: its network interface node-1-nic is in state Failed"
+        )]
+    );
+    assert_eq!(bed.state().interfaces_in_pools().len(), 3);
+    assert!(!bed.writes().iter().any(|write| write.path == failed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_address_is_published_if_no_machine_can_join() {
+    let bed = bed().await;
+    for path in ["networkInterfaces", "virtualMachineScaleSets"] {
+        for method in ["PUT", "PATCH"] {
+            bed.simulator.inject(Fault::on(method, path, Effect::refuse(403, "AuthorizationFailed")));
+        }
+    }
+    assert_eq!(
+        ensure(&bed, &service(1, &[80], &[])).await.unwrap_err().detail().cloud_code,
+        "AuthorizationFailed"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn excluded_and_deleted_nodes_leave_and_a_machine_that_has_yet_to_register_stays() {
+    let bed = bed().await;
+    ensure(&bed, &service(1, &[80], &[])).await.unwrap();
+    bed.simulator.add_instance(&compute_id(GROUP, SET), 7, &Machine::new("pool0-000007", "10.224.100.7"));
+    bed.sync(list(0..5), None).await.unwrap();
+    assert_eq!(
+        bed.sync(NodeList { excluded: list([1, 3]).items, ..list([0, 4]) }, None).await,
+        Ok(Vec::new())
+    );
+    let owners = bed
+        .state()
+        .interfaces_in_pools()
+        .into_iter()
+        .map(|id| id.split('/').nth(8).unwrap().to_owned() + id.split('/').nth(10).unwrap());
+    assert_eq!(owners.collect::<BTreeSet<_>>(), set(["node-0-nicip0", "pool0-1", "pool0-7"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_of_addresses_is_not_converted() {
+    let by_address = Bed::new().await;
+    by_address.ensure(&service(1, &[80], &[])).await.unwrap();
+    by_address.simulator.add_fleet(2, 1, 3);
+    by_address.writes();
+    let bed = started(&by_address.simulator).await;
+    assert!(
+        ensure(&bed, &service(1, &[80], &[])).await.unwrap_err().to_string().contains("is of type nodeIP,")
+    );
+    assert!(bed.sync(list(0..2), None).await.is_err() && bed.writes().is_empty());
+}
