@@ -275,3 +275,36 @@ async fn f14_a_vanished_scale_set_or_a_new_instance_costs_no_list_of_the_others(
     assert!(bed.metadata([named(&name)]).await[0].contains("10.224.101.3"));
     assert!(!bed.paths_read().iter().any(|path| path.contains("pool0-")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_scale_set_or_an_ambiguous_name_holds_up_no_other_node() {
+    let (bed, start) = (Bed::new(0, 2, 1).await, Instant::now());
+    bed.simulator.inject(Fault::on("GET", "pool1-", Effect::Delay { seconds: 600 }).times(1));
+    assert_eq!(bed.states([instance(0, 0), instance(1, 0)]).await, [State::Present, State::Unspecified]);
+    assert!(start.elapsed().as_secs() < 20);
+
+    let (twin, name) = (bed.simulator.add_scale_set(GROUP, "twin", false), instance_name("pool0-", 0));
+    bed.simulator.edit(&twin, |set| {
+        set["properties"]["virtualMachineProfile"]["osProfile"]["computerNamePrefix"] = "pool0-".into()
+    });
+    bed.simulator.add_instance(&twin, 0, &Machine::new(&name, "10.224.0.9"));
+    assert_eq!(bed.metadata([named(&name)]).await, ["FailedPrecondition AmbiguousMachine"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_domain_is_read_once_for_each_incarnation_of_a_machine() {
+    let bed = Bed::new(0, 0, 0).await;
+    for fault_domain in [1, 2] {
+        bed.simulator.add_machine(
+            "plain",
+            &Machine { zone: None, fault_domain, ..Machine::new("plain", "10.224.0.5") },
+        );
+        for _ in 0..2 {
+            assert!(
+                bed.metadata([named("plain")]).await[0]
+                    .starts_with(&format!("virtualMachines/plain {fault_domain} "))
+            );
+        }
+        assert_eq!(bed.paths_read().iter().filter(|path| *path == "virtualMachines/plain").count(), 1);
+    }
+}

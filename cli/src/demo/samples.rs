@@ -39,5 +39,5 @@ pub fn nodes() -> NodeList {
         internal_ips: vec![format!("10.224.16.{index}")],
         ..Node::default()
     };
-    NodeList { items: (0..3).map(node).collect(), excluded: Vec::new() }
+    NodeList { items: (0..3).map(node).collect(), ..NodeList::default() }
 }

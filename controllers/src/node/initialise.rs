@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use cloudgate_proto::instances::v1::{BatchGetMetadataRequest, Metadata};
-use cloudgate_runtime::Failure;
+use cloudgate_runtime::{Failure, backoff};
 use futures::{StreamExt, stream};
 use kube::api::Patch;
 use serde_json::{Value, json};
@@ -49,10 +49,14 @@ pub async fn run(context: &Context) {
                 }
                 Err(failure) => {
                     context.events.warning(node.subject(), "NodeInitializationFailed", &failure.to_string());
-                    (
-                        earlier + 1,
-                        Duration::from_secs(1 << earlier.min(8)).min(LONGEST_WAIT).max(failure.wait()),
-                    )
+                    // A machine that has not been found by now is not about to be.
+                    let is_hopeless = failure.code() == Code::NotFound && earlier >= 12;
+                    let wait = if is_hopeless {
+                        backoff::after(earlier)
+                    } else {
+                        Duration::from_secs(1 << earlier.min(8)).min(LONGEST_WAIT)
+                    };
+                    (earlier + 1, wait.max(failure.wait()))
                 }
             };
             attempts.insert(node.uid.clone(), Attempt { failures, again_at: Instant::now() + wait });

@@ -35,6 +35,8 @@ pub async fn run(context: &Context, options: &Options, grace: Duration) {
     let held = held.with_description("Nodes that look gone and are kept because so many do").build();
     loop {
         let (ready, mut due): (Vec<_>, Vec<_>) = context.nodes().into_iter().partition(|node| node.is_ready);
+        // Without a provider ID, a Node is tainted already and nothing could prove its machine gone.
+        due.retain(|node| !node.node.provider_id.is_empty());
         let back = ready.iter().filter(|node| node.has_taint(SHUT_DOWN));
         stream::iter(back)
             .for_each_concurrent(WRITES_AT_ONCE, |node| {
@@ -53,7 +55,10 @@ pub async fn run(context: &Context, options: &Options, grace: Duration) {
         });
         let began = Instant::now();
         let looks = look(context, &due, grace).await;
-        quiet_passes.retain(|uid, _| looks.get(uid) != Some(&State::Gone));
+        // Whether to hold is judged on all Nodes, so the look that could confirm a deletion leaves none out.
+        if looks.values().any(|state| *state == State::Gone) {
+            quiet_passes.clear();
+        }
 
         // A Node may have become ready, or been made again, during the look.
         let current = context.nodes();

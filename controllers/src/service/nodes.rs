@@ -22,8 +22,15 @@ pub struct NodeSet {
     pub order: Order,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Serving,
+    Draining,
+    Excluded,
+}
+
 /// A node by name, and whether it may get traffic. Readiness plays no part.
-fn entry(node: &Node, labels: &[String]) -> (String, (api::Node, bool)) {
+fn entry(node: &Node, labels: &[String]) -> (String, (api::Node, Role)) {
     let spec = node.spec.as_ref();
     let is_excluded = node
         .labels()
@@ -44,12 +51,17 @@ fn entry(node: &Node, labels: &[String]) -> (String, (api::Node, bool)) {
             .filter_map(|key| Some((key.clone(), node.labels().get(key)?.clone())))
             .collect(),
     };
-    (node.name_any(), (described, !is_excluded && !is_leaving && node.metadata.deletion_timestamp.is_none()))
+    let role = match is_leaving || node.metadata.deletion_timestamp.is_some() {
+        _ if is_excluded => Role::Excluded,
+        true => Role::Draining,
+        false => Role::Serving,
+    };
+    (node.name_any(), (described, role))
 }
 
 /// Publishes the eligible nodes whenever they change. A half-read list is never published.
 pub async fn follow(client: Client, labels: &[String], context: &Context) {
-    let (mut known, mut listing) = (None::<BTreeMap<String, (api::Node, bool)>>, BTreeMap::new());
+    let (mut known, mut listing) = (None::<BTreeMap<String, (api::Node, Role)>>, BTreeMap::new());
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
     while let Some(burst) = bursts.next().await {
         let mut changed = false;
@@ -70,14 +82,14 @@ pub async fn follow(client: Client, labels: &[String], context: &Context) {
             }
         }
         if let Some(known) = known.as_ref().filter(|_| changed) {
-            let those = |eligible| {
-                known
-                    .values()
-                    .filter(|(_, is_eligible)| *is_eligible == eligible)
-                    .map(|(node, _)| node.clone())
-                    .collect()
+            let those = |wanted| {
+                known.values().filter(|(_, role)| *role == wanted).map(|(node, _)| node.clone()).collect()
             };
-            let list = NodeList { items: those(true), excluded: those(false) };
+            let list = NodeList {
+                items: those(Role::Serving),
+                excluded: those(Role::Excluded),
+                draining: those(Role::Draining),
+            };
             context.nodes.send_replace(Some(Arc::new(NodeSet { list, order: context.sequencer.next() })));
         }
     }

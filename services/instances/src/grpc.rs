@@ -1,5 +1,7 @@
 //! `cloudgate.instances.v1` over any backend.
 
+use std::time::Duration;
+
 use cloudgate_proto::{
     MAX_MESSAGE_BYTES,
     instances::v1::{
@@ -11,13 +13,15 @@ use cloudgate_runtime::{
     CancellationToken, Failure,
     server::{Listener, ServeError},
 };
-use futures::future::join_all;
-use tonic::{Request, Response, Status, service::Routes};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::timeout;
+use tonic::{Code, Request, Response, Status, service::Routes};
 
 use crate::Backend;
 
 type Reply<T> = Result<Response<T>, Status>;
 
+const STRAGGLERS: Duration = Duration::from_secs(15);
 const MAX_NODES: usize = 20_000;
 
 pub struct Instances<B>(pub B);
@@ -40,29 +44,40 @@ fn named(node: &Node) -> Result<&Node, Failure> {
     Ok(node)
 }
 
-fn bounded(nodes: &[Node]) -> Result<&[Node], Failure> {
+/// Looks all nodes up at once. Once some have an answer, a slow scale set or group cannot keep it from them.
+async fn each<'a, T, F>(
+    nodes: &'a [Node],
+    look_up: impl Fn(&'a Node) -> F,
+) -> Result<Vec<Result<T, Failure>>, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
     if nodes.len() > MAX_NODES {
         return Err(Failure::invalid(
             "nodes",
             format!("has {} items, over the limit of {MAX_NODES}", nodes.len()),
         ));
     }
-    Ok(nodes)
-}
-
-impl<B: Backend> Instances<B> {
-    async fn metadata_result(&self, node: &Node) -> MetadataResult {
-        let found = async { self.0.metadata(named(node)?).await }.await;
-        MetadataResult { error: found.as_ref().err().cloned().map(Into::into), metadata: found.ok() }
+    let late = Failure::new(
+        Code::DeadlineExceeded,
+        "CloudTimedOut",
+        "the cloud is slow to answer about this machine",
+    );
+    let mut results: Vec<_> = nodes.iter().map(|_| Err(late.clone())).collect();
+    let mut running = FuturesUnordered::new();
+    for (node, result) in nodes.iter().zip(&mut results) {
+        let looking = named(node).map(&look_up);
+        running.push(async move {
+            *result = async { looking?.await }.await;
+            result.is_ok()
+        });
     }
-
-    async fn state_result(&self, node: &Node) -> StateResult {
-        let found = async { self.0.state(named(node)?).await }.await;
-        StateResult {
-            error: found.as_ref().err().cloned().map(Into::into),
-            state: found.unwrap_or_default().into(),
-        }
+    let mut patience = Duration::MAX;
+    while let Ok(Some(is_answered)) = timeout(patience, running.next()).await {
+        patience = if is_answered { STRAGGLERS } else { patience };
     }
+    drop(running);
+    Ok(results)
 }
 
 #[tonic::async_trait]
@@ -80,8 +95,13 @@ impl<B: Backend> InstanceService for Instances<B> {
         &self,
         call: Request<BatchGetMetadataRequest>,
     ) -> Reply<BatchGetMetadataResponse> {
-        let results =
-            join_all(bounded(&call.get_ref().nodes)?.iter().map(|node| self.metadata_result(node))).await;
+        let found = each(&call.get_ref().nodes, |node| self.0.metadata(node)).await?.into_iter();
+        let results = found
+            .map(|found| MetadataResult {
+                error: found.as_ref().err().cloned().map(Into::into),
+                metadata: found.ok(),
+            })
+            .collect();
         Ok(BatchGetMetadataResponse { results }.into())
     }
 
@@ -91,8 +111,13 @@ impl<B: Backend> InstanceService for Instances<B> {
     }
 
     async fn batch_get_state(&self, call: Request<BatchGetStateRequest>) -> Reply<BatchGetStateResponse> {
-        let results =
-            join_all(bounded(&call.get_ref().nodes)?.iter().map(|node| self.state_result(node))).await;
+        let found = each(&call.get_ref().nodes, |node| self.0.state(node)).await?.into_iter();
+        let results = found
+            .map(|found| StateResult {
+                error: found.as_ref().err().cloned().map(Into::into),
+                state: found.unwrap_or_default().into(),
+            })
+            .collect();
         Ok(BatchGetStateResponse { results }.into())
     }
 

@@ -15,6 +15,7 @@ use cloudgate_runtime::{CancellationToken, Failure};
 pub struct Nodes {
     pub items: Vec<Node>,
     pub excluded: Vec<Node>,
+    pub draining: Vec<Node>,
     pub order: Order,
 }
 

@@ -32,7 +32,7 @@ pub fn cluster(cluster: Option<Cluster>) -> Result<Cluster, Failure> {
 }
 
 pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
-    length("nodes", list.items.len() + list.excluded.len())?;
+    length("nodes", list.items.len() + list.excluded.len() + list.draining.len())?;
     for node in &list.items {
         if node.name.is_empty() {
             return Err(Failure::invalid("nodes.items.name", "must be set"));
@@ -44,7 +44,12 @@ pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure
             ));
         }
     }
-    Ok(Arc::new(Nodes { items: list.items, excluded: list.excluded, order: order.unwrap_or_default() }))
+    Ok(Arc::new(Nodes {
+        items: list.items,
+        excluded: list.excluded,
+        draining: list.draining,
+        order: order.unwrap_or_default(),
+    }))
 }
 
 /// Checks what names a Service. Resources are matched by these, so a partial one could match another's.

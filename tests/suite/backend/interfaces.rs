@@ -115,7 +115,7 @@ async fn f16_joining_a_pool_undoes_no_change_to_a_scale_set() {
             set["sku"] = json!({"name": "Standard_D8s_v5", "capacity": 10})
         })
     };
-    bed.simulator.inject(Fault::on("PATCH", SET, Effect::Before(Arc::new(scale))).times(1));
+    bed.simulator.inject(Fault::on("PUT", &format!("{SET}?"), Effect::Before(Arc::new(scale))).times(1));
     for field in ["\"sku\"", "\"hardwareProfile\"", "\"osProfile\""] {
         bed.simulator.inject(
             Fault::on("", "virtualMachineScaleSets", Effect::refuse(400, "MoreThanPools")).with_body(field),
@@ -138,13 +138,11 @@ async fn a_failed_interface_or_a_stopped_instance_holds_up_no_other() {
     bed.simulator.edit(&failed, |interface| interface["properties"]["provisioningState"] = "Failed".into());
     bed.simulator.set_power(&compute_id(GROUP, MACHINES[4]), "deallocated");
     let warnings = ensure(&bed, &service(1, &[80], &[])).await.unwrap().warnings;
-    assert_eq!(
-        warnings,
-        [Warning::new(
-            "NodeNotInPool",
-            "node node-1 cannot join the pool: its network interface node-1-nic is in state Failed"
-        )]
-    );
+    let expected = [
+        "node node-4 cannot join the pool: it is stopped or being deleted",
+        "node node-1 cannot join the pool: its network interface node-1-nic is in state Failed",
+    ];
+    assert_eq!(warnings.into_iter().map(|warning| warning.message).collect::<BTreeSet<_>>(), set(expected));
     assert_eq!(bed.state().interfaces_in_pools().len(), 3);
     assert!(!bed.writes().iter().any(|write| write.path == failed));
 }
@@ -192,4 +190,52 @@ async fn a_pool_of_addresses_is_not_converted() {
         ensure(&bed, &service(1, &[80], &[])).await.unwrap_err().to_string().contains("is of type nodeIP,")
     );
     assert!(bed.sync(list(0..2), None).await.is_err() && bed.writes().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_cannot_join_is_named_and_never_stands_in_for_those_that_would_leave() {
+    let (bed, web) = (bed().await, service(1, &[80], &[]));
+    let ghost = |id: String| NodeList {
+        items: vec![Node { provider_id: id, ..nodes([9]).items.remove(0) }],
+        ..NodeList::default()
+    };
+    for id in ["", "azure:///junk"] {
+        let failure = bed
+            .send(EnsureRequest { nodes: Some(ghost(id.into())), ..Bed::request(&web, &[]) })
+            .await
+            .unwrap_err();
+        assert_eq!(failure.detail().field, "nodes.items.provider_id");
+    }
+    let plan =
+        bed.plan(EnsureRequest { nodes: Some(list(0..5)), ..Bed::request(&web, &[]) }, false).await.unwrap();
+    assert_eq!(plan.last().unwrap().details, ["machines to join: 5 -> 0"]);
+    ensure(&bed, &web).await.unwrap();
+    let missing = ghost(provider_id(&format!("{SET}/virtualMachines/99")));
+    assert!(bed.sync(NodeList { excluded: list(0..5).items, ..missing }, None).await.is_err());
+    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draining_node_stays_and_a_removal_that_failed_is_not_forgotten() {
+    let (bed, order) = (bed().await, |sequence| Some(Order { epoch: 1, sequence }));
+    ensure(&bed, &service(1, &[80], &[])).await.unwrap();
+    bed.sync(list(0..5), order(1)).await.unwrap();
+    bed.sync(NodeList { draining: list([0]).items, ..list(1..5) }, order(2)).await.unwrap();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
+    bed.simulator.inject(Fault::on("PUT", "node-0-nic", Effect::refuse(403, "AuthorizationFailed")).times(1));
+    assert_eq!(bed.sync(list(1..5), order(3)).await.unwrap()[0].reason, "NodeStillInPool");
+    bed.sync(list(2..5), order(4)).await.unwrap();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_machine_holds_up_no_service_once_the_pool_has_members() {
+    let bed = bed().await;
+    bed.send(EnsureRequest { nodes: Some(list(1..5)), ..Bed::request(&service(1, &[80], &[]), &[]) })
+        .await
+        .unwrap();
+    bed.simulator.inject(Fault::on("PUT", "node-0-nic", Effect::SlowOperation { seconds: 600 }));
+    let start = tokio::time::Instant::now();
+    ensure(&bed, &service(2, &[80], &[])).await.unwrap();
+    assert!(start.elapsed().as_secs() < 20);
 }

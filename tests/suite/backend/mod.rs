@@ -62,7 +62,7 @@ pub fn nodes(indices: impl IntoIterator<Item = usize>) -> NodeList {
         internal_ips: vec![node_address(index)],
         ..Node::default()
     };
-    NodeList { items: indices.into_iter().map(node).collect(), excluded: Vec::new() }
+    NodeList { items: indices.into_iter().map(node).collect(), ..NodeList::default() }
 }
 
 /// Service `shop/s<number>`. The node port of its first port is 30000 + 10 x number.

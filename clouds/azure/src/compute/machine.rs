@@ -23,6 +23,7 @@ struct Sku {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Properties {
+    vm_id: Option<String>,
     provisioning_state: Option<String>,
     hardware_profile: Option<Hardware>,
     os_profile: Option<Os>,
@@ -98,6 +99,11 @@ impl Machine {
             .as_ref()
             .and_then(|os| os.computer_name.as_ref())
             .is_some_and(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Differs between a machine and one that is made again under its name.
+    pub fn incarnation(&self) -> Option<&str> {
+        self.properties.vm_id.as_deref()
     }
 
     pub fn size(&self) -> &str {

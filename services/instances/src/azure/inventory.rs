@@ -29,6 +29,20 @@ fn collection_of(id: &ResourceId) -> ResourceId {
     id.head(7)
 }
 
+/// A provider ID is for good, so a name that two machines have is never guessed at.
+fn only<'a>(
+    name: &str,
+    mut candidates: impl Iterator<Item = &'a Machine>,
+) -> Result<Option<Machine>, Failure> {
+    match (candidates.next(), candidates.next()) {
+        (Some(one), Some(other)) => Err(Failure::precondition(
+            "AmbiguousMachine",
+            format!("{} and {} both have the computer name {name}", one.id, other.id),
+        )),
+        (found, _) => Ok(found.cloned()),
+    }
+}
+
 impl Inventory {
     pub fn new(arm: Arm, subscription: String, kinds: Machines) -> Self {
         Self {
@@ -63,6 +77,7 @@ impl Inventory {
     ) -> Result<Option<Machine>, Failure> {
         let collection = |kind| ResourceId::compute(&self.subscription, group, kind);
         if self.kinds.has_scale_sets {
+            let mut found = Vec::new();
             for set in self
                 .sets
                 .get(&collection("virtualMachineScaleSets"), freshness)
@@ -71,9 +86,10 @@ impl Inventory {
                 .filter(|set| set.could_have(name))
             {
                 let instances = self.instances.get(&set.id.join("virtualMachines"), freshness).await?;
-                if let Some(found) = instances.iter().find(|machine| machine.has_computer_name(name)) {
-                    return Ok(Some(found.clone()));
-                }
+                found.extend(instances.iter().find(|machine| machine.has_computer_name(name)).cloned());
+            }
+            if !found.is_empty() {
+                return only(name, found.iter());
             }
         }
         if !self.kinds.has_single_machines {
@@ -83,15 +99,10 @@ impl Inventory {
         let singles = self.singles.get(&collection("virtualMachines"), freshness.strict()).await?;
         let by_name =
             singles.iter().find(|machine| machine.flexible_set().is_none() && machine.id.is_named(name));
-        let mut by_computer_name = singles.iter().filter(|machine| machine.has_computer_name(name));
-        match (by_name, by_computer_name.next(), by_computer_name.next()) {
-            (None, Some(one), Some(other)) => {
-                let message =
-                    format!("{} and {} both have the computer name {name}", one.id.name(), other.id.name());
-                Err(Failure::precondition("AmbiguousMachine", message))
-            }
-            (by_name, by_computer_name, _) => Ok(by_name.or(by_computer_name).cloned()),
-        }
+        by_name.map_or_else(
+            || only(name, singles.iter().filter(|machine| machine.has_computer_name(name))),
+            |found| Ok(Some(found.clone())),
+        )
     }
 
     /// One machine with its instance view. `None` only if ARM says that this very machine does not exist.

@@ -3,21 +3,27 @@
 mod inventory;
 mod lists;
 
+use std::{collections::HashMap, sync::Mutex};
+
 use cloudgate_azure::{
     Arm, Config,
     compute::{GROUP_LABEL, MANAGED_LABEL, Machine, MachineId, Power},
     is_resource_name,
 };
 use cloudgate_proto::instances::v1::{Address, DescribeResponse, Metadata, Node, State};
-use cloudgate_runtime::Failure;
+use cloudgate_runtime::{Failure, lock};
 use tokio::time::Instant;
 use tonic::Code;
 
 use self::{inventory::Inventory, lists::Freshness};
 use crate::Backend;
 
+const MOST_FAULT_DOMAINS: usize = 20_000;
+
 pub struct Azure {
     inventory: Inventory,
+    /// By incarnation. A list of single machines has no instance views, so each takes a read of its own.
+    fault_domains: Mutex<HashMap<String, u32>>,
     home_group: String,
     new_node_grace_seconds: u32,
 }
@@ -37,6 +43,7 @@ impl Azure {
                 config.network.machine_subscription.clone(),
                 config.machines.clone(),
             ),
+            fault_domains: Mutex::default(),
             home_group: config.network.resource_group.clone(),
             new_node_grace_seconds: config.machines.new_node_grace_seconds,
         }
@@ -110,13 +117,20 @@ impl Azure {
                 format!("machine {} has no fault domain yet", id.provider_id()),
             )
         };
-        match id {
-            MachineId::InSet { .. } => listed.fault_domain().ok_or_else(unknown),
-            // A list of single machines has no instance views.
-            MachineId::Single(_) => {
-                Ok(self.inventory.read(id).await?.ok_or_else(unknown)?.fault_domain().unwrap_or(0))
-            }
+        if matches!(id, MachineId::InSet { .. }) {
+            return listed.fault_domain().ok_or_else(unknown);
         }
+        if let Some(known) = listed.incarnation().and_then(|key| lock(&self.fault_domains).get(key).copied())
+        {
+            return Ok(known);
+        }
+        let machine = self.inventory.read(id).await?.ok_or_else(unknown)?;
+        let (domain, mut known) = (machine.fault_domain().unwrap_or(0), lock(&self.fault_domains));
+        if known.len() >= MOST_FAULT_DOMAINS {
+            known.clear();
+        }
+        known.extend(machine.incarnation().map(|key| (key.to_owned(), domain)));
+        Ok(domain)
     }
 }
 

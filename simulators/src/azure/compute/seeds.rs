@@ -105,7 +105,9 @@ impl Simulator {
         let id = compute_id(&machine.group.to_uppercase(), &format!("virtualMachines/{name}"));
         let interface = network_id(&machine.group, &format!("networkInterfaces/{name}-nic"));
         let public = network_id(&machine.group, &format!("publicIPAddresses/{name}-ip"));
-        self.load(machine.resource(&id, name, "Microsoft.Compute/virtualMachines", &interface));
+        let mut resource = machine.resource(&id, name, "Microsoft.Compute/virtualMachines", &interface);
+        resource["properties"]["vmId"] = self.cloud().guid().into();
+        self.load(resource);
         let network = machine.network(
             [&interface, "Microsoft.Network/networkInterfaces"],
             [&public, "Microsoft.Network/publicIPAddresses"],

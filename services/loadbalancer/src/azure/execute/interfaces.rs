@@ -11,7 +11,10 @@ use cloudgate_azure::{
     network::Balancer,
 };
 use cloudgate_proto::common::v1::Warning;
-use cloudgate_runtime::Failure;
+use cloudgate_runtime::{
+    Failure,
+    isolate::{Quarantine, Standing},
+};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -27,6 +30,7 @@ use crate::azure::{
     },
 };
 
+pub const STILL_IN_POOL: &str = "NodeStillInPool";
 const WRITES_AT_ONCE: usize = 16;
 const MOST_WARNINGS: usize = 5;
 
@@ -37,6 +41,8 @@ pub struct Known {
     singles: BTreeMap<ResourceId, (Holder, Option<Holder>)>,
     /// Pools, and the models that name them.
     joined_models: BTreeSet<(ResourceId, Holder)>,
+    /// Those that ARM would not let into a pool.
+    refused: Quarantine<ResourceId>,
 }
 
 pub struct Interfaces {
@@ -89,9 +95,13 @@ impl Interfaces {
             known.holders(machine).is_some_and(|(holder, _)| present.contains(&holder))
         };
         let leaving = || members.leaving.iter().filter(|_| prune);
-        let in_doubt = members.machines.keys().filter(|machine| !is_in(&known, machine)).chain(leaving());
+        let in_doubt =
+            members.machines.keys().filter(|machine| prune || !is_in(&known, machine)).chain(leaving());
         if in_doubt.into_iter().any(|machine| matches!(machine, MachineId::Single(_))) {
-            known.singles = self.read_singles().await?;
+            // A deleted machine's interface may still have to leave.
+            let listed = self.read_singles().await?;
+            known.singles.retain(|id, _| members.leaving.contains(&MachineId::Single(id.clone())));
+            known.singles.extend(listed);
         }
 
         let (mut problems, mut joining, mut models) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
@@ -109,7 +119,11 @@ impl Interfaces {
                     is_missing || !known.joined_models.contains(&(pool.clone(), model.clone()))
                 }),
             );
-            joining.extend(is_missing.then_some((holder, node)));
+            match known.refused.standing(&holder.id().to_string(), &pool) {
+                _ if !is_missing => {}
+                Standing::Held(problem) => problems.push((format!("node {node}"), problem)),
+                Standing::Trusted | Standing::Suspect => drop(joining.insert(holder, node)),
+            }
         }
         // Models go first, so that an instance that is made meanwhile starts in the pool.
         for (model, result) in self.change_all(models, Change::Join(&pool), is_abandoned).await {
@@ -118,12 +132,16 @@ impl Interfaces {
                 Err(problem) => problems.push((format!("scale set {}", model.id().name()), problem)),
             }
         }
-        let mut any_in = joining.len() + problems.len() < members.machines.len()
-            || members.machines.keys().any(|machine| is_in(&known, machine));
+        let mut any_in = members.machines.keys().any(|machine| is_in(&known, machine));
         for (holder, result) in
             self.change_all(joining.keys().cloned().collect(), Change::Join(&pool), is_abandoned).await
         {
             any_in |= result.is_ok();
+            if let Some(problem) =
+                result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
+            {
+                known.refused.hold(&holder.id().to_string(), pool.clone(), problem.clone());
+            }
             problems.extend(
                 result
                     .err()
@@ -131,24 +149,33 @@ impl Interfaces {
                     .map(|(problem, node)| (format!("node {node}"), problem)),
             );
         }
+        // A node without a provider ID is only waiting to be initialised, which matters if there is no other.
+        let unidentified = members.unidentified.iter().filter(|(_, id)| !id.is_empty() || !any_in);
+        problems.extend(unidentified.map(|(node, id)| {
+            (
+                format!("node {node}"),
+                Failure::invalid(
+                    "nodes.items.provider_id",
+                    format!("{id:.200?} of {node} names no Azure machine"),
+                ),
+            )
+        }));
         if !any_in {
             return problems.pop().map_or(Ok(Vec::new()), |(_, problem)| Err(problem));
         }
-        let mut warnings: Vec<Warning> = problems
-            .iter()
-            .map(|(who, problem)| {
-                Warning::new("NodeNotInPool", format!("{who} cannot join the pool: {problem}"))
-            })
-            .collect();
+        let mut warnings = Vec::new();
         let leaving = leaving()
             .filter_map(|machine| known.holders(machine))
             .map(|(holder, _)| holder)
             .filter(|holder| present.contains(holder));
         for (holder, result) in self.change_all(leaving.collect(), Change::Leave(&pool), is_abandoned).await {
             warnings.extend(result.err().map(|problem| {
-                Warning::new("NodeStillInPool", format!("{} cannot leave the pool: {problem}", holder.id()))
+                Warning::new(STILL_IN_POOL, format!("{} cannot leave the pool: {problem}", holder.id()))
             }));
         }
+        warnings.extend(problems.iter().map(|(who, problem)| {
+            Warning::new("NodeNotInPool", format!("{who} cannot join the pool: {problem}"))
+        }));
         warnings.truncate(MOST_WARNINGS);
         Ok(warnings)
     }
@@ -215,7 +242,11 @@ impl Interfaces {
             let Some(fetched) =
                 self.arm.get_with::<Value>(id, query).await.map_err(|error| failure(&error))?
             else {
-                return Ok(());
+                return if matches!(change, Change::Join(_)) {
+                    Err(skipped(format!("{id} does not exist")))
+                } else {
+                    Ok(())
+                };
             };
             let etag = fetched["etag"].as_str().map(String::from);
             let Some(body) = holder.body(fetched, change).map_err(skipped)? else { return Ok(()) };
@@ -228,13 +259,8 @@ impl Interfaces {
 
     async fn write(&self, holder: &Holder, body: &Value, etag: Option<&str>) -> Result<(), ArmError> {
         tracing::info!(resource = %holder.id(), "changing pool membership");
-        let operation = match holder {
-            Holder::Model(id) => self.arm.patch(id, body.to_string(), etag).await?,
-            Holder::Instance(id) | Holder::Interface(id) => {
-                self.arm.put(id, body.to_string(), etag.or(Some("*")).into()).await?
-            }
-        };
-        operation.wait().await
+        // Azure Stack's compute resources have no ETag.
+        self.arm.put(holder.id(), body.to_string(), etag.or(Some("*")).into()).await?.wait().await
     }
 }
 

@@ -74,6 +74,7 @@ impl PoolCommitter {
             merged.without_address.extend(list.without_address.clone());
             merged.machines.extend(list.machines.clone());
             merged.leaving.extend(list.leaving.clone());
+            merged.unidentified.extend(list.unidentified.clone());
         }
         merged.leaving.retain(|machine| !merged.machines.contains_key(machine));
         merged

@@ -13,7 +13,7 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 use futures::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
 use super::{
@@ -30,6 +30,7 @@ use crate::azure::{
 
 /// A Service takes at most six phases. Many more mean that something keeps undoing them.
 const MOST_PHASES: u32 = 20;
+const WAIT_FOR_MORE_MACHINES: Duration = Duration::from_secs(10);
 const REMEMBER_DEPARTED: Duration = Duration::from_secs(3600);
 
 /// Groups that hold an address which a request has detached but not yet released. Nothing else points there.
@@ -206,18 +207,21 @@ impl Executor {
         members: Arc<Members>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        match self.queues(kind).pool.submit(PoolJob { members, prune: false }, cancel).await {
-            Err(failure) if !cancel.is_cancelled() => {
-                let world = self.observer.fresh(&Needs::default()).await?;
-                match pools::find(&self.layout, kind, &world)? {
-                    Some((_, pool)) if !pool.view.is_empty() && pool.view.state != State::Failed => {
-                        Ok(vec![Warning::new(
-                            "NodeNotInPool",
-                            format!("some nodes get no traffic: {failure}"),
-                        )])
-                    }
-                    _ => Err(failure),
-                }
+        let is_serving = async || {
+            let world = self.observer.fresh(&Needs::default()).await?;
+            let pool = pools::find(&self.layout, kind, &world)?;
+            Ok::<_, Failure>(
+                pool.is_some_and(|(_, pool)| !pool.view.is_empty() && pool.view.state != State::Failed),
+            )
+        };
+        // Machines can take minutes each to join, and `SyncNodes` sees to any that are left.
+        let is_optional = self.layout.settings.pools_hold_interfaces && is_serving().await?;
+        let patience = if is_optional { WAIT_FOR_MORE_MACHINES } else { Duration::MAX };
+        let adding =
+            timeout(patience, self.queues(kind).pool.submit(PoolJob { members, prune: false }, cancel));
+        match adding.await.unwrap_or(Ok(Vec::new())) {
+            Err(failure) if !cancel.is_cancelled() && is_serving().await? => {
+                Ok(vec![Warning::new("NodeNotInPool", format!("some nodes get no traffic: {failure}"))])
             }
             ended => ended,
         }

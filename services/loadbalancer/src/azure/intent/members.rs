@@ -26,6 +26,10 @@ pub struct Members {
     /// For pools of interfaces: node names by machine, and the machines that must not be in the pool.
     pub machines: BTreeMap<MachineId, String>,
     pub leaving: BTreeSet<MachineId>,
+    /// Machines that neither join nor leave, since their pods may still need the way out.
+    pub draining: BTreeSet<MachineId>,
+    /// Provider IDs that name no machine, by node.
+    pub unidentified: BTreeMap<String, String>,
     pub order: Order,
 }
 
@@ -40,6 +44,7 @@ impl Members {
         let mut members = Self {
             order: nodes.order,
             leaving: nodes.excluded.iter().filter_map(machine).collect(),
+            draining: nodes.draining.iter().filter_map(machine).collect(),
             ..Self::default()
         };
         for node in &nodes.items {
@@ -55,7 +60,13 @@ impl Members {
             if is(MANAGED_LABEL, "false") || is_elsewhere {
                 members.leaving.extend(machine(node));
             } else if !is_control_plane || settings.pools_hold_control_plane {
-                members.machines.extend(machine(node).map(|machine| (machine, node.name.clone())));
+                match machine(node) {
+                    Some(machine) => members.machines.extend([(machine, node.name.clone())]),
+                    None if settings.pools_hold_interfaces => {
+                        members.unidentified.extend([(node.name.clone(), node.provider_id.clone())])
+                    }
+                    None => {}
+                }
                 match node.internal_ips.iter().filter_map(|text| text.parse().ok()).find(IpAddr::is_ipv4) {
                     Some(address) => members.named.extend([(address, node.name.clone())]),
                     None => members.without_address.extend([node.name.clone()]),
@@ -65,10 +76,12 @@ impl Members {
         members
     }
 
-    /// Counts the machines of Nodes that have been deleted since the `earlier` list as leaving.
-    pub fn succeed(&mut self, earlier: &Self) {
-        let is_retry = earlier.order == self.order;
-        let former = earlier.machines.keys().chain(earlier.leaving.iter().filter(|_| is_retry));
-        self.leaving.extend(former.filter(|machine| !self.machines.contains_key(machine)).cloned());
+    /// Counts those of `former` as leaving that this list does not mention.
+    pub fn outlive<'a>(&mut self, former: impl Iterator<Item = &'a MachineId>) {
+        self.leaving.extend(
+            former
+                .filter(|machine| !self.machines.contains_key(machine) && !self.draining.contains(machine))
+                .cloned(),
+        );
     }
 }

@@ -1,11 +1,15 @@
 //! Pools of type `nodeIPConfiguration`, which a machine joins by naming the pool in its own network settings.
 
+use std::collections::BTreeSet;
+
 use cloudgate_azure::{
     ResourceId,
     compute::{Machine, MachineId, Power, primary},
     network::Pool,
 };
 use serde_json::{Value, json};
+
+use crate::azure::intent::members::Members;
 
 const POOLS: &str = "loadBalancerBackendAddressPools";
 
@@ -47,44 +51,53 @@ impl Holder {
     /// For a scale set or an instance it holds only the network settings, so nothing else can change.
     pub fn body(&self, mut fetched: Value, change: Change<'_>) -> Result<Option<Value>, String> {
         let is_joining = matches!(change, Change::Join(_));
+        let (location, state) =
+            (fetched["location"].clone(), fetched["properties"]["provisioningState"].clone());
+        let is_in = |expected: &str| state.as_str().is_some_and(|state| state.eq_ignore_ascii_case(expected));
         match self {
-            Self::Interface(_) => {
-                let has_failed = fetched["properties"]["provisioningState"]
-                    .as_str()
-                    .is_some_and(|state| state.eq_ignore_ascii_case("Failed"));
-                match edit(std::slice::from_mut(&mut fetched), change)? {
-                    true if has_failed => {
-                        Err(format!("its network interface {} is in state Failed", self.id().name()))
-                    }
-                    changed => Ok(changed.then_some(fetched)),
+            Self::Interface(_) => match edit(std::slice::from_mut(&mut fetched), change)? {
+                true if is_in("Failed") => {
+                    Err(format!("its network interface {} is in state Failed", self.id().name()))
                 }
-            }
+                changed => Ok(changed.then_some(fetched)),
+            },
             Self::Model(_) => {
                 // A flexible scale set need not have a model.
-                let Some(profile) = fetched.pointer_mut("/properties/virtualMachineProfile/networkProfile")
-                else {
-                    return Ok(None);
-                };
-                Ok(edit_profile(profile, change)?
-                    .then(|| json!({"properties": {"virtualMachineProfile": {"networkProfile": profile}}})))
+                let profile = fetched.pointer_mut("/properties/virtualMachineProfile/networkProfile");
+                let Some(profile) = profile.filter(|_| !is_in("Deleting")) else { return Ok(None) };
+                let changed = edit_profile(profile, change)?;
+                Ok(changed.then(|| json!({"location": location, "properties": {"virtualMachineProfile": {"networkProfile": profile}}})))
             }
             Self::Instance(_) => {
                 let power = serde_json::from_value::<Machine>(fetched.clone())
                     .map_err(|error| error.to_string())?
                     .power();
-                if power == Power::BeingDeleted || power == Power::Off && is_joining {
-                    return Ok(None);
-                }
-                let location = fetched["location"].clone();
                 let profile = fetched
                     .pointer_mut("/properties/networkProfileConfiguration")
                     .ok_or("it has no network settings")?;
-                Ok(edit_profile(profile, change)?.then(
-                    || json!({"location": location, "properties": {"networkProfileConfiguration": profile}}),
-                ))
+                match (edit_profile(profile, change)?, power) {
+                    (true, Power::Off | Power::BeingDeleted) if is_joining => {
+                        Err("it is stopped or being deleted".into())
+                    }
+                    (false, _) | (_, Power::BeingDeleted) => Ok(None),
+                    _ => Ok(Some(
+                        json!({"location": location, "properties": {"networkProfileConfiguration": profile}}),
+                    )),
+                }
             }
         }
     }
+}
+
+/// At least this many of `members` are not in the pool. Which interface is a single machine's takes a
+/// compute read, so those are only counted.
+pub fn missing(pool: &Pool, members: &Members) -> usize {
+    let present: BTreeSet<Holder> = Holder::all_in(pool).collect();
+    let (singles, instances): (Vec<_>, Vec<_>) =
+        members.machines.keys().partition(|machine| matches!(machine, MachineId::Single(_)));
+    let interfaces = present.iter().filter(|holder| matches!(holder, Holder::Interface(_))).count();
+    let absent = instances.iter().filter(|machine| !present.contains(&Holder::Instance(machine.resource())));
+    absent.count() + singles.len().saturating_sub(interfaces)
 }
 
 fn list<'a>(json: &'a mut Value, pointer: &str) -> &'a mut [Value] {

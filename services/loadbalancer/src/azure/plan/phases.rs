@@ -18,6 +18,7 @@ use super::{
     Shared, Situation, Step, addresses,
     frontends::{Private, Source, Wanted},
     holdings::Holdings,
+    interfaces,
     placement::{self, Placement},
     pools,
     security_rules::{Edit, Hold, Shape},
@@ -301,9 +302,9 @@ impl Planner<'_> {
         let (situation, kind) = (self.situation, self.situation.intent.own.kind);
         let pool = pools::find(situation.layout, kind, situation.world)?;
         let is_short = pool.zip(situation.members).is_some_and(|((_, pool), members)| {
-            // Which interface is a node's takes compute reads, so that check is left to the step.
             if situation.layout.settings.pools_hold_interfaces {
-                !members.machines.is_empty()
+                interfaces::missing(&pool.view, members) > 0
+                    || pool.view.is_empty() && !members.unidentified.is_empty()
             } else {
                 !pools::missing(&pool.view, members, false).is_empty()
             }

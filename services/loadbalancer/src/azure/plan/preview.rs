@@ -14,7 +14,9 @@ use cloudgate_runtime::Failure;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Memory, Next, Shared, Situation, Step, World, defect, entries, next, placement, pools};
+use super::{
+    Memory, Next, Shared, Situation, Step, World, defect, entries, interfaces, next, placement, pools,
+};
 use crate::azure::layout::Kind;
 
 /// Stands for an address that Azure has yet to choose. The range is reserved, so no real one is like it.
@@ -26,7 +28,9 @@ pub fn preview(start: &Situation<'_>) -> Result<PlanResponse, Failure> {
     for _ in 0..MOST_PHASES {
         match next(&Situation { world: &world, memory: &memory, ..*start })? {
             Next::Done { warnings, .. } => {
-                return Ok(PlanResponse { changes: changes(start, &world)?, warnings });
+                let mut changes = changes(start, &world)?;
+                changes.extend(joins(start, &world)?);
+                return Ok(PlanResponse { changes, warnings });
             }
             Next::Steps(steps) => {
                 for step in steps {
@@ -108,6 +112,18 @@ fn replace_address(world: &mut World, id: &ResourceId, new: Option<&PublicAddres
         listed.extend(new);
     }
     Ok(())
+}
+
+/// Machines join a pool of interfaces by writes to themselves, which the copy of the world does not hold.
+fn joins(start: &Situation<'_>, after: &World) -> Result<Option<Change>, Failure> {
+    let pool = pools::find(start.layout, start.intent.own.kind, after)?
+        .zip(start.members.filter(|_| start.intent.goal.is_some()));
+    Ok(pool.and_then(|((balancer, pool), members)| {
+        let (count, resource) =
+            (interfaces::missing(&pool.view, members), balancer.shell.id.child(Balancer::POOLS, &pool.name));
+        let details = vec![format!("machines to join: {count} -> 0")];
+        (count > 0).then(|| Change { action: Action::Update.into(), resource: resource.to_string(), details })
+    }))
 }
 
 #[derive(Default)]
