@@ -38,7 +38,8 @@ pub fn node_address(index: usize) -> String {
 /// A ready Node as a kubelet registers it.
 pub fn new_node(name: &str) -> Value {
     let taints = [json!({"key": UNINITIALISED, "value": "true", "effect": "NoSchedule"})];
-    json!({"metadata": {"name": name}, "spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+    json!({"metadata": {"name": name}, "spec": {"taints": taints},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
 }
 
 pub fn address_of(service: &Service) -> Option<String> {
@@ -49,7 +50,8 @@ pub fn address_of(service: &Service) -> Option<String> {
 pub fn manifest(name: &str, port: u16, annotations: &[(&str, &str)]) -> Value {
     let annotations: BTreeMap<_, _> =
         annotations.iter().map(|(key, value)| (format!("service.beta.kubernetes.io/{key}"), value)).collect();
-    json!({"metadata": {"name": name, "annotations": annotations}, "spec": {"type": "LoadBalancer", "ports": [{"port": port}]}})
+    json!({"metadata": {"name": name, "annotations": annotations},
+        "spec": {"type": "LoadBalancer", "ports": [{"port": port}]}})
 }
 
 impl Cluster {

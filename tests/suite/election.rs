@@ -29,7 +29,8 @@ async fn only_the_holder_of_stocks_lease_works_and_each_way_of_losing_it_hands_o
     };
 
     // Its renewal looks ancient, which is only another host's clock.
-    let stock = json!({"metadata": {"name": LEASE}, "spec": {"holderIdentity": "stock", "leaseDurationSeconds": 3600, "renewTime": "2001-01-01T00:00:00.000000Z"}});
+    let stock = json!({"metadata": {"name": LEASE}, "spec": {"holderIdentity": "stock",
+        "leaseDurationSeconds": 3600, "renewTime": "2001-01-01T00:00:00.000000Z"}});
     leases.create(&Default::default(), &serde_json::from_value(stock).unwrap()).await.unwrap();
     cluster.create(manifest("one", 80, &[])).await;
     let mut first = start();

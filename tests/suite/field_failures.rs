@@ -212,13 +212,19 @@ async fn f15_nodes_that_are_not_ready_stay_in_the_pool_and_excluded_ones_leave()
     azure.simulator.take_records();
 
     for node in cluster.nodes.list(&Default::default()).await.unwrap() {
-        let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"}]}});
+        let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown",
+            "lastTransitionTime": "2020-01-01T00:00:00Z"}]}});
         cluster
             .nodes
             .patch_status(&node.name_any(), &Default::default(), &Patch::Merge(not_ready))
             .await
             .unwrap();
-        patch(&node.name_any(), json!({"spec": {"unschedulable": true, "taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]}})).await;
+        patch(
+            &node.name_any(),
+            json!({"spec": {"unschedulable": true,
+            "taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]}}),
+        )
+        .await;
     }
     // The new node shows that the controller has seen all that came before it.
     const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";

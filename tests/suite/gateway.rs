@@ -51,7 +51,8 @@ async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service(
     let call = async |method: &str, timeout: &str| {
         let annotations = json!({"service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout": timeout});
         let ports = [json!({"port": 80, "nodePort": 30080})];
-        let service = json!({"namespace": "shop", "name": "web", "uid": "3f2b8c1e-7d4a-4e9b-a6c5-0123456789ab", "ports": ports, "annotations": annotations});
+        let service = json!({"namespace": "shop", "name": "web",
+            "uid": "3f2b8c1e-7d4a-4e9b-a6c5-0123456789ab", "ports": ports, "annotations": annotations});
         grpcurl(&[
             "-d",
             &json!({"cluster": {"name": "prod"}, "service": service}).to_string(),

@@ -63,10 +63,12 @@ fn balancer() -> Value {
     let rule = |name, port| {
         let (frontend, pool, probe) =
             (part("frontendIPConfigurations", "f"), part("backendAddressPools", "pool"), part("probes", "p"));
-        json!({"name": name, "properties": {"frontendIPConfiguration": frontend, "backendAddressPool": pool, "probe": probe, "protocol": "Tcp", "frontendPort": port}})
+        json!({"name": name, "properties": {"frontendIPConfiguration": frontend, "backendAddressPool": pool,
+            "probe": probe, "protocol": "Tcp", "frontendPort": port}})
     };
     json!({"location": LOCATION, "sku": {"name": "Standard"}, "properties": {
-        "frontendIPConfigurations": [{"name": "f", "properties": {"publicIPAddress": {"id": network_id(GROUP, "publicIPAddresses/ip")}}}],
+        "frontendIPConfigurations": [{"name": "f", "properties": {"publicIPAddress": {"id": network_id(GROUP,
+            "publicIPAddresses/ip")}}}],
         "backendAddressPools": [{"name": "pool"}],
         "probes": [{"name": "p", "properties": {"protocol": "Tcp", "port": 80}}],
         "loadBalancingRules": [rule("a", 80), rule("b", 81)],
@@ -76,7 +78,8 @@ fn balancer() -> Value {
 fn security_group() -> Value {
     let rule = |name, priority| {
         json!({"name": name, "properties": {
-            "priority": priority, "access": "Allow", "direction": "Inbound", "protocol": "Tcp", "sourcePortRange": "*",
+            "priority": priority, "access": "Allow", "direction": "Inbound", "protocol": "Tcp",
+                "sourcePortRange": "*",
             "destinationPortRange": "80", "sourceAddressPrefixes": ["10.0.0.0/8"], "destinationAddressPrefix": "*",
         }})
     };
@@ -92,10 +95,12 @@ fn with_addresses(settings: Settings) -> Simulator {
 
 #[test]
 fn one_wrong_field_in_a_good_write_is_refused() {
-    let address = json!({"location": LOCATION, "sku": {"name": "Standard"}, "properties": {"publicIPAllocationMethod": "Static"}});
+    let address = json!({"location": LOCATION, "sku": {"name": "Standard"},
+        "properties": {"publicIPAllocationMethod": "Static"}});
     let subnet = json!({"id": network_id(GROUP, "virtualNetworks/cluster-vnet/subnets/frontends")});
     let private = json!({"location": LOCATION, "properties": {"frontendIPConfigurations": [
-        {"name": "f", "properties": {"subnet": subnet, "privateIPAllocationMethod": "Static", "privateIPAddress": "10.225.0.4"}},
+        {"name": "f", "properties": {"subnet": subnet, "privateIPAllocationMethod": "Static",
+            "privateIPAddress": "10.225.0.4"}},
     ]}});
     let public = |name: &str| json!({"id": network_id(GROUP, &format!("publicIPAddresses/{name}"))});
     let many: Value = (0..4001u32).map(|index| std::net::Ipv4Addr::from(index).to_string()).collect();
@@ -202,7 +207,8 @@ async fn a_newer_write_can_cancel_an_older_and_members_change_only_through_their
     let arm =
         Plain::new(with_addresses(Settings { overlap: Overlap::CancelOlder, ..Settings::default() })).await;
     let members = [json!({"name": "n", "properties": {"ipAddress": "10.224.0.9"}})];
-    let pool = json!({"name": "pool", "properties": {"virtualNetwork": {"id": network_id(GROUP, "virtualNetworks/cluster-vnet")}, "loadBalancerBackendAddresses": members}});
+    let pool = json!({"name": "pool", "properties": {"virtualNetwork": {"id": network_id(GROUP,
+        "virtualNetworks/cluster-vnet")}, "loadBalancerBackendAddresses": members}});
     let mut whole = balancer();
     whole["properties"]["backendAddressPools"][0] = pool.clone();
     let older = arm.call("PUT", "loadBalancers/lb", &whole).await;

@@ -37,12 +37,15 @@ pub struct Controllers {
     #[arg(long, value_name = "CIDRS", default_value = "", hide_default_value = true)]
     cluster_cidr: String,
     /// Whether to write routes to the pods' ranges
-    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     configure_cloud_routes: bool,
-    #[arg(long, hide = true, default_value = "false", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, hide = true, default_value = "false", num_args = 0..=1, default_missing_value = "true",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     allocate_node_cidrs: bool,
     /// Whether to work only while holding the Lease
-    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     leader_elect: bool,
     /// How long others wait for a Lease that is not renewed
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]

@@ -143,7 +143,8 @@ impl Tour {
 
 fn suggest(gateway: &Address) -> std::io::Result<()> {
     let ports = [json!({"port": 25, "nodePort": 30025})];
-    let service = json!({"namespace": "default", "name": "mail", "uid": "3f2b8c1e-7d4a-4e9b-a6c5-0123456789ab", "ports": ports});
+    let service = json!({"namespace": "default", "name": "mail",
+        "uid": "3f2b8c1e-7d4a-4e9b-a6c5-0123456789ab", "ports": ports});
     let request = json!({"cluster": {"name": CLUSTER}, "service": service});
     say!("\nThe gateway is serving on {gateway}. Try these in another terminal:\n");
     say!("grpcurl -plaintext {gateway} list");

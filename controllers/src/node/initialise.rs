@@ -143,7 +143,8 @@ async fn initialise(context: &Context, node: &Tracked, metadata: Metadata) -> Re
     let known = labels.into_iter().filter(|(_, value)| !value.is_empty());
     let labels: Value = known.flat_map(|(keys, value)| keys.map(|key| (key, value.as_str()))).collect();
     // The version keeps the list of taints from overwriting somebody else's change to it.
-    let mut patch = json!({"metadata": {"resourceVersion": node.version, "labels": labels}, "spec": {"taints": node.taints_without(UNINITIALISED)}});
+    let mut patch = json!({"metadata": {"resourceVersion": node.version, "labels": labels},
+        "spec": {"taints": node.taints_without(UNINITIALISED)}});
     if node.node.provider_id.is_empty() && !metadata.unmanaged {
         patch["spec"]["providerID"] = metadata.provider_id.into();
     }

@@ -138,7 +138,8 @@ fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
         return None;
     }
     let since = unmoved.map_or_else(|| Time(Timestamp::now()), |ready| ready.last_transition_time.clone());
-    let condition = json!({"type": READY, "status": status, "reason": report.reason, "message": report.message, "lastTransitionTime": since});
+    let condition = json!({"type": READY, "status": status, "reason": report.reason,
+        "message": report.message, "lastTransitionTime": since});
     let mut patch = json!({"conditions": [condition]});
     if let Some(ingress) = new_ingress {
         patch["loadBalancer"] =

@@ -118,11 +118,13 @@ impl Cloud {
         }
         match (lower.as_slice(), path) {
             (["providers", "microsoft.compute"], _) if method == Method::GET => {
-                let zones = json!([{"location": "East US", "zones": ["2", "3", "1"]}, {"location": "West US", "zones": []}]);
+                let zones = json!([{"location": "East US", "zones": ["2", "3", "1"]},
+                    {"location": "West US", "zones": []}]);
                 let machines = json!({"resourceType": "virtualMachines", "zoneMappings": zones});
                 Ok(with_json(
                     200,
-                    &json!({"namespace": "Microsoft.Compute", "resourceTypes": [{"resourceType": "operations"}, machines]}),
+                    &json!({"namespace": "Microsoft.Compute",
+                        "resourceTypes": [{"resourceType": "operations"}, machines]}),
                 ))
             }
             (["providers", _, "locations", LOCATION, "operations", id], _) => self.poll(id, false),

@@ -53,7 +53,8 @@ impl Refusal {
     pub(super) fn error(&self) -> Value {
         match self.detail {
             Some(code) => {
-                json!({"code": self.code, "message": "See the details.", "details": [{"code": code, "message": self.message}]})
+                json!({"code": self.code, "message": "See the details.",
+                    "details": [{"code": code, "message": self.message}]})
             }
             None if self.at_front_door => json!({"code": self.code, "message": self.message}),
             None => json!({"code": self.code, "message": self.message, "details": []}),

@@ -124,7 +124,8 @@ async fn f08_a_stale_write_is_refused_and_foreign_rules_keep_every_field() {
     let rule = |name: &str, priority: i32| {
         let groups = |name| json!([{"id": network_id(GROUP, &format!("applicationSecurityGroups/{name}"))}]);
         json!({"name": name, "properties": {
-            "priority": priority, "access": "Allow", "direction": "Inbound", "protocol": "TCP", "futureField": {"a": [1, null]},
+            "priority": priority, "access": "Allow", "direction": "Inbound", "protocol": "TCP",
+                "futureField": {"a": [1, null]},
             "sourcePortRange": "*", "destinationPortRange": "5432", "description": "ours",
             "sourceApplicationSecurityGroups": groups("web"), "destinationApplicationSecurityGroups": groups("db"),
         }})

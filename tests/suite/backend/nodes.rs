@@ -146,8 +146,10 @@ async fn a_deny_rule_on_all_nodes_follows_them() {
 async fn a_pool_whose_members_name_the_network_can_be_changed() {
     let bed = Bed::new().await;
     bed.ensure(&service(1, &[80], &[])).await.unwrap();
-    let properties = json!({"ipAddress": node_address(0), "virtualNetwork": {"id": network_id(GROUP, "virtualNetworks/cluster-vnet")}});
-    let pool = json!({"properties": {"loadBalancerBackendAddresses": [{"name": "node-0", "properties": properties}]}});
+    let properties = json!({"ipAddress": node_address(0),
+        "virtualNetwork": {"id": network_id(GROUP, "virtualNetworks/cluster-vnet")}});
+    let pool = json!({"properties": {"loadBalancerBackendAddresses": [{"name": "node-0",
+        "properties": properties}]}});
     bed.simulator.put(&network_id(GROUP, "loadBalancers/prod/backendAddressPools/prod"), pool).unwrap();
     assert_eq!(bed.sync(nodes(0..2), None).await, Ok(Vec::new()));
     assert_eq!(bed.state().members(), addresses(0..2));

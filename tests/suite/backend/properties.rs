@@ -246,12 +246,15 @@ fn add_foreign(simulator: &Simulator, random: &mut Rng) {
             "frontendIPConfigurations": entry(frontend),
             "backendAddressPools": entry(json!({})),
             "probes": entry(json!({"protocol": "Tcp", "port": 22, "futureSetting": true})),
-            "loadBalancingRules": entry(json!({"frontendIPConfiguration": on, "backendAddressPool": pool, "probe": probe, "protocol": "Tcp", "frontendPort": 22})),
+            "loadBalancingRules": entry(json!({"frontendIPConfiguration": on, "backendAddressPool": pool,
+                "probe": probe, "protocol": "Tcp", "frontendPort": 22})),
             "inboundNatRules": entry(json!({"frontendIPConfiguration": on, "protocol": "Tcp", "frontendPort": 2222})),
-            "outboundRules": entry(json!({"frontendIPConfigurations": [on], "backendAddressPool": pool, "protocol": "All"})),
+            "outboundRules": entry(json!({"frontendIPConfigurations": [on], "backendAddressPool": pool,
+                "protocol": "All"})),
         });
         properties["futureField"] = odd();
-        let balancer = json!({"location": LOCATION, "sku": {"name": "Standard"}, "tags": {"owner": "aks"}, "futureField": odd(), "properties": properties});
+        let balancer = json!({"location": LOCATION, "sku": {"name": "Standard"}, "tags": {"owner": "aks"},
+            "futureField": odd(), "properties": properties});
         simulator.put(&id, balancer).unwrap();
     }
     tamper(simulator, "networkSecurityGroups/cluster-nsg", |group| {
@@ -259,8 +262,10 @@ fn add_foreign(simulator: &Simulator, random: &mut Rng) {
         // The second looks like ours and names our addresses, but is outside our priorities.
         for (name, priority) in [("foreign", 500), ("k8s-azure-lb_foreign", 200)] {
             let properties = json!({
-                "priority": priority, "access": "Allow", "direction": "Inbound", "protocol": "Tcp", "futureField": odd(), "sourcePortRange": "*",
-                "destinationPortRange": "22", "sourceAddressPrefix": "*", "destinationAddressPrefixes": ["198.18.0.10", "203.0.113.10", node_address(0)],
+                "priority": priority, "access": "Allow", "direction": "Inbound", "protocol": "Tcp",
+                    "futureField": odd(), "sourcePortRange": "*",
+                "destinationPortRange": "22", "sourceAddressPrefix": "*",
+                    "destinationAddressPrefixes": ["198.18.0.10", "203.0.113.10", node_address(0)],
             });
             push(group, "securityRules", json!({"name": name, "properties": properties}));
         }

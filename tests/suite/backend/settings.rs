@@ -152,7 +152,8 @@ async fn a_port_without_a_rule_is_still_opened_and_sctp_is_balanced_as_all() {
 async fn the_config_moves_and_renames_resources() {
     let simulator = Simulator::with_cluster(Settings::default()).unwrap();
     simulator.add_group("Balancers");
-    let changes = json!({"loadBalancerName": "edge", "loadBalancerResourceGroup": "balancers", "disableOutboundSNAT": true, "tags": "a=1"});
+    let changes = json!({"loadBalancerName": "edge", "loadBalancerResourceGroup": "balancers",
+        "disableOutboundSNAT": true, "tags": "a=1"});
     let bed = Bed::on(simulator, changes).await;
     bed.ensure(&service(1, &[80], &[("azure-pip-tags", "A=2,b=3")])).await.unwrap();
     let balancer = bed.simulator.get(&network_id("Balancers", "loadBalancers/edge")).unwrap();

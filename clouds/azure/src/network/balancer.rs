@@ -147,7 +147,8 @@ impl Balancer {
 
     /// An empty Standard load balancer that is yet to be created.
     pub fn new(id: &ResourceId, location: &str) -> serde_json::Result<Self> {
-        let json = json!({"id": id, "name": id.name(), "location": location, "sku": {"name": "Standard"}, "properties": {}});
+        let json = json!({"id": id, "name": id.name(), "location": location, "sku": {"name": "Standard"},
+            "properties": {}});
         Self::from_arm(&serde_json::value::to_raw_value(&json)?)
     }
 

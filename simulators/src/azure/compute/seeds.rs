@@ -43,7 +43,8 @@ impl Machine {
     fn resource(&self, id: &str, name: &str, kind: &str, interface: &str) -> Value {
         let statuses =
             [json!({"code": "ProvisioningState/succeeded"}), json!({"code": "PowerState/running"})];
-        let mut machine = json!({"id": id, "name": name, "type": kind, "location": LOCATION, "etag": "\"1\"", "properties": {
+        let mut machine = json!({"id": id, "name": name, "type": kind, "location": LOCATION, "etag": "\"1\"",
+            "properties": {
             "provisioningState": "Succeeded",
             "hardwareProfile": {"vmSize": "Standard_D4s_v5"},
             "osProfile": {"computerName": self.computer_name},
@@ -60,15 +61,18 @@ impl Machine {
     fn network(&self, [id, kind]: [&str; 2], [public_id, public_kind]: [&str; 2]) -> Vec<Value> {
         let configuration = |(index, address): (usize, &String)| {
             let version = if address.contains(':') { "IPv6" } else { "IPv4" };
-            let mut properties = json!({"primary": index == 0, "privateIPAddress": address, "privateIPAddressVersion": version});
+            let mut properties = json!({"primary": index == 0, "privateIPAddress": address,
+                "privateIPAddressVersion": version});
             if index == 0 && self.public_address.is_some() {
                 properties["publicIPAddress"] = json!({"id": public_id});
             }
-            json!({"name": format!("ip{index}"), "id": format!("{id}/ipConfigurations/ip{index}"), "properties": properties})
+            json!({"name": format!("ip{index}"), "id": format!("{id}/ipConfigurations/ip{index}"),
+                "properties": properties})
         };
         let resource = |id: &str, kind: &str, mut properties: Value| {
             properties["provisioningState"] = "Succeeded".into();
-            json!({"id": id, "name": id.rsplit('/').next(), "type": kind, "location": LOCATION, "etag": "W/\"1\"", "properties": properties})
+            json!({"id": id, "name": id.rsplit('/').next(), "type": kind, "location": LOCATION,
+                "etag": "W/\"1\"", "properties": properties})
         };
         let configurations: Value = self.addresses.iter().enumerate().map(configuration).collect();
         let public = self
@@ -123,12 +127,14 @@ impl Simulator {
         let interfaces =
             [json!({"name": "nic", "properties": {"primary": true, "ipConfigurations": addresses}})];
         self.load(json!({
-            "id": id, "name": name, "type": "Microsoft.Compute/virtualMachineScaleSets", "location": LOCATION, "etag": "\"1\"",
+            "id": id, "name": name, "type": "Microsoft.Compute/virtualMachineScaleSets", "location": LOCATION,
+                "etag": "\"1\"",
             "sku": {"name": "Standard_D4s_v5", "capacity": 0},
             "properties": {
                 "provisioningState": "Succeeded",
                 "orchestrationMode": if is_flexible { "Flexible" } else { "Uniform" },
-                "virtualMachineProfile": {"osProfile": {"computerNamePrefix": name}, "networkProfile": {"networkInterfaceConfigurations": interfaces}},
+                "virtualMachineProfile": {"osProfile": {"computerNamePrefix": name},
+                    "networkProfile": {"networkInterfaceConfigurations": interfaces}},
             },
         }));
         id

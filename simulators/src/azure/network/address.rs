@@ -25,7 +25,8 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
     let properties = &mut new["properties"];
     default(
         properties,
-        json!({"publicIPAddressVersion": "IPv4", "publicIPAllocationMethod": "Dynamic", "idleTimeoutInMinutes": 4, "ipTags": []}),
+        json!({"publicIPAddressVersion": "IPv4", "publicIPAllocationMethod": "Dynamic",
+            "idleTimeoutInMinutes": 4, "ipTags": []}),
     );
     if is_standard {
         default(properties, json!({"ddosSettings": {"protectionMode": "VirtualNetworkInherited"}}));

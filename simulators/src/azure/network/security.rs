@@ -61,7 +61,8 @@ pub fn check(new: &mut Value) -> Checked {
 }
 
 fn empty_lists() -> Value {
-    json!({"sourcePortRanges": [], "destinationPortRanges": [], "sourceAddressPrefixes": [], "destinationAddressPrefixes": []})
+    json!({"sourcePortRanges": [], "destinationPortRanges": [], "sourceAddressPrefixes": [],
+        "destinationAddressPrefixes": []})
 }
 
 /// The values of a field that has a singular and a plural form, of which only one may be used.

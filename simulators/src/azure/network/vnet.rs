@@ -12,7 +12,8 @@ use crate::azure::{
 pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
     default(
         &mut new["properties"],
-        json!({"privateEndpointVNetPolicies": "Disabled", "virtualNetworkPeerings": [], "enableDdosProtection": false}),
+        json!({"privateEndpointVNetPolicies": "Disabled", "virtualNetworkPeerings": [],
+            "enableDdosProtection": false}),
     );
     // Unlike other lists, subnets survive a write that does not mention them.
     if let Some(old) = old {
@@ -34,7 +35,8 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
                 .filter(|found| found["location"] == new["location"])
                 .ok_or_else(|| dangling(reference, subnet))?;
         }
-        let defaults = json!({"delegations": [], "privateEndpointNetworkPolicies": "Disabled", "privateLinkServiceNetworkPolicies": "Enabled"});
+        let defaults = json!({"delegations": [], "privateEndpointNetworkPolicies": "Disabled",
+            "privateLinkServiceNetworkPolicies": "Enabled"});
         default(&mut subnet["properties"], defaults);
     }
     for before in old.map_or(&[][..], |old| items(&old["properties"]["subnets"])) {

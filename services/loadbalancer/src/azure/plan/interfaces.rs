@@ -66,7 +66,10 @@ impl Holder {
                 let profile = fetched.pointer_mut("/properties/virtualMachineProfile/networkProfile");
                 let Some(profile) = profile.filter(|_| !is_in("Deleting")) else { return Ok(None) };
                 let changed = edit_profile(profile, change)?;
-                Ok(changed.then(|| json!({"location": location, "properties": {"virtualMachineProfile": {"networkProfile": profile}}})))
+                Ok(changed.then(|| {
+                    json!({"location": location,
+                    "properties": {"virtualMachineProfile": {"networkProfile": profile}}})
+                }))
             }
             Self::Instance(_) => {
                 let power = serde_json::from_value::<Machine>(fetched.clone())
