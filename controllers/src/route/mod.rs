@@ -1,6 +1,7 @@
 //! The route controller. Each change to the Nodes becomes one `Sync` of them all, and changes that
 //! arrive during a `Sync` share the next.
 
+mod addresses;
 mod conditions;
 mod roster;
 
@@ -78,9 +79,11 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
     tracing::info!("the route controller has read all Nodes");
     loop {
         let (sent, prune) = lock(&context.roster).snapshot();
+        let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
+        addresses::complete(context, &mut items).await;
         let request = SyncRequest {
             cluster: Some(shared.cluster.clone()),
-            nodes: Some(NodeList { items: sent.iter().map(|identity| identity.node.clone()).collect() }),
+            nodes: Some(NodeList { items }),
             prune,
             cluster_cidrs: cluster_cidrs.iter().map(ToString::to_string).collect(),
             order: Some(shared.sequencer.next()),
@@ -93,15 +96,31 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
                 report_outage(context, &sent, &failure);
                 (false, failure.wait())
             }
-            Ok(reply) => (report(context, &sent, reply.into_inner()), Duration::ZERO),
+            Ok(reply) => {
+                let wait = asked_wait(reply.get_ref());
+                (report(context, &sent, reply.into_inner()), wait)
+            }
         };
         context.conditions_due.notify_one();
         failures = if is_clean { 0 } else { failures.saturating_add(1) };
-        // The service holds back routes that the cloud refuses, so one of them need not slow the re-check.
         let wait = if is_clean { RECHECK } else { backoff::after(failures).min(RECHECK).max(asked_wait) };
         sleep_until(began + LEAST_PERIOD).await;
         let _ = timeout(wait, context.routes_due.notified()).await;
     }
+}
+
+/// The wait that the errors in a reply call for.
+fn asked_wait(reply: &SyncResponse) -> Duration {
+    let errors = reply.results.iter().filter_map(|result| result.error.as_ref()).chain(&reply.prune_error);
+    let of_cloud =
+        errors.clone().filter(|error| matches!(error.reason.as_str(), "Throttled" | "CloudUnavailable"));
+    let [longest_of_cloud, soonest] = [
+        of_cloud.map(|error| error.retry_after_seconds).max(),
+        errors.map(|error| error.retry_after_seconds).min(),
+    ]
+    .map(|seconds| Duration::from_secs(seconds.unwrap_or_default().into()));
+    // The service holds back routes that the cloud refuses, so they need not slow others or the re-check.
+    longest_of_cloud.max(soonest.min(RECHECK))
 }
 
 /// Returns whether everything is as it should be.
@@ -128,6 +147,32 @@ fn report_outage(context: &Context, sent: &[Identity], failure: &Failure) {
     for identity in sent {
         if let Some(tracked) = roster.unchanged(identity).filter(|tracked| !tracked.is_taken_for_routed()) {
             tracked.failed(failure, &context.shared.events);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cloudgate_proto::routes::v1::NodeResult;
+
+    use super::*;
+
+    #[test]
+    fn the_wait_in_a_nodes_error_is_kept_but_a_held_route_slows_no_other() {
+        let cases: [(&[(&str, u64)], u64); 5] = [
+            (&[], 0),
+            (&[("Throttled", 200), ("NoNodeAddress", 0)], 200),
+            (&[("CloudRefused", 40), ("CloudRefused", 20)], 20),
+            (&[("CloudRefused", 300)], 60),
+            (&[("CloudRefused", 300), ("NoNodeAddress", 0)], 0),
+        ];
+        for (errors, expected) in cases {
+            let results = errors.iter().map(|(reason, seconds)| {
+                let failure = Failure::precondition(reason, "").retry_after(Duration::from_secs(*seconds));
+                NodeResult { name: String::new(), error: Some(failure.into()) }
+            });
+            let reply = SyncResponse { results: results.collect(), prune_error: None };
+            assert_eq!(asked_wait(&reply).as_secs(), expected, "{errors:?}");
         }
     }
 }

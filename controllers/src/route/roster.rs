@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
-use cloudgate_proto::routes::v1 as api;
+use cloudgate_proto::{instances::v1 as instances, routes::v1 as api};
 use cloudgate_runtime::Failure;
 use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, runtime::watcher::Event};
 use tokio::time::Instant;
 
-use super::conditions::UNAVAILABLE;
+use super::{addresses::lacks, conditions::UNAVAILABLE};
 use crate::events::{Events, Subject};
 
 /// A new Node often gets its range before its addresses, which deserves no Warning.
@@ -24,6 +24,8 @@ pub struct Identity {
 
 pub struct Tracked {
     pub identity: Identity,
+    /// What finds the Node's machine, with all labels. Kept only while the Node lacks an address.
+    pub machine: Option<Box<instances::Node>>,
     /// Whether the Node's condition says that it has its routes.
     pub shown: Option<bool>,
     /// Whether the cloud says so.
@@ -52,7 +54,15 @@ impl Tracked {
         let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
         let condition =
             conditions.find(|condition| condition.type_ == UNAVAILABLE && condition.status != "Unknown");
+        let machine = (lacks(&described, true) || lacks(&described, false)).then(|| {
+            Box::new(instances::Node {
+                name: node.name_any(),
+                provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
+                labels: node.labels().clone().into_iter().collect(),
+            })
+        });
         Self {
+            machine,
             identity: Identity { uid: node.uid().unwrap_or_default(), node: described },
             shown: condition.map(|condition| condition.status == "False"),
             confirmed: None,
@@ -64,7 +74,7 @@ impl Tracked {
     /// Keeps what was learnt about `earlier`, if it still holds.
     fn after(self, earlier: Option<Self>) -> Self {
         match earlier.filter(|earlier| earlier.identity == self.identity) {
-            Some(earlier) => Self { shown: self.shown, ..earlier },
+            Some(earlier) => Self { shown: self.shown, machine: self.machine, ..earlier },
             None => self,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cloudgate_simulators::azure::{Effect, Fault};
+use cloudgate_simulators::azure::{Effect, Fault, Machine};
 use cloudgate_tests::{
     azure::Azure,
     cluster::Cluster,
@@ -44,8 +44,13 @@ fn condition(node: &KubeNode) -> Option<String> {
 }
 
 async fn available(cluster: &Cluster) -> usize {
+    available_names(cluster).await.len()
+}
+
+async fn available_names(cluster: &Cluster) -> Vec<String> {
     let nodes = cluster.nodes.list(&Default::default()).await.unwrap();
-    nodes.iter().filter(|node| condition(node).as_deref() == Some("False RouteCreated")).count()
+    let available = nodes.into_iter().filter(|node| condition(node).as_deref() == Some("False RouteCreated"));
+    available.filter_map(|node| node.metadata.name).collect()
 }
 
 async fn until_available(cluster: &Cluster, count: usize) {
@@ -114,12 +119,16 @@ async fn f17_a_hundred_nodes_are_routed_in_few_writes_and_none_is_available_befo
     product.says("the route controller has read all Nodes").await;
     let began = Instant::now();
     let joining = stream::iter(0..100).for_each_concurrent(16, |index| join(&cluster, index));
-    let watching = async {
-        eventually("a node is routed", async || (available(&cluster).await > 0).then_some(())).await;
-        assert!(began.elapsed() >= SLOW_WRITE, "the first write that ARM accepted has not ended");
-    };
+    let watching = eventually("100 nodes are routed", async || {
+        let names = available_names(&cluster).await;
+        let table = routes(&azure.simulator);
+        for name in &names {
+            assert!(began.elapsed() >= SLOW_WRITE, "the first write that ARM accepted has not ended");
+            assert!(table.iter().any(|line| line.starts_with(&format!("{name}_"))), "{name} has no route");
+        }
+        (names.len() == 100).then_some(())
+    });
     tokio::join!(joining, watching);
-    until_available(&cluster, 100).await;
     let records = azure.simulator.take_records();
     let statuses =
         Vec::from_iter(records.iter().filter(|record| record.is_write()).map(|record| record.status));
@@ -140,4 +149,34 @@ async fn where_routes_are_not_offered_the_controller_switches_off() {
     let mut controller = cluster.attach(cloudgate(&flags));
     controller.says("the route controller is off").await;
     assert!(controller.is_running());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dual_stack_node_that_shows_one_address_is_routed_to_its_machines_other() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(QUICK).await;
+    let addresses = strings(&["10.224.0.9", "fd00::9"]);
+    let machine = Machine { addresses, group: "edge".into(), ..Machine::new("dual", "") };
+    let id = azure.simulator.add_machine("dual", &machine);
+    for (index, name, id) in [(1, "dual", format!("azure://{id}")), (2, "lost", String::new())] {
+        let node = json!({
+            "metadata": {"name": name, "labels": {"kubernetes.azure.com/resource-group": "edge"}},
+            "spec": {"providerID": id, "podCIDRs": [format!("10.244.{index}.0/24"), format!("fd10:0:0:{index}::/64")]},
+            "status": {
+                "addresses": [{"type": "InternalIP", "address": format!("10.224.0.{index}")}],
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
+        });
+        cluster.nodes.create(&Default::default(), &serde_json::from_value(node).unwrap()).await.unwrap();
+    }
+    let flags = "standalone --controllers route --cluster-cidr 10.244.0.0/16,fd10::/48";
+    let _product = cluster.attach(azure.cloudgate(flags));
+    until_available(&cluster, 1).await;
+    assert!(cluster.event("lost", "FailedToCreateRoute").await.message.unwrap().contains("no InternalIP"));
+    let expected = [
+        "dual____102441024 10.244.1.0/24 10.224.0.1",
+        "dual____fd1000164 fd10:0:0:1::/64 fd00::9",
+        "lost____102442024 10.244.2.0/24 10.224.0.2",
+    ];
+    assert_eq!(routes(&azure.simulator), set(expected));
 }
