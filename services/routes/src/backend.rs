@@ -33,9 +33,11 @@ pub struct Request {
     pub nodes: Vec<Node>,
     /// Whether the nodes' routes should go, and not be made.
     pub delete: bool,
+    /// The cluster's pod ranges. Empty if the caller did not say.
+    pub cluster_ranges: Vec<IpNet>,
     /// Where node routes that are not asked for should go. Empty to prune nothing.
     pub prune_within: Vec<IpNet>,
-    /// Nodes that exist but were described wrongly. None of their routes is pruned.
+    /// Nodes that exist but were described wrongly. None of their routes is pruned or taken over.
     pub spared: BTreeSet<String>,
 }
 

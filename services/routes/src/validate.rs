@@ -104,8 +104,9 @@ pub fn sync(
     }
     // Any route could belong to a node whose name is unusable.
     if prune && !items.is_empty() && items.iter().all(|item| name("", &item.name).is_ok()) {
-        request.prune_within = within;
+        request.prune_within = within.clone();
     }
+    request.cluster_ranges = within;
     let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
     for item in items {
         let (name, key) = (item.name.clone(), item.name.to_ascii_lowercase());

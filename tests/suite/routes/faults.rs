@@ -131,6 +131,88 @@ async fn a_table_that_cannot_be_read_is_not_taken_for_missing() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_rename_that_fails_leaves_its_node_routed() {
+    for (status, code) in [(403, "AuthorizationFailed"), (400, "Invalid")] {
+        let bed = Bed::new().await;
+        let old =
+            [route("node-0", "10.244.0.0/24", "10.224.0.0"), route("node-1", "10.244.1.0/24", "10.224.9.9")];
+        seed(&bed.simulator, &old);
+        bed.simulator.inject(on_write(Effect::refuse(status, code)));
+        for _ in 0..2 {
+            assert_eq!(Vec::from_iter(bed.sync([0, 1].map(numbered)).await.into_keys()), ["node-1"]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_is_not_on_routes_is_not_learnt_as_a_full_table() {
+    let quota = || on_write(Effect::refuse(400, "RouteTableCountLimitReached"));
+    for exists in [false, true] {
+        let bed = Bed::new().await;
+        if exists {
+            seed(&bed.simulator, &[]);
+        }
+        bed.simulator.inject(quota());
+        let failed = bed.sync((0..8).map(numbered)).await;
+        assert_eq!(failed.values().filter(|failure| failure.detail().reason == "QuotaExceeded").count(), 8);
+        bed.simulator.clear_faults();
+        sleep(Duration::from_secs(5)).await;
+        bed.sync_all((0..8).map(numbered)).await;
+    }
+    let bed = Bed::new().await;
+    bed.simulator.inject(quota().times(1));
+    bed.sync_all((0..8).map(numbered)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_refuses_everything_is_backed_off_as_a_whole() {
+    let bed = Bed::new().await;
+    bed.sync_all([numbered(0)]).await;
+    bed.writes();
+    bed.simulator.inject(on_write(Effect::refuse(403, "RequestDisallowedByPolicy")));
+    for wait in [5, 10].map(Duration::from_secs) {
+        for writes in [24, 0] {
+            let failed = bed.sync((0..200).map(numbered)).await;
+            assert_eq!((failed.len(), failed["node-99"].wait(), bed.writes()), (199, wait, writes));
+        }
+        sleep(wait).await;
+    }
+    bed.simulator.clear_faults();
+    bed.sync_all((0..200).map(numbered)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restart_the_route_that_keeps_the_table_failed_is_taken_out() {
+    let code = "Invalid node-1____102441024";
+    for effect in [Effect::refuse(400, code), Effect::FailOperation { code: code.into() }] {
+        for count in [2, 8] {
+            let bed = Bed::new().await;
+            bed.sync_all([0, 1].map(numbered)).await;
+            let mut table = bed.simulator.get(&table_id()).unwrap();
+            table["properties"]["provisioningState"] = "Failed".into();
+            bed.simulator.load(table);
+            bed.simulator.inject(on_write(effect.clone()).with_body("node-1_"));
+            let bed = Bed::on(bed.simulator, json!({})).await;
+            bed.writes();
+            assert_eq!(Vec::from_iter(bed.sync((0..count).map(numbered)).await.into_keys()), ["node-1"]);
+            assert_eq!((bed.routes().len(), state(&bed), bed.writes()), (count - 1, json!("Succeeded"), 2));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_clusters_route_stays_even_if_it_keeps_the_table_failed() {
+    let bed = Bed::new().await;
+    seed(&bed.simulator, &[route("other____10100024", "10.10.0.0/24", "10.224.1.1")]);
+    let mut table = bed.simulator.get(&table_id()).unwrap();
+    table["properties"]["provisioningState"] = "Failed".into();
+    bed.simulator.load(table);
+    bed.simulator.inject(on_write(Effect::refuse(400, "Invalid other____10100024")).with_body("other_"));
+    bed.send(pruning([numbered(0)])).await.unwrap_err();
+    assert_eq!(bed.routes().len(), 1);
+}
+
 #[test]
 fn the_simulator_refuses_the_routes_that_azure_refuses() {
     let simulator = Simulator::with_cluster(Settings { most_routes: 2, ..Settings::default() }).unwrap();

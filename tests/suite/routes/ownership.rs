@@ -125,10 +125,7 @@ async fn a_range_that_a_live_node_or_a_user_has_routed_is_not_taken() {
     let bed = Bed::new().await;
     seed(
         &bed.simulator,
-        &[
-            route("inspect", "10.244.1.0/24", "10.0.0.100"),
-            route("node-0____102440024", "10.244.0.0/24", "10.224.0.0"),
-        ],
+        &[blackhole("inspect", "10.244.1.0/24"), route("node-0____102440024", "10.244.0.0/24", "10.224.0.0")],
     );
     let failed = bed.sync([node("a", &["10.244.0.0/24"], &["10.224.0.7"]), numbered(0), numbered(1)]).await;
     assert!(failed["a"].to_string().contains("node-0") && failed["node-1"].to_string().contains("inspect"));
@@ -188,4 +185,40 @@ async fn a_missing_table_is_created_and_tagged_only_in_the_clusters_group() {
             tags
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn outside_the_cluster_cidrs_only_a_nodes_own_route_is_replaced() {
+    for (name, is_own) in [("other____10100024", false), ("other", false), ("a____10100024", true)] {
+        let bed = Bed::new().await;
+        seed(&bed.simulator, &[route(name, "10.10.0.0/24", "10.224.1.1")]);
+        let failed = bed.sync([node("a", &["10.10.0.0/24"], &["10.224.0.7"])]).await;
+        let reason = failed.get("a").map(|failure| failure.detail().reason.as_str());
+        assert_eq!((reason, bed.writes()), if is_own { (None, 1) } else { (Some("RouteConflict"), 0) });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_a_malformed_range_keeps_its_route_against_a_rival() {
+    for name in ["z____102440024", "z"] {
+        let bed = Bed::new().await;
+        seed(&bed.simulator, &[route(name, "10.244.0.0/24", "10.224.0.7")]);
+        let failed =
+            bed.sync([numbered(0), node("z", &["10.244.0.0/24", "fd10::/129"], &["10.224.0.7"])]).await;
+        assert_eq!((failed["node-0"].detail().reason.as_str(), bed.writes()), ("RouteConflict", 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_departed_nodes_old_style_route_gives_way_to_a_node_with_exactly_its_range() {
+    let bed = Bed::new().await;
+    seed(
+        &bed.simulator,
+        &[route("departed", "10.244.0.0/24", "10.224.9.9"), route("half", "10.244.0.0/25", "10.0.0.100")],
+    );
+    // Create is not told the cluster's ranges.
+    assert_eq!(bed.create(numbered(0)).await.unwrap_err().detail().reason, "RouteConflict");
+    bed.sync_all([numbered(0)]).await;
+    let expected = ["node-0____102440024 10.244.0.0/24 10.224.0.0", "half 10.244.0.0/25 10.0.0.100"];
+    assert_eq!((bed.routes(), bed.writes()), (set(expected), 1));
 }

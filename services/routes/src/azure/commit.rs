@@ -23,7 +23,7 @@ use tonic::Code;
 use super::{
     goal::{Goal, Problems},
     limit::Limit,
-    plan::{Plan, Step, plan},
+    plan::{Plan, Step, named_in, plan},
     table::Table,
 };
 use crate::{Outcome, Request};
@@ -35,12 +35,16 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LIMIT_MEMORY: Duration = Duration::from_secs(10 * 60);
 /// Enough to find two unnamed culprits among 1,000. It ends the search when ARM refuses everything.
 const MOST_REFUSALS: u32 = 24;
+/// The only key of `Committing::whole`.
+const TABLE: &str = "table";
 
 type Tickets = Vec<Ticket<Request, Outcome>>;
 
 pub struct Committing {
     table: Table,
     quarantine: Quarantine<Step>,
+    /// The back-off of the whole table, for when ARM seems to refuse everything.
+    whole: Quarantine<()>,
     limit: Option<(Limit, Instant)>,
     /// The table before and after a write that was accepted and then failed for its content. What that
     /// write asked for is still in the table, where it would fail every later write too.
@@ -51,6 +55,12 @@ pub struct Committing {
 #[derive(Default)]
 struct Progress {
     barred: BTreeMap<IpNet, Failure>,
+    /// Why every range is barred, if it is.
+    halted: Option<Failure>,
+    /// The names of routes that keep the table Failed. The next write leaves them out.
+    evicted: BTreeSet<String>,
+    /// Whether the next write only creates the table, to tell a limit on tables from one on routes.
+    creates_empty: bool,
     parts: Option<Bisection<Step>>,
     /// How often each range has been written. `None` counts the writes that only revive the table.
     written: BTreeMap<Option<IpNet>, u32>,
@@ -81,15 +91,27 @@ impl Committer for Committing {
 
 impl Committing {
     pub fn new(table: Table) -> Self {
-        Self { table, quarantine: Quarantine::default(), limit: None, spoiled: None }
+        Self {
+            table,
+            quarantine: Quarantine::default(),
+            whole: Quarantine::default(),
+            limit: None,
+            spoiled: None,
+        }
     }
 
     async fn settle(&mut self, batch: &mut Tickets) -> Result<(Goal, Problems), Failure> {
         let mut progress = Progress::default();
+        if let Standing::Held(failure) = self.whole.standing(TABLE, &()) {
+            progress.halted = Some(failure);
+        }
         loop {
-            let before = self.observe(batch).await?;
+            let mut before = self.observe(batch).await?;
             // What a failed table shows may never have taken effect.
             let is_settled = before.shell.state == State::Succeeded;
+            if !is_settled {
+                before.routes.remove_if(|entry| progress.evicted.contains(&entry.name.to_ascii_lowercase()));
+            }
             let goal = Goal::of(batch.iter().map(|ticket| &ticket.job));
             let Plan { steps, mut problems } = self.plan(&before, &goal, &mut progress);
             if steps.is_empty() && is_settled {
@@ -101,6 +123,9 @@ impl Committing {
             let part = self.next_part(&steps, &mut progress);
             let (after, json) = self.table.edited(&before, &Vec::from_iter(&part))?;
             let Err(error) = self.table.write(&before, json).await else {
+                if steps.is_empty() {
+                    progress.written.insert(None, 1);
+                }
                 self.landed(&part, &mut progress);
                 continue;
             };
@@ -110,11 +135,23 @@ impl Committing {
                 sleep(pause).await;
                 continue;
             }
-            if error.caused_by_content && !part.is_empty() {
-                progress.conflicts = 0;
-                self.refused(&error, part, [before, after], &mut progress);
+            // A Failed table can hold the route that failed it, from a write that we do not remember.
+            let mut culprits =
+                if is_settled { Vec::new() } else { named_in(&error.to_string(), &before, &goal) };
+            culprits.retain(|culprit| part.iter().all(|step| step.range != culprit.range));
+            if error.caused_by_content && !(part.is_empty() && culprits.is_empty()) {
+                tracing::warn!(%error, steps = part.len(), "a write of the route table was refused");
+                (progress.conflicts, progress.refusals) = (0, progress.refusals + 1);
+                if culprits.is_empty() {
+                    self.refused(&error, part, [&before, &after], &mut progress);
+                } else {
+                    self.evict(&error, culprits, &mut progress);
+                }
+                if error.after_acceptance {
+                    self.spoiled = Some([before, after]);
+                }
                 if progress.refusals >= MOST_REFUSALS {
-                    progress.barred.extend(steps.iter().map(|step| (step.range, failure(&error))));
+                    self.halt(&error, &mut progress);
                 }
                 continue;
             }
@@ -154,7 +191,9 @@ impl Committing {
     /// A plan without the steps that are in quarantine, so that they take up no room.
     fn plan(&self, table: &RouteTable, goal: &Goal, progress: &mut Progress) -> Plan {
         for step in plan(table, goal, &progress.barred, None).steps {
-            if let Standing::Held(failure) = self.standing(&step) {
+            if let Some(failure) = &progress.halted {
+                progress.barred.insert(step.range, failure.clone());
+            } else if let Standing::Held(failure) = self.standing(&step) {
                 progress.barred.insert(step.range, failure);
             } else if progress.written.get(&Some(step.range)).is_some_and(|writes| *writes >= 2) {
                 let message = format!("something keeps changing the route for {} back", step.range);
@@ -168,8 +207,11 @@ impl Committing {
         self.quarantine.standing(&step.range.to_string(), step)
     }
 
-    /// The steps for the next write. It is empty only if `steps` is.
+    /// The steps for the next write. It is empty only if `steps` is, or to create the table.
     fn next_part(&self, steps: &[Step], progress: &mut Progress) -> Vec<Step> {
+        if progress.creates_empty {
+            return Vec::new();
+        }
         while let Some(part) = progress.parts.as_mut().and_then(Bisection::next_part) {
             // The part was cut from an earlier plan.
             let ranges = BTreeSet::from_iter(part.iter().map(|step| step.range));
@@ -189,13 +231,28 @@ impl Committing {
     }
 
     fn landed(&mut self, part: &[Step], progress: &mut Progress) {
-        (self.spoiled, progress.conflicts) = (None, 0);
-        if part.is_empty() {
-            progress.written.insert(None, 1);
+        (self.spoiled, progress.conflicts, progress.creates_empty) = (None, 0, false);
+        progress.evicted.clear();
+        if !part.is_empty() {
+            self.whole.release(TABLE);
         }
         for step in part {
             self.quarantine.release(&step.range.to_string());
             *progress.written.entry(Some(step.range)).or_default() += 1;
+        }
+    }
+
+    /// Ends this batch's changes, and backs the whole table off.
+    fn halt(&mut self, error: &ArmError, progress: &mut Progress) {
+        progress.halted.get_or_insert_with(|| self.whole.hold(TABLE, (), failure(error)));
+    }
+
+    /// Takes routes out of the table, and holds back the steps that would make them again.
+    fn evict(&mut self, error: &ArmError, culprits: Vec<Step>, progress: &mut Progress) {
+        progress.parts = None;
+        for culprit in culprits {
+            progress.evicted.extend(culprit.new.iter().map(|route| route.name.clone()));
+            self.quarantine.hold(&culprit.range.to_string(), culprit, failure(error));
         }
     }
 
@@ -204,18 +261,21 @@ impl Committing {
         &mut self,
         error: &ArmError,
         part: Vec<Step>,
-        tables: [RouteTable; 2],
+        tables: [&RouteTable; 2],
         progress: &mut Progress,
     ) {
-        tracing::warn!(%error, steps = part.len(), "a write of the route table was refused");
-        progress.refusals += 1;
-        let [before, after] = tables.each_ref().map(|table| table.routes.iter().count());
-        if error.after_acceptance {
-            self.spoiled = Some(tables);
-        }
+        let [before, after] = tables.map(|table| table.routes.iter().count());
         if let Some(limit) = Limit::shown_by(error, before, after) {
             (progress.parts, progress.is_probing) = (None, !limit.is_stated);
-            self.limit = Some((limit, Instant::now()));
+            if tables[0].shell.etag.is_none() {
+                progress.creates_empty = true;
+            } else if limit.most == 0 {
+                // It is some other limit, so what the search has found is void too.
+                self.limit = None;
+                self.halt(error, progress);
+            } else {
+                self.limit = Some((limit, Instant::now()));
+            }
             return;
         }
         let message = error.message.to_lowercase();

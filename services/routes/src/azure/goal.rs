@@ -24,9 +24,21 @@ pub enum Wish {
     Gone,
 }
 
+/// Which route of another owner a node may replace to get its range.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takeover {
+    /// The range is outside the cluster's, so its route may be another cluster's.
+    Nothing,
+    /// The request does not say what the cluster's ranges are.
+    NodeRoute,
+    /// The range is inside the cluster's. A departed node's old-style route looks like any other.
+    ApplianceRoute,
+}
+
 #[derive(Default)]
 pub struct Goal {
     pub wishes: BTreeMap<Key, Wish>,
+    pub takeovers: BTreeMap<Key, Takeover>,
     /// Every node that a request names, even one with no range.
     pub nodes: BTreeSet<String>,
     pub spared: BTreeSet<String>,
@@ -50,6 +62,14 @@ fn wish(request: &Request, node: &Node, range: IpNet) -> Wish {
     }
 }
 
+fn takeover(request: &Request, range: IpNet) -> Takeover {
+    match &request.cluster_ranges[..] {
+        [] => Takeover::NodeRoute,
+        ranges if ranges.iter().any(|all| all.contains(&range)) => Takeover::ApplianceRoute,
+        _ => Takeover::Nothing,
+    }
+}
+
 fn wishes(request: &Request) -> impl Iterator<Item = (Key, Wish)> {
     request.nodes.iter().flat_map(move |node| {
         node.ranges.iter().map(move |&range| ((node.name.clone(), range), wish(request, node, range)))
@@ -62,11 +82,18 @@ impl Goal {
         let mut goal = Self::default();
         for request in requests {
             goal.wishes.extend(wishes(request));
+            goal.takeovers
+                .extend(wishes(request).map(|((node, range), _)| ((node, range), takeover(request, range))));
             goal.nodes.extend(request.nodes.iter().map(|node| node.name.clone()));
             goal.spared.extend(request.spared.iter().cloned());
             goal.prune_within.extend(&request.prune_within);
         }
         goal
+    }
+
+    /// Whether a route of `owner` for `range` goes if no node needs it.
+    pub fn prunes(&self, owner: &str, range: IpNet) -> bool {
+        !self.spared.contains(owner) && self.prune_within.iter().any(|all| all.contains(&range))
     }
 
     pub fn outcome(&self, request: &Request, problems: &Problems) -> Outcome {

@@ -1,7 +1,6 @@
 //! How many routes the table may have. It differs between subscriptions, so it is learnt from refusals.
 
 use cloudgate_azure::{ArmError, ErrorClass};
-use cloudgate_common::azure::failure;
 use cloudgate_runtime::Failure;
 use tonic::Code;
 
@@ -34,10 +33,6 @@ impl Limit {
     }
 
     pub fn failure(&self) -> Failure {
-        if self.most == 0 {
-            // It is some other limit, such as that on the number of tables.
-            return failure(&self.cause);
-        }
         let message = format!("the route table is at its limit of {} routes: {}", self.most, self.cause);
         Failure::new(Code::ResourceExhausted, "RouteTableFull", message)
             .from_cloud(&self.cause.code, &self.cause.request_id)

@@ -3,14 +3,17 @@
 //! ARM allows one route for each range, so a step is all that happens to one range. The route of a
 //! reused range is thus replaced in one write, however a batch is split.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use cloudgate_azure::network::route_table::RouteTable;
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
 use super::{
-    goal::{Goal, Problems, Wish},
+    goal::{Goal, Problems, Takeover, Wish},
     limit::Limit,
     names,
 };
@@ -39,6 +42,10 @@ pub struct Plan {
 
 impl Problems {
     pub fn add(&mut self, step: &Step, failure: Failure) {
+        // A rename that fails leaves a route that works.
+        if step.old.as_ref().zip(step.new.as_ref()).is_some_and(|(old, new)| old.next_hop == new.next_hop) {
+            return;
+        }
         match &step.node {
             Some(node) => drop(self.routes.insert((node.clone(), step.range), failure)),
             None => self.pruning = Some(failure),
@@ -55,7 +62,7 @@ struct Present {
 fn survey(table: &RouteTable, goal: &Goal) -> BTreeMap<IpNet, Present> {
     let routes = table.routes.iter().filter_map(|entry| {
         let name = entry.name.to_ascii_lowercase();
-        let is_old_style = goal.nodes.contains(&name);
+        let is_old_style = goal.nodes.contains(&name) || goal.spared.contains(&name);
         let owner = names::node_of(&name).map(Into::into).or(is_old_style.then_some(name));
         let route = Route { name: entry.name.clone(), next_hop: entry.view.next_hop() };
         Some((entry.view.address_prefix.parse().ok()?, Present { route, owner }))
@@ -74,18 +81,21 @@ pub fn plan(
     let (mut plan, mut puts) = (Plan::default(), Vec::new());
     let wish_of = |node: &String, range| goal.wishes.get(&(node.clone(), range)).copied();
 
-    // Of two nodes with one range, the one that has the route keeps it.
+    // Of two nodes with one range, the one that has the route keeps it. A spared node may have any range.
     let mut claims: BTreeMap<IpNet, &String> = present
         .iter()
         .filter_map(|(range, present)| Some((*range, present.owner.as_ref()?)))
-        .filter(|(range, owner)| wish_of(owner, *range).is_some_and(|wish| wish != Wish::Gone))
+        .filter(|(range, owner)| {
+            wish_of(owner, *range).map_or(goal.spared.contains(*owner), |wish| wish != Wish::Gone)
+        })
         .collect();
     for (key @ (node, range), wish) in &goal.wishes {
         let Wish::Via(next_hop) = *wish else { continue };
         let old = present.get(range);
+        let takeover = goal.takeovers.get(key).copied().unwrap_or(Takeover::Nothing);
         let wanted = match claims.get(range).filter(|other| **other != node) {
             Some(other) => Err(conflict(format!("{range} is also the range of node {other}"))),
-            None => route_for(node, *range, next_hop, old),
+            None => route_for(node, *range, next_hop, old, takeover),
         };
         match wanted {
             Err(failure) => drop(plan.problems.routes.insert(key.clone(), failure)),
@@ -103,8 +113,7 @@ pub fn plan(
         present.iter().filter(|(range, _)| !claims.contains_key(range)).filter_map(|(range, old)| {
             let owner = old.owner.as_ref()?;
             let is_deleted = wish_of(owner, *range) == Some(Wish::Gone);
-            let is_orphan =
-                !goal.spared.contains(owner) && goal.prune_within.iter().any(|all| all.contains(range));
+            let is_orphan = goal.prunes(owner, *range);
             let node = is_deleted.then(|| owner.clone());
             (is_deleted || is_orphan).then(|| Step {
                 range: *range,
@@ -128,6 +137,21 @@ pub fn plan(
     plan
 }
 
+/// For each stock-named route of ours that `text` names, the step that would make it.
+pub fn named_in(text: &str, table: &RouteTable, goal: &Goal) -> Vec<Step> {
+    let text = text.to_ascii_lowercase();
+    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter));
+    let words = BTreeSet::from_iter(words.map(|word| word.trim_matches('.')));
+    let steps = survey(table, goal).into_iter().filter_map(|(range, Present { route, .. })| {
+        let name = route.name.to_ascii_lowercase();
+        let owner = names::node_of(&name).filter(|_| words.contains(name.as_str()))?.to_owned();
+        let wish = goal.wishes.get(&(owner.clone(), range));
+        let is_ours = wish.map_or(goal.prunes(&owner, range), |wish| *wish != Wish::LeftAlone);
+        is_ours.then_some(Step { range, node: Some(owner), old: None, new: Some(Route { name, ..route }) })
+    });
+    steps.collect()
+}
+
 fn conflict(message: String) -> Failure {
     Failure::precondition("RouteConflict", message)
 }
@@ -138,12 +162,16 @@ fn route_for(
     range: IpNet,
     next_hop: Option<IpAddr>,
     old: Option<&Present>,
+    takeover: Takeover,
 ) -> Result<Option<Route>, Failure> {
     let name = names::route(node, range);
     let is_served = old.is_some_and(|old| match (&old.owner, next_hop) {
         (Some(owner), None) => owner == node && old.route.next_hop.is_some(),
         (Some(_), Some(_)) => old.route.next_hop == next_hop && old.route.name.eq_ignore_ascii_case(&name),
-        (None, _) => next_hop.is_some() && old.route.next_hop == next_hop,
+        (None, _) => {
+            let is_renamed = takeover == Takeover::ApplianceRoute && name.len() <= names::LONGEST;
+            next_hop.is_some() && old.route.next_hop == next_hop && !is_renamed
+        }
     });
     if is_served {
         return Ok(None);
@@ -152,9 +180,18 @@ fn route_for(
         let message = format!("node {node} has no InternalIP in the address family of {range}");
         return Err(Failure::precondition("NoNodeAddress", message));
     }
-    if let Some(foreign) = old.filter(|old| old.owner.is_none()) {
-        let other = &foreign.route.name;
-        return Err(conflict(format!("{range} already has the route {other}, which is not a node's")));
+    if let Some(Present { route, owner }) = old {
+        let obstacle = match owner {
+            Some(owner) => {
+                (owner != node && takeover == Takeover::Nothing).then_some("outside the cluster's ranges")
+            }
+            None => {
+                (takeover != Takeover::ApplianceRoute || route.next_hop.is_none()).then_some("not a node's")
+            }
+        };
+        if let Some(why) = obstacle {
+            return Err(conflict(format!("{range} already has the route {}, which is {why}", route.name)));
+        }
     }
     if name.len() <= names::LONGEST {
         return Ok(Some(Route { name, next_hop }));
