@@ -1,9 +1,12 @@
 //! Adds a bearer token, logging in once for all callers and again when the token is turned down.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use http::{HeaderValue, StatusCode, header::AUTHORIZATION};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 
 use crate::{Client, Error, Middleware, Request, Response, send};
 
@@ -28,29 +31,56 @@ struct Session {
 }
 
 pub struct Bearer<S> {
+    shared: Arc<Shared<S>>,
+    /// Held for the length of a login, so that only one runs at a time.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Shared<S> {
     source: S,
     session: Mutex<Option<Session>>,
 }
 
 impl<S: TokenSource> Bearer<S> {
     pub fn new(source: S) -> Self {
-        Self { source, session: Mutex::default() }
+        Self { shared: Arc::new(Shared { source, session: Mutex::default() }), turn: Arc::default() }
     }
 
     /// The header's value. It is another than `rejected`, if a login gives one.
+    /// Waits for a login only when there is no valid token.
     pub async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue, Error> {
-        let mut session = self.session.lock().await;
-        session.take_if(|old| rejected.is_some() && old.header.as_ref().ok() == rejected);
-        // A copy, so that a caller who leaves during a renewal does not take the old token along.
-        let old = session.clone();
-        let current = match old {
-            Some(old) if Instant::now() < old.renew_at => old,
-            old => self.renew(old).await,
-        };
-        session.insert(current).header.clone()
+        self.shared.session().take_if(|old| rejected.is_some() && old.header.as_ref().ok() == rejected);
+        let (session, now) = (self.shared.session().clone(), Instant::now());
+        match session {
+            Some(session) if now < session.renew_at => session.header,
+            Some(session) if now < session.expires_at => {
+                if let Ok(turn) = self.turn.clone().try_lock_owned() {
+                    let shared = self.shared.clone();
+                    tokio::spawn(async move {
+                        let _turn = turn;
+                        shared.renew_if_due().await
+                    });
+                }
+                session.header
+            }
+            _ => {
+                let _turn = self.turn.lock().await;
+                self.shared.renew_if_due().await
+            }
+        }
+    }
+}
+
+impl<S: TokenSource> Shared<S> {
+    fn session(&self) -> MutexGuard<'_, Option<Session>> {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn renew(&self, old: Option<Session>) -> Session {
+    /// Whoever had the turn before may have done the work already.
+    async fn renew_if_due(&self) -> Result<HeaderValue, Error> {
+        if let Some(fresh) = self.session().as_ref().filter(|session| Instant::now() < session.renew_at) {
+            return fresh.header.clone();
+        }
         let login = self.source.log_in().await.and_then(|token| {
             let mut header = HeaderValue::try_from(format!("Bearer {}", token.secret)).map_err(|_| {
                 Error::Login("the login server sent a token that is not valid in a header".into())
@@ -63,8 +93,9 @@ impl<S: TokenSource> Bearer<S> {
             .u64_counter("cloudgate.cloud.login_failures")
             .with_description("Logins to the cloud that failed");
         failures.build().add(login.is_err().into(), &[]);
-        let now = Instant::now();
-        match (login, old) {
+        // Read only now, since the old token may have been turned down during the login.
+        let (mut session, now) = (self.session(), Instant::now());
+        let next = match (login, session.take()) {
             (Ok((header, lifetime)), _) => {
                 let expires_at = now + lifetime;
                 Session {
@@ -75,12 +106,13 @@ impl<S: TokenSource> Bearer<S> {
             }
             (Err(error), Some(old)) if now < old.expires_at => {
                 tracing::warn!(%error, "cannot renew the cloud token; using the old one while it lasts");
-                Session { renew_at: now + REST_AFTER_FAILURE, ..old }
+                Session { renew_at: old.expires_at.min(now + REST_AFTER_FAILURE), ..old }
             }
             (Err(error), _) => {
                 Session { header: Err(error), renew_at: now + REST_AFTER_FAILURE, expires_at: now }
             }
-        }
+        };
+        session.insert(next).header.clone()
     }
 }
 
@@ -119,6 +151,47 @@ mod tests {
         }
     }
 
+    /// Like [`TwoTokens`], but each login after the first takes 100 s.
+    #[derive(Default)]
+    struct Slow(TwoTokens);
+
+    impl TokenSource for Slow {
+        async fn log_in(&self) -> Result<Token, Error> {
+            let login = self.0.log_in().await;
+            if self.0.0.load(Ordering::SeqCst) > 1 {
+                tokio::time::sleep(Duration::from_secs(100)).await;
+            }
+            login
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nobody_waits_for_a_renewal_while_the_old_token_is_valid() {
+        let bearer = Bearer::new(Slow::default());
+        let old = bearer.header(None).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(3301)).await;
+        for _ in 0..50 {
+            let asked = Instant::now();
+            assert_eq!((bearer.header(None).await.unwrap(), asked.elapsed()), (old.clone(), Duration::ZERO));
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        // Once it is turned down, callers join the renewal that is running.
+        let (first, second) = tokio::join!(bearer.header(Some(&old)), bearer.header(None));
+        assert_eq!([first.unwrap(), second.unwrap()], ["Bearer 2"; 2]);
+        assert_eq!(bearer.shared.source.0.0.load(Ordering::SeqCst), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failed_renewal_does_not_bring_back_a_token_that_was_turned_down() {
+        let bearer = Bearer::new(Slow::default());
+        let first = bearer.header(None).await.unwrap();
+        let second = bearer.header(Some(&first)).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(3301)).await;
+        assert_eq!(bearer.header(None).await.unwrap(), second);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert!(bearer.header(Some(&second)).await.is_err());
+    }
+
     fn tokens(seen: &Seen) -> Vec<String> {
         let seen = seen.lock().unwrap();
         seen.iter().map(|(_, request)| request.headers()[AUTHORIZATION].to_str().unwrap().into()).collect()
@@ -135,11 +208,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn renews_early_and_outlasts_a_failed_renewal() {
         let ((next, seen), bearer) = (scripted(Vec::new()), Bearer::new(TwoTokens::default()));
-        for seconds in [0, 3000, 301, 3400] {
+        for seconds in [0, 3000, 301, 1, 3400, 1] {
             tokio::time::sleep(Duration::from_secs(seconds)).await;
             bearer.call(Request::default(), next.clone()).await.unwrap();
         }
-        assert_eq!(tokens(&seen), ["Bearer 1", "Bearer 1", "Bearer 2", "Bearer 2"]);
+        assert_eq!(tokens(&seen), ["Bearer 1", "Bearer 1", "Bearer 1", "Bearer 2", "Bearer 2", "Bearer 2"]);
         tokio::time::sleep(Duration::from_secs(300)).await;
         assert!(matches!(bearer.call(Request::default(), next).await, Err(Error::Login(_))));
     }
