@@ -1,4 +1,4 @@
-//! Reading a small text file as editors save it.
+//! Reading a small file, and text as editors save it.
 
 use std::{
     fs::File,
@@ -8,13 +8,27 @@ use std::{
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Reads UTF-8, or UTF-16 with a byte order mark, up to 1 MiB.
-pub fn read(path: &Path) -> io::Result<String> {
+/// Opens a regular file, or a link to one. Looks first, since opening a FIFO waits for a writer.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    File::open(path)
+}
+
+/// Reads a regular file of up to 1 MiB.
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::other("the file is larger than the limit of 1 MiB"));
     }
+    Ok(bytes)
+}
+
+/// Reads UTF-8, or UTF-16 with a byte order mark, up to 1 MiB.
+pub fn read(path: &Path) -> io::Result<String> {
+    let bytes = read_bytes(path)?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
         _ => Err(io::Error::other("the file is not UTF-8 text")),

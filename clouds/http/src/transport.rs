@@ -1,6 +1,6 @@
 //! The network under the stack. `HTTPS_PROXY` and `NO_PROXY` apply, except to loopback and [`Direct`].
 
-use std::{error::Error as _, net::IpAddr, path::Path, time::Duration};
+use std::{error::Error as _, io::Read, net::IpAddr, path::Path, time::Duration};
 
 use reqwest::Certificate;
 
@@ -38,7 +38,10 @@ pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
 
 fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {
     let unusable = |cause: String| Error::Transport(format!("SSL_CERT_FILE {}: {cause}", path.display()));
-    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    let mut pem = Vec::new();
+    crate::text::open(path)
+        .and_then(|mut file| file.read_to_end(&mut pem))
+        .map_err(|error| unusable(error.to_string()))?;
     match Certificate::from_pem_bundle(&pem).map_err(|error| unusable(describe(error)))? {
         none if none.is_empty() => Err(unusable("it holds no PEM certificate".into())),
         certificates => Ok(certificates),

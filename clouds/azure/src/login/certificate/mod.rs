@@ -6,8 +6,6 @@ mod pem;
 mod pkcs12;
 
 use std::{
-    fs::File,
-    io::Read,
     path::Path,
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -25,7 +23,6 @@ use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde_json::json;
 use url::Url;
 
-const MAX_BYTES: usize = 1 << 20;
 const ASSERTION_SECONDS: u64 = 600;
 
 /// What a file holds, as DER.
@@ -43,11 +40,7 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn read(file: &Path, password: &SecretString) -> Result<Self, String> {
-        let mut bytes = Vec::new();
-        let read = File::open(file).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| error.to_string())? > MAX_BYTES {
-            return Err("the file is larger than the limit of 1 MiB".into());
-        }
+        let bytes = cloudgate_http::text::read_bytes(file).map_err(|error| error.to_string())?;
         let (text, password) = (String::from_utf8_lossy(&bytes), password.expose_secret());
         let Contents { keys, mut certificates } = if text.contains("-----BEGIN ") {
             pem::read(&text, password)?
