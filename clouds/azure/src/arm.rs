@@ -64,11 +64,11 @@ impl Arm {
             let keys = config.unsupported.join(", ");
             return Err(config.error(format!("{keys}: cloudgate does not support the value that is set yet")));
         }
-        let traced = ServiceBuilder::new().layer(layer(Trace)).service(transport);
+        let traced = ServiceBuilder::new().layer(layer(Trace)).service(transport.clone());
         let anonymous = ServiceBuilder::new().layer(layer(Retry)).service(traced.clone());
         let endpoints = Endpoints::resolve(&config.access, environment, &anonymous).await;
         let endpoints = endpoints.map_err(|problem| config.error(problem))?;
-        let authorized = login::authorized(config, environment, &endpoints, traced)
+        let authorized = login::authorized(config, environment, &endpoints, traced, &transport)
             .map_err(|problem| config.error(problem))?;
         let throttle = Arc::new(Throttle::new(ArmQuotas));
         // The token is added last, so that it cannot expire while a request is queued.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     Cloud, GROUP, LOCATION, SUBSCRIPTION, Simulator, TENANT,
     front_door::{Call, header},
-    login::{TOKEN_LIFETIME, is_audience, refuse},
+    login::{TOKEN_LIFETIME, is_audience, refuse, vault},
     reply::{empty, with_json},
 };
 use crate::https::{Request, Response, Server};
@@ -138,11 +138,15 @@ impl Cloud {
         if !is_assigned {
             return refuse(400, "invalid_request", "Identity not found");
         }
-        let Some(resource) = call.query("resource").filter(|resource| is_audience(resource)) else {
+        let Some(resource) =
+            call.query("resource").filter(|resource| is_audience(resource) || resource == vault::AUDIENCE)
+        else {
             return refuse(400, "invalid_resource", "AADSTS500011: No such resource principal.");
         };
+        let token =
+            if resource == vault::AUDIENCE { self.issue_vault_token() } else { self.issue_token(TENANT) };
         // Unlike the login server, this one sends numbers as text.
-        let (token, seconds) = (self.issue_token(TENANT), TOKEN_LIFETIME.as_secs().to_string());
+        let seconds = TOKEN_LIFETIME.as_secs().to_string();
         with_json(
             200,
             &json!({"token_type": "Bearer", "resource": resource, "expires_in": seconds, "access_token": token}),

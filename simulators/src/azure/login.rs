@@ -2,6 +2,7 @@
 
 mod certificate;
 mod tokens;
+pub mod vault;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,8 +13,10 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    AUDIENCE, CLIENT_ID, CLIENT_SECRET, Cloud, Simulator, TENANT, front_door::Call, imds::Metadata,
-    reply::with_json,
+    AUDIENCE, CLIENT_ID, CLIENT_SECRET, Cloud, Simulator, TENANT,
+    front_door::Call,
+    imds::Metadata,
+    reply::{Refusal, with_json},
 };
 use crate::https::Response;
 
@@ -34,6 +37,7 @@ pub(super) struct Logins {
     used_jwt_ids: HashSet<String>,
     network_tenant: &'static str,
     pub metadata: Metadata,
+    vault: vault::Vault,
 }
 
 impl Default for Logins {
@@ -46,6 +50,7 @@ impl Default for Logins {
             used_jwt_ids: HashSet::new(),
             network_tenant: TENANT,
             metadata: Metadata::default(),
+            vault: Default::default(),
         }
     }
 }
@@ -94,7 +99,7 @@ pub(super) fn is_audience(url: &str) -> bool {
 }
 
 impl Cloud {
-    /// Answers the calls that need no token, or returns `None` for any other.
+    /// Answers the calls that need no token or check their own, or returns `None` for any other.
     pub(super) fn answer_anonymous(&mut self, call: &Call<'_>, path: &[&str]) -> Option<Response> {
         let base = &call.base;
         Some(match (call.request.method().as_str(), path) {
@@ -117,6 +122,22 @@ impl Cloud {
             ),
             ("POST", ["adfs", "oauth2", "token"]) => self.log_in(call, TENANT, true),
             ("POST", [tenant, "oauth2", "v2.0", "token"]) => self.log_in(call, tenant, false),
+            (
+                "GET",
+                [
+                    "subscriptions",
+                    subscription,
+                    "resourceGroups",
+                    group,
+                    "providers",
+                    "Microsoft.KeyVault",
+                    "vaults",
+                    name,
+                ],
+            ) => {
+                self.describe_vault(call, [subscription, group, name]).unwrap_or_else(Refusal::into_response)
+            }
+            ("GET", ["secrets", name]) => self.read_secret(call, name).unwrap_or_else(Refusal::into_response),
             ("GET", ["metadata", topic @ ..]) => return self.answer_metadata(call, topic),
             _ => return None,
         })
@@ -126,7 +147,11 @@ impl Cloud {
         let form: HashMap<_, _> = url::form_urlencoded::parse(call.request.body()).collect();
         let field = |name: &str| form.get(name).map_or("", AsRef::as_ref);
         let Some(tenant) = [TENANT, NETWORK_TENANT].into_iter().find(|known| *known == tenant) else {
-            return refuse(400, "invalid_request", "AADSTS90002: No such tenant.");
+            return refuse(
+                400,
+                "invalid_request",
+                &format!("AADSTS90002: There is no tenant '{}'.", tenant.to_lowercase()),
+            );
         };
         if field("grant_type") != "client_credentials" {
             return refuse(400, "unsupported_grant_type", "AADSTS70003: Unknown grant type.");

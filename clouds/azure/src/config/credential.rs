@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use secrecy::SecretString;
 
 use super::{Environment, syntax::Fields};
+use crate::is_resource_name;
 
 const TOKEN_VARIABLE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 const LONGEST_PATH: usize = 512;
@@ -73,6 +74,43 @@ impl Credential {
             set.iter().filter(|(key, set)| *set && !used.contains(key)).map(|(key, _)| (*key).into()),
         );
         Ok(chosen)
+    }
+}
+
+/// The Key Vault secret that holds a token of the second tenant.
+#[derive(Clone, Debug)]
+pub struct VaultSecret {
+    pub subscription: String,
+    pub resource_group: String,
+    pub vault: String,
+    pub name: String,
+}
+
+impl VaultSecret {
+    pub(super) fn take(fields: &mut Fields) -> Result<Self, String> {
+        const KEY: &str = "auxiliaryTokenProvider";
+        let value = fields.take(KEY).ok_or_else(|| {
+            format!("{KEY}: must be set with useManagedIdentityExtension and networkResourceTenantID")
+        })?;
+        if !value.is_object() {
+            return Err(format!("{KEY}: must be a mapping"));
+        }
+        let within = |problem| format!("{KEY}.{problem}");
+        let mut inner = Fields::parse(&value.to_string()).map_err(within)?;
+        let is_vault_name = |name: &str| {
+            name.len() <= 127 && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_alphanumeric())
+        };
+        let mut name = |key: &str, is_valid: fn(&str) -> bool| match inner.text(key).map_err(within)? {
+            None => Err(format!("{KEY}.{key}: must be set")),
+            Some(name) if is_valid(&name) => Ok(name),
+            Some(_) => Err(format!("{KEY}.{key}: not a valid Azure name")),
+        };
+        Ok(Self {
+            subscription: name("subscriptionID", is_resource_name)?,
+            resource_group: name("resourceGroup", is_resource_name)?,
+            vault: name("vaultName", is_vault_name)?,
+            name: name("secretName", is_vault_name)?,
+        })
     }
 }
 

@@ -44,7 +44,7 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "vmssFlexCacheTTLInSeconds",
     "vmssFlexVMCacheTTLInSeconds",
     "vmssVirtualMachinesCacheTTLInSeconds",
-    // It only counts for a managed identity with a second tenant, which is refused.
+    // It only counts for a managed identity with a second tenant, and is then taken earlier.
     "auxiliaryTokenProvider",
 ];
 

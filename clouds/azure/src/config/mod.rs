@@ -14,7 +14,7 @@ use std::{
 use secrecy::SecretString;
 use serde_json::Value;
 
-pub use self::credential::Credential;
+pub use self::credential::{Credential, VaultSecret};
 use self::syntax::Fields;
 use crate::{Tags, is_resource_name};
 
@@ -60,6 +60,8 @@ pub struct Access {
     pub credential: Option<Credential>,
     /// `networkResourceTenantID`, unless it is the same as `tenant_id`.
     pub network_tenant_id: Option<String>,
+    /// `auxiliaryTokenProvider`. Set exactly when a managed identity has a second tenant.
+    pub network_token: Option<VaultSecret>,
 }
 
 /// Where the cluster's network resources are, with stock's defaults filled in.
@@ -178,9 +180,14 @@ impl Access {
             tenant_id.iter().chain(&identity_system).any(|name| name.eq_ignore_ascii_case("adfs"));
         let is_another =
             |tenant: &String| !tenant.eq_ignore_ascii_case(tenant_id.as_deref().unwrap_or_default());
+        let credential = Credential::take(fields, environment, client_secret.clone(), without_effect)?;
+        let network_tenant_id = fields.text("networkResourceTenantID")?.filter(is_another);
+        let needs_vault =
+            network_tenant_id.is_some() && matches!(credential, Some(Credential::ManagedIdentity(_)));
         Ok(Self {
-            credential: Credential::take(fields, environment, client_secret.clone(), without_effect)?,
-            network_tenant_id: fields.text("networkResourceTenantID")?.filter(is_another),
+            credential,
+            network_tenant_id,
+            network_token: needs_vault.then(|| VaultSecret::take(fields)).transpose()?,
             cloud: fields.text("cloud")?,
             resource_manager_endpoint: fields.text("resourceManagerEndpoint")?,
             disable_azure_stack_cloud: fields.flag("disableAzureStackCloud")?.unwrap_or(false),

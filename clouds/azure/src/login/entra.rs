@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use super::{certificate::Certificate, reason_in, token_in};
+use super::{certificate::Certificate, reason_in, redact::is_plain_id, token_in};
 use crate::{
     Endpoints,
     cloud::{extended, secure_url},
@@ -24,6 +24,8 @@ pub enum Proof {
 pub struct Tenant {
     http: Client,
     url: Url,
+    /// The tenant as it is set and as the URL has it, if it could be a misplaced secret.
+    hidden: Vec<String>,
     uses_adfs: bool,
 }
 
@@ -32,7 +34,12 @@ impl Tenant {
         // Azure Stack advertises its ADFS authority with the tenant already in the path.
         let has_tenant = endpoints.authority.path().trim_end_matches('/').ends_with("/adfs");
         let segment = if uses_adfs { (!has_tenant).then_some("adfs") } else { id };
-        Self { http, url: extended(&endpoints.authority, segment), uses_adfs }
+        let url = extended(&endpoints.authority, segment);
+        let hidden = segment
+            .filter(|id| !is_plain_id(id))
+            .into_iter()
+            .flat_map(|id| [Some(id), url.path().rsplit('/').next()]);
+        Self { http, hidden: hidden.flatten().map(Into::into).collect(), url, uses_adfs }
     }
 
     pub async fn log_in(&self, client_id: &str, proof: &Proof, audience: &str) -> Result<Token, Error> {
@@ -53,8 +60,10 @@ impl Tenant {
             .extend_pairs((field == "client_assertion").then_some(("client_assertion_type", JWT_BEARER)))
             .append_pair("scope", &format!("{audience}/.default"))
             .finish();
-        let escaped: String = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        token_in(&self.exchange(Method::POST, &url, form, &[secret, &escaped]).await?)
+        let mut secrets = vec![secret];
+        secrets.extend(Some(client_id).filter(|id| !is_plain_id(id)));
+        secrets.extend(self.hidden.iter().map(String::as_str));
+        token_in(&self.exchange(Method::POST, &url, form, &secrets).await?)
     }
 
     async fn token_url(&self) -> Result<Url, Error> {

@@ -4,7 +4,10 @@ mod certificate;
 mod current;
 mod entra;
 mod managed;
+mod redact;
 mod tenants;
+mod timestamp;
+mod vault;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -25,41 +28,47 @@ use self::{
 };
 use crate::{
     Config, Endpoints, Environment,
-    config::{Access, Credential},
+    config::{Access, Credential, VaultSecret},
     imds::{self, Imds},
 };
 
 /// `http`, with tokens added to each request. Reads the credential's files, but logs in on first use.
+/// `untraced` is for a URL that may hold a secret.
 pub fn authorized(
     config: &Config,
     environment: &Environment,
     endpoints: &Endpoints,
     http: Client,
+    untraced: &Client,
 ) -> Result<Client, String> {
     let access = &config.access;
     let metadata = environment.get(imds::ENDPOINT_VARIABLE).unwrap_or(imds::DEFAULT_ENDPOINT);
     Prepared::read(access, metadata, &http)?;
     let current = Arc::new(Current::new(config, environment));
-    let bearer = |tenant: Option<&str>| {
+    let bearer = |tenant: Option<&str>, is_second| {
+        let to_tenant = if tenant.is_none_or(redact::is_plain_id) { &http } else { untraced };
         Bearer::new(Login {
             current: current.clone(),
-            tenant: Tenant::new(endpoints, tenant, access.uses_adfs, http.clone()),
-            audience: endpoints.audience.clone(),
+            tenant: Tenant::new(endpoints, tenant, access.uses_adfs, to_tenant.clone()),
+            is_second,
+            endpoints: endpoints.clone(),
             metadata: metadata.into(),
             http: http.clone(),
         })
     };
-    let own = bearer(access.tenant_id.as_deref());
+    let own = bearer(access.tenant_id.as_deref(), false);
     Ok(match &access.network_tenant_id {
         None => layer(own).layer(http),
-        Some(tenant) => layer(TwoTenants::new(own, bearer(Some(tenant)), &config.network)).layer(http),
+        Some(tenant) => layer(TwoTenants::new(own, bearer(Some(tenant), true), &config.network)).layer(http),
     })
 }
 
 struct Login {
     current: Arc<Current>,
     tenant: Tenant,
-    audience: String,
+    /// Whether this is the login to `networkResourceTenantID`.
+    is_second: bool,
+    endpoints: Endpoints,
     metadata: String,
     http: Client,
 }
@@ -71,11 +80,14 @@ impl TokenSource for Login {
         let reading =
             tokio::task::spawn_blocking(move || Prepared::read(&current.access(), &metadata, &http));
         match reading.await.map_err(|error| Error::Transport(error.to_string()))?.map_err(Error::Login)? {
-            Prepared::Machine { imds, identity } => {
-                managed::log_in(&imds, identity.as_deref(), &self.audience).await
+            Prepared::Machine { imds, identity, vault: Some(secret) } if self.is_second => {
+                vault::read_token(&self.http, &self.endpoints, &imds, identity.as_deref(), &secret).await
+            }
+            Prepared::Machine { imds, identity, .. } => {
+                managed::log_in(&imds, identity.as_deref(), &self.endpoints.audience).await
             }
             Prepared::Application { client_id, proof } => {
-                self.tenant.log_in(&client_id, &proof, &self.audience).await
+                self.tenant.log_in(&client_id, &proof, &self.endpoints.audience).await
             }
         }
     }
@@ -83,7 +95,7 @@ impl TokenSource for Login {
 
 /// A credential that is complete, with its files read.
 enum Prepared {
-    Machine { imds: Imds, identity: Option<String> },
+    Machine { imds: Imds, identity: Option<String>, vault: Option<VaultSecret> },
     Application { client_id: String, proof: Proof },
 }
 
@@ -99,7 +111,11 @@ impl Prepared {
             Some(Credential::ManagedIdentity(identity)) => {
                 let imds = Imds::new(metadata, http.clone())
                     .map_err(|problem| format!("{}: {problem}", imds::ENDPOINT_VARIABLE))?;
-                return Ok(Self::Machine { imds, identity: identity.clone() });
+                return Ok(Self::Machine {
+                    imds,
+                    identity: identity.clone(),
+                    vault: access.network_token.clone(),
+                });
             }
             Some(Credential::Secret(secret)) => Proof::Secret(secret.clone()),
             Some(Credential::WorkloadIdentity { key, token_file }) => Proof::Assertion(
@@ -143,7 +159,6 @@ fn reason_in(response: &Response, secrets: &[&str]) -> String {
     let parts =
         [&body["error"], &body["error"]["code"], &body["error_description"], &body["error"]["message"]];
     let reason = Vec::from_iter(parts.into_iter().filter_map(Value::as_str)).join(" ");
-    // The server quotes parts of the request, and people do paste the secret into the wrong key.
-    let reason = secrets.iter().fold(reason, |reason, secret| reason.replace(secret, "[secret]"));
+    let reason = redact::without(&reason, secrets);
     format!("{}: {}", response.status(), reason.lines().next().unwrap_or_default())
 }

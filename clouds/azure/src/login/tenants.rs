@@ -14,13 +14,12 @@ pub fn check(access: &Access) -> Result<(), String> {
     let with = match access.credential {
         _ if access.network_tenant_id.is_none() => return Ok(()),
         Some(Credential::WorkloadIdentity { .. }) => "workload identity",
-        Some(Credential::ManagedIdentity(_)) => "useManagedIdentityExtension and auxiliaryTokenProvider",
         _ if access.uses_adfs => "ADFS",
         _ => return Ok(()),
     };
     Err(format!(
         "networkResourceTenantID: cloudgate does not support a second tenant with {with}; \
-         use aadClientSecret or aadClientCertPath at Microsoft Entra ID"
+         use aadClientSecret, aadClientCertPath or useManagedIdentityExtension at Microsoft Entra ID"
     ))
 }
 
