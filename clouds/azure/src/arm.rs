@@ -148,23 +148,6 @@ impl Arm {
         self.write(describe("write", id), Method::PUT, id, condition, json.into()).await
     }
 
-    /// Changes only the fields in `json`. Azure Stack's compute resources have no ETag to hold it to.
-    pub async fn patch(
-        &self,
-        id: &ResourceId,
-        json: String,
-        etag: Option<&str>,
-    ) -> Result<Operation, ArmError> {
-        self.write(
-            describe("write", id),
-            Method::PATCH,
-            id,
-            Precondition::Unchanged { etag: etag.unwrap_or("*") },
-            json.into(),
-        )
-        .await
-    }
-
     pub async fn delete(&self, id: &ResourceId, etag: &str) -> Result<Operation, ArmError> {
         self.write(describe("delete", id), Method::DELETE, id, Precondition::Unchanged { etag }, Bytes::new())
             .await

@@ -51,11 +51,6 @@ fn route(name: &str, prefix: &str, hop: &str) -> Value {
     json!({"name": name, "properties": {"addressPrefix": prefix, "nextHopType": "VirtualAppliance", "nextHopIpAddress": hop}})
 }
 
-/// A route that drops its traffic, which no node's does.
-fn blackhole(name: &str, prefix: &str) -> Value {
-    json!({"name": name, "properties": {"addressPrefix": prefix, "nextHopType": "None"}})
-}
-
 fn seed(simulator: &Simulator, routes: &[Value]) {
     simulator.put(&table_id(), json!({"location": LOCATION, "properties": {"routes": routes}})).unwrap();
 }

@@ -125,7 +125,10 @@ async fn a_range_that_a_live_node_or_a_user_has_routed_is_not_taken() {
     let bed = Bed::new().await;
     seed(
         &bed.simulator,
-        &[blackhole("inspect", "10.244.1.0/24"), route("node-0____102440024", "10.244.0.0/24", "10.224.0.0")],
+        &[
+            route("inspect", "10.244.1.0/24", "10.0.0.100"),
+            route("node-0____102440024", "10.244.0.0/24", "10.224.0.0"),
+        ],
     );
     let failed = bed.sync([node("a", &["10.244.0.0/24"], &["10.224.0.7"]), numbered(0), numbered(1)]).await;
     assert!(failed["a"].to_string().contains("node-0") && failed["node-1"].to_string().contains("inspect"));
@@ -207,18 +210,4 @@ async fn a_node_with_a_malformed_range_keeps_its_route_against_a_rival() {
             bed.sync([numbered(0), node("z", &["10.244.0.0/24", "fd10::/129"], &["10.224.0.7"])]).await;
         assert_eq!((failed["node-0"].detail().reason.as_str(), bed.writes()), ("RouteConflict", 0));
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_departed_nodes_old_style_route_gives_way_to_a_node_with_exactly_its_range() {
-    let bed = Bed::new().await;
-    seed(
-        &bed.simulator,
-        &[route("departed", "10.244.0.0/24", "10.224.9.9"), route("half", "10.244.0.0/25", "10.0.0.100")],
-    );
-    // Create is not told the cluster's ranges.
-    assert_eq!(bed.create(numbered(0)).await.unwrap_err().detail().reason, "RouteConflict");
-    bed.sync_all([numbered(0)]).await;
-    let expected = ["node-0____102440024 10.244.0.0/24 10.224.0.0", "half 10.244.0.0/25 10.0.0.100"];
-    assert_eq!((bed.routes(), bed.writes()), (set(expected), 1));
 }

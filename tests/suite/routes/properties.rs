@@ -19,13 +19,9 @@ async fn one_write_reaches_the_goal_the_plan_foretells_it_and_a_second_pass_is_i
             let hop = format!("10.224.0.{}", random.u8(..2));
             match random.u8(..4) {
                 0 => {
-                    table.push(blackhole(&format!("user{index}"), &range(index)));
-                    expected.insert(index, format!("user{index} {} ", range(index)));
+                    table.push(route(&format!("user{index}"), &range(index), "10.0.0.100"));
+                    expected.insert(index, format!("user{index} {} 10.0.0.100", range(index)));
                     users.insert(index);
-                }
-                1 if random.bool() => {
-                    table.push(route(&format!("departed{index}"), &range(index), &hop));
-                    expected.insert(index, format!("departed{index} {} {hop}", range(index)));
                 }
                 1 => {}
                 _ => {

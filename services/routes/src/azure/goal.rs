@@ -24,15 +24,13 @@ pub enum Wish {
     Gone,
 }
 
-/// Which route of another owner a node may replace to get its range.
+/// Which route of another owner a node may replace to get its range. A route that is not named like a
+/// node's is never replaced: it may be a user's, such as one that forces traffic through a firewall.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Takeover {
     /// The range is outside the cluster's, so its route may be another cluster's.
     Nothing,
-    /// The request does not say what the cluster's ranges are.
     NodeRoute,
-    /// The range is inside the cluster's. A departed node's old-style route looks like any other.
-    ApplianceRoute,
 }
 
 #[derive(Default)]
@@ -65,7 +63,7 @@ fn wish(request: &Request, node: &Node, range: IpNet) -> Wish {
 fn takeover(request: &Request, range: IpNet) -> Takeover {
     match &request.cluster_ranges[..] {
         [] => Takeover::NodeRoute,
-        ranges if ranges.iter().any(|all| all.contains(&range)) => Takeover::ApplianceRoute,
+        ranges if ranges.iter().any(|all| all.contains(&range)) => Takeover::NodeRoute,
         _ => Takeover::Nothing,
     }
 }

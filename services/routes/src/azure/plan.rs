@@ -168,10 +168,7 @@ fn route_for(
     let is_served = old.is_some_and(|old| match (&old.owner, next_hop) {
         (Some(owner), None) => owner == node && old.route.next_hop.is_some(),
         (Some(_), Some(_)) => old.route.next_hop == next_hop && old.route.name.eq_ignore_ascii_case(&name),
-        (None, _) => {
-            let is_renamed = takeover == Takeover::ApplianceRoute && name.len() <= names::LONGEST;
-            next_hop.is_some() && old.route.next_hop == next_hop && !is_renamed
-        }
+        (None, _) => next_hop.is_some() && old.route.next_hop == next_hop,
     });
     if is_served {
         return Ok(None);
@@ -185,9 +182,7 @@ fn route_for(
             Some(owner) => {
                 (owner != node && takeover == Takeover::Nothing).then_some("outside the cluster's ranges")
             }
-            None => {
-                (takeover != Takeover::ApplianceRoute || route.next_hop.is_none()).then_some("not a node's")
-            }
+            None => Some("not a node's"),
         };
         if let Some(why) = obstacle {
             return Err(conflict(format!("{range} already has the route {}, which is {why}", route.name)));
