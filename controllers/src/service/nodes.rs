@@ -1,6 +1,6 @@
 //! Following Nodes, and telling the cloud once for each change, not once for each Service.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cloudgate_proto::{
     common::v1::Order,
@@ -13,6 +13,8 @@ use kube::{Client, ResourceExt, runtime::watcher::Event};
 
 use super::{Context, changes};
 
+/// Each call reads the cloud, so a stream of joining nodes shares one call in this time.
+const PACE: Duration = Duration::from_secs(1);
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const SCALE_DOWN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
@@ -100,7 +102,7 @@ pub async fn keep_in_step(context: &Context) {
     let (mut nodes, mut failures, mut is_first) = (context.nodes.subscribe(), 0, true);
     loop {
         let newest = nodes.borrow_and_update().clone();
-        let mut retry = None;
+        let (mut retry, pace) = (None, tokio::time::sleep(PACE));
         if let Some(set) = newest {
             let request = SyncNodesRequest {
                 cluster: Some(context.cluster.clone()),
@@ -128,6 +130,9 @@ pub async fn keep_in_step(context: &Context) {
         match retry {
             Some(wait) => drop(tokio::time::timeout(wait, nodes.changed()).await),
             None => drop(nodes.changed().await),
+        }
+        if !is_first {
+            pace.await;
         }
     }
 }
