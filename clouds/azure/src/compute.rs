@@ -14,3 +14,7 @@ pub const WITH_INSTANCE_VIEW: &[(&str, &str)] = &[("$expand", "instanceView")];
 pub const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
 /// `false` marks a node that is no Azure machine of this cluster's.
 pub const MANAGED_LABEL: &str = "kubernetes.azure.com/managed";
+
+pub fn is_unmanaged(labels: &std::collections::BTreeMap<String, String>) -> bool {
+    labels.get(MANAGED_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("false"))
+}

@@ -1,3 +1,4 @@
-//! What the services share about each cloud. They never call each other.
+//! What the services share. They never call each other.
 
 pub mod azure;
+pub mod validate;

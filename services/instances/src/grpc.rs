@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cloudgate_common::validate;
 use cloudgate_proto::{
     MAX_MESSAGE_BYTES,
     instances::v1::{
@@ -22,7 +23,6 @@ use crate::Backend;
 type Reply<T> = Result<Response<T>, Status>;
 
 const STRAGGLERS: Duration = Duration::from_secs(15);
-const MAX_NODES: usize = 20_000;
 
 pub struct Instances<B>(pub B);
 
@@ -52,12 +52,7 @@ async fn each<'a, T, F>(
 where
     F: Future<Output = Result<T, Failure>>,
 {
-    if nodes.len() > MAX_NODES {
-        return Err(Failure::invalid(
-            "nodes",
-            format!("has {} items, over the limit of {MAX_NODES}", nodes.len()),
-        ));
-    }
+    validate::length("nodes", nodes.len())?;
     let late = Failure::new(
         Code::DeadlineExceeded,
         "CloudTimedOut",

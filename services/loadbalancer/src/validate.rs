@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
+use cloudgate_common::validate::at_most;
+pub use cloudgate_common::validate::{cluster, length};
 use cloudgate_proto::{
     common::v1::{Cluster, Order},
     loadbalancer::v1::{NodeList, Protocol, Service},
@@ -10,26 +12,7 @@ use cloudgate_runtime::Failure;
 
 use crate::{Nodes, Request};
 
-/// The longest list of Services, peers or nodes in one request.
-const MAX_ITEMS: usize = 20_000;
 const MAX_PORTS: usize = 1_500;
-
-pub fn length(field: &str, length: usize) -> Result<(), Failure> {
-    at_most(field, length, MAX_ITEMS)
-}
-
-fn at_most(field: &str, length: usize, limit: usize) -> Result<(), Failure> {
-    if length > limit {
-        return Err(Failure::invalid(field, format!("has {length} items, over the limit of {limit}")));
-    }
-    Ok(())
-}
-
-pub fn cluster(cluster: Option<Cluster>) -> Result<Cluster, Failure> {
-    cluster
-        .filter(|cluster| !cluster.name.is_empty())
-        .ok_or_else(|| Failure::invalid("cluster.name", "must be set"))
-}
 
 pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
     length("nodes", list.items.len() + list.excluded.len() + list.draining.len())?;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+pub use cloudgate_common::validate::cluster;
+use cloudgate_common::validate::length;
 use cloudgate_proto::{
     common::v1::Cluster,
     routes::v1::{self as api, NodeList, NodeResult},
@@ -11,21 +13,7 @@ use ipnet::IpNet;
 
 use crate::{Node, Request};
 
-const MAX_ITEMS: usize = 20_000;
 const MAX_NAME_BYTES: usize = 253;
-
-fn length(field: &str, length: usize) -> Result<(), Failure> {
-    if length > MAX_ITEMS {
-        return Err(Failure::invalid(field, format!("has {length} items, over the limit of {MAX_ITEMS}")));
-    }
-    Ok(())
-}
-
-pub fn cluster(cluster: Option<Cluster>) -> Result<Cluster, Failure> {
-    cluster
-        .filter(|cluster| !cluster.name.is_empty())
-        .ok_or_else(|| Failure::invalid("cluster.name", "must be set"))
-}
 
 fn name(field: &str, name: &str) -> Result<String, Failure> {
     let is_valid = name.len() <= MAX_NAME_BYTES

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::compute::MachineId;
+
 const FAMILIES: [&str; 2] = ["ipv4", "ipv6"];
 
 fn text(value: &Value) -> Option<&str> {
@@ -43,25 +45,11 @@ pub fn describe(instance: &Value, balancer: &Value) -> Result<Value, String> {
     }))
 }
 
+/// Stock also lower-cases the subscription when it comes from this service.
 fn provider_id(resource: &str) -> Option<String> {
-    let parts: Vec<&str> = resource.split('/').collect();
-    let is = |part: &str, name| part.eq_ignore_ascii_case(name);
-    let ["", _, subscription, _, group, _, provider, tail @ ..] = parts.as_slice() else { return None };
-    let tail = match tail {
-        _ if !is(provider, "Microsoft.Compute") || parts.iter().skip(1).any(|part| part.is_empty()) => {
-            return None;
-        }
-        [kind, name] if is(kind, "virtualMachines") => format!("virtualMachines/{name}"),
-        [kind, set, _, member] if is(kind, "virtualMachineScaleSets") => {
-            // A member is also known as `<set>_<id>`.
-            format!("virtualMachineScaleSets/{set}/virtualMachines/{}", member.rsplit('_').next()?)
-        }
-        _ => return None,
-    };
-    let (subscription, group) = (subscription.to_lowercase(), group.to_lowercase());
-    Some(format!(
-        "azure:///subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Compute/{tail}"
-    ))
+    let subscription = resource.split('/').nth(2)?;
+    let id = resource.replacen(subscription, &subscription.to_lowercase(), 1);
+    MachineId::of(&id.as_str().into()).map(|machine| machine.provider_id())
 }
 
 fn addresses(name: &str, instance: &Value, balancer: &Value) -> Result<Vec<Value>, String> {

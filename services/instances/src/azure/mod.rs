@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Mutex};
 
 use cloudgate_azure::{
     Arm, Config,
-    compute::{GROUP_LABEL, MANAGED_LABEL, Machine, MachineId, Power},
+    compute::{GROUP_LABEL, MANAGED_LABEL, Machine, MachineId, Power, is_unmanaged},
     is_resource_name,
 };
 use cloudgate_proto::instances::v1::{Address, DescribeResponse, Metadata, Node, State};
@@ -50,7 +50,7 @@ impl Azure {
     }
 
     fn clue<'a>(&'a self, node: &'a Node) -> Result<Clue<'a>, Failure> {
-        if node.labels.get(MANAGED_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        if is_unmanaged(&node.labels) {
             return Ok(Clue::Unmanaged);
         }
         if !node.provider_id.is_empty() {

@@ -5,12 +5,11 @@ use std::{
     net::IpAddr,
 };
 
+use cloudgate_azure::compute::is_unmanaged;
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
 use crate::{Node, Outcome, Request};
-
-pub const MANAGED: &str = "kubernetes.azure.com/managed";
 
 /// A node's name and one of its ranges.
 pub type Key = (String, IpNet);
@@ -53,7 +52,7 @@ pub struct Problems {
 fn wish(request: &Request, node: &Node, range: IpNet) -> Wish {
     if request.delete {
         Wish::Gone
-    } else if node.labels.get(MANAGED).is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+    } else if is_unmanaged(&node.labels) {
         Wish::LeftAlone
     } else {
         Wish::Via(node.next_hop(range))
@@ -61,10 +60,11 @@ fn wish(request: &Request, node: &Node, range: IpNet) -> Wish {
 }
 
 fn takeover(request: &Request, range: IpNet) -> Takeover {
-    match &request.cluster_ranges[..] {
-        [] => Takeover::NodeRoute,
-        ranges if ranges.iter().any(|all| all.contains(&range)) => Takeover::NodeRoute,
-        _ => Takeover::Nothing,
+    let ranges = &request.cluster_ranges;
+    if ranges.is_empty() || ranges.iter().any(|all| all.contains(&range)) {
+        Takeover::NodeRoute
+    } else {
+        Takeover::Nothing
     }
 }
 

@@ -36,7 +36,7 @@ impl Azure {
 
 impl Backend for Azure {
     fn describe(&self) -> DescribeResponse {
-        DescribeResponse { node_labels: vec![goal::MANAGED.into()] }
+        DescribeResponse { node_labels: vec![cloudgate_azure::compute::MANAGED_LABEL.into()] }
     }
 
     async fn list(&self, _: Cluster) -> Result<Vec<Route>, Failure> {

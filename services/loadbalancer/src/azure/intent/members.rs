@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use cloudgate_azure::compute::{MANAGED_LABEL, MachineId};
+use cloudgate_azure::compute::{MANAGED_LABEL, MachineId, is_unmanaged};
 use cloudgate_proto::{common::v1::Order, loadbalancer::v1::Node};
 
 use crate::{Nodes, azure::layout::Settings};
@@ -57,7 +57,7 @@ impl Members {
             let is_elsewhere = machine(node).is_some_and(|machine| {
                 !machine.resource().group().eq_ignore_ascii_case(&settings.network.resource_group)
             });
-            if is(MANAGED_LABEL, "false") || is_elsewhere {
+            if is_unmanaged(&node.labels) || is_elsewhere {
                 members.leaving.extend(machine(node));
             } else if !is_control_plane || settings.pools_hold_control_plane {
                 match machine(node) {
