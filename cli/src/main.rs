@@ -1,8 +1,13 @@
 //! The `cloudgate` binary: arguments and wiring.
 
 mod args;
+mod bootstrap;
+mod csi;
 mod demo;
+mod orphan;
+mod plan;
 mod processes;
+mod storage;
 
 use std::process::ExitCode;
 
@@ -16,7 +21,7 @@ fn main() -> ExitCode {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("cloudgate: {error:#}");
             ExitCode::from(2)
@@ -24,11 +29,16 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<()> {
+async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<ExitCode> {
     let (process, log_filter) = match &command {
         Command::Serve { capability: Capability::Loadbalancer, .. } => ("loadbalancer", "info"),
         Command::Serve { capability: Capability::Routes, .. } => ("routes", "info"),
         Command::Serve { capability: Capability::Instances, .. } => ("instances", "info"),
+        Command::Serve { capability: Capability::Storage, .. } => ("storage", "info"),
+        Command::Plan(_) => ("plan", "warn"),
+        Command::DeleteOrphan(_) => ("delete-orphan", "warn"),
+        Command::Csi(_) => ("csi", "info"),
+        Command::Bootstrap(_) => ("bootstrap", "info"),
         Command::Metadata { .. } => ("metadata", "warn"),
         Command::Gateway { .. } => ("gateway", "info"),
         Command::Controller { .. } => ("controller", "info"),
@@ -41,7 +51,11 @@ async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<()> {
         metrics::serve(address).map_err(|error| anyhow::anyhow!("--metrics-listen {address}: {error}"))?;
     }
     let stop = shutdown::on_signal()?;
-    match command {
+    let ended = match command {
+        Command::Plan(args) => return plan::run(args, stop).await,
+        Command::DeleteOrphan(args) => orphan::run(args, stop).await,
+        Command::Csi(args) => csi::run(args, stop).await,
+        Command::Bootstrap(args) => bootstrap::run(args, stop).await,
         Command::Serve { capability, cloud, listen } => {
             processes::service(capability, cloud, listen, stop).await
         }
@@ -57,5 +71,6 @@ async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<()> {
         }
         Command::Simulate(simulation) => processes::simulate(simulation, stop).await,
         Command::Demo { once, listen } => demo::run(once, listen, stop).await,
-    }
+    };
+    ended.map(|()| ExitCode::SUCCESS)
 }

@@ -37,7 +37,7 @@ fn name_settings_without_effect(settings: impl Iterator<Item = String>) {
     }
 }
 
-async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Result<(Config, Arm)> {
+pub async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Result<(Config, Arm)> {
     let Provider::Azure = cloud.cloud_provider;
     let environment = Environment::of_process();
     let config = Config::load(&cloud.cloud_config, &environment)?;
@@ -51,7 +51,7 @@ async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Re
     Ok((config, arm))
 }
 
-type Serving = BoxFuture<'static, Result<(), ServeError>>;
+pub type Serving = BoxFuture<'static, Result<(), ServeError>>;
 
 impl Capability {
     fn service_name(self) -> &'static str {
@@ -59,6 +59,7 @@ impl Capability {
             Self::Loadbalancer => loadbalancer::v1::SERVICE_NAME,
             Self::Routes => routes::v1::SERVICE_NAME,
             Self::Instances => instances::v1::SERVICE_NAME,
+            Self::Storage => crate::storage::SERVICE_NAME,
         }
     }
 
@@ -67,6 +68,7 @@ impl Capability {
             Self::Loadbalancer => args::LOAD_BALANCERS,
             Self::Routes => args::ROUTES,
             Self::Instances => args::INSTANCES,
+            Self::Storage => args::STORAGE,
         }
     }
 
@@ -74,6 +76,7 @@ impl Capability {
         self,
         listener: Listener,
         config: &Config,
+        storage: &crate::storage::Options,
         arm: Arm,
         stop: CancellationToken,
     ) -> anyhow::Result<Serving> {
@@ -82,6 +85,7 @@ impl Capability {
                 use cloudgate_loadbalancer::{azure, serve};
                 Box::pin(serve(listener, azure::Azure::new(azure::Settings::new(config)?, arm), stop))
             }
+            Self::Storage => crate::storage::serving(listener, storage, config, arm, stop)?,
             Self::Routes => Box::pin(cloudgate_routes::serve(
                 listener,
                 cloudgate_routes::azure::Azure::new(config, arm),
@@ -106,7 +110,7 @@ pub async fn service(
         return Ok(());
     };
     let listener = bind(&listen, capability.default_address()).await?;
-    Ok(capability.serving(listener, &config, arm, stop)?.await?)
+    Ok(capability.serving(listener, &config, &cloud.storage, arm, stop)?.await?)
 }
 
 pub async fn gateway(listen: Listen, services: Services, stop: CancellationToken) -> anyhow::Result<()> {
@@ -114,6 +118,7 @@ pub async fn gateway(listen: Listen, services: Services, stop: CancellationToken
         (Capability::Loadbalancer, services.loadbalancer),
         (Capability::Routes, services.routes),
         (Capability::Instances, services.instances),
+        (Capability::Storage, services.storage),
     ];
     let upstreams = all.map(|(capability, address)| Upstream::new(capability.service_name(), address));
     Ok(cloudgate_gateway::serve(bind(&listen, args::GATEWAY).await?, upstreams.into(), stop).await?)
@@ -126,11 +131,15 @@ pub async fn metadata(provider: Provider, endpoint: &str, stop: CancellationToke
     Ok(writeln!(std::io::stdout(), "{:#}", report.map_err(|problem| anyhow!(problem))?)?)
 }
 
-pub async fn controller(gateway: Address, flags: Controllers, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn controller(
+    gateway: args::Gateway,
+    flags: Controllers,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     let options = flags.options()?;
     name_settings_without_effect(flags.without_effect());
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
-    Ok(cloudgate_controllers::run(client, Channel::new(&gateway), options, stop, async {}).await?)
+    Ok(cloudgate_controllers::run(client, gateway.channel()?, options, stop, async {}).await?)
 }
 
 /// The services and a gateway in this process, still speaking gRPC to each other.
@@ -144,6 +153,7 @@ impl Stack {
     /// If serving fails, `stop_process` is cancelled.
     pub async fn start(
         config: &Config,
+        storage: &crate::storage::Options,
         arm: &Arm,
         capabilities: &[Capability],
         listen: &Listen,
@@ -162,7 +172,7 @@ impl Stack {
             let back = Listener::bind(ANY_LOOPBACK_PORT, false).await?;
             upstreams.push(Upstream::new(capability.service_name(), address_of(&back)?));
             // One client for all, since they share one quota.
-            servers.push(capability.serving(back, config, arm.clone(), stop.clone())?);
+            servers.push(capability.serving(back, config, storage, arm.clone(), stop.clone())?);
         }
         servers.push(Box::pin(cloudgate_gateway::serve(front, upstreams, stop.clone())));
         let on_end = stop_process.clone().drop_guard();
@@ -194,9 +204,9 @@ pub async fn standalone(
         return Err(config.error("routeTableName: must be set for the route controller").into());
     }
     // Without their controller, load balancers are not served, so the config need not describe them.
-    let mut capabilities = vec![Capability::Routes, Capability::Instances];
+    let mut capabilities = vec![Capability::Routes, Capability::Instances, Capability::Storage];
     capabilities.extend(options.service_controller.then_some(Capability::Loadbalancer));
-    let stack = Stack::start(&config, &arm, &capabilities, &listen, &stop).await?;
+    let stack = Stack::start(&config, &cloud.storage, &arm, &capabilities, &listen, &stop).await?;
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
     let (channel, mut served) = (Channel::new(&stack.gateway), Ok(()));
     cloudgate_controllers::run(client, channel, options, stop, async { served = stack.stop().await }).await?;

@@ -1,7 +1,10 @@
 //! The benchmark: `cloudgate standalone` between a real kube-apiserver and the simulator, each a process.
 
+mod gateway;
 mod nodes;
+mod plan;
 mod routes;
+mod storage;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,6 +43,27 @@ struct Bed {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    let mut names: Vec<String> = std::env::args().skip(1).collect();
+    if names.is_empty() {
+        names = ["services", "routes", "nodes", "plan", "storage", "gateway"].map(String::from).into();
+    }
+    let mut met = true;
+    for name in names {
+        met &= match name.as_str() {
+            "services" => services().await,
+            "routes" => routes::run().await,
+            "nodes" => nodes::run().await,
+            "plan" => plan::run().await,
+            "storage" => storage::run().await,
+            "gateway" => gateway::run().await,
+            _ => panic!("the benchmark has no part named {name}"),
+        };
+    }
+    println!("\n{}", if met { "Every target is met." } else { "A target is MISSED." });
+    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+async fn services() -> bool {
     println!("{NODES} nodes, 1 s per ARM write, ARM's rate limits on, 100 items per page\n");
     println!(
         "| Services | action | seconds | target | address writes | balancer writes | security group writes | pool writes | reads | 429s | peak MiB |"
@@ -65,11 +89,7 @@ async fn main() -> ExitCode {
         assert_eq!(bed.state().await.leftovers(), [""; 0]);
         met &= bed.report(count, "delete", seconds, delete_within).await;
     }
-    met &= one_more_after_a_restart().await;
-    met &= routes::run().await;
-    met &= nodes::run().await;
-    println!("\n{}", if met { "Every target is met." } else { "A target is MISSED." });
-    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    met & one_more_after_a_restart().await
 }
 
 /// A new Service must not queue behind the check of 200 settled ones.

@@ -4,14 +4,19 @@
 
 mod arm_client;
 mod backend;
+mod chart;
 mod controller;
 mod credentials;
+mod differential;
 mod election;
 mod field_failures;
 mod gateway;
 mod instances;
 mod nodes;
+mod operator;
 mod recordings;
 mod routes;
 mod simulator;
+mod storage;
 mod takeover;
+mod transport;

@@ -7,13 +7,14 @@ mod tuning;
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use cloudgate_runtime::client::Address;
+use cloudgate_runtime::client::{Address, Channel};
 pub use controllers::Controllers;
 
 pub const GATEWAY: &str = "127.0.0.1:7400";
 pub const LOAD_BALANCERS: &str = "127.0.0.1:7401";
 pub const ROUTES: &str = "127.0.0.1:7402";
 pub const INSTANCES: &str = "127.0.0.1:7403";
+pub const STORAGE: &str = "127.0.0.1:7404";
 
 /// A Kubernetes cloud provider, split by capability.
 #[derive(Parser)]
@@ -28,7 +29,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run one service. It listens on 127.0.0.1:7401, 7402 or 7403 by default, in the order below
+    /// Run one service. It listens on 127.0.0.1:7401 to 7404 by default, in the order below
     Serve {
         capability: Capability,
         #[command(flatten)]
@@ -45,9 +46,8 @@ pub enum Command {
     },
     /// Run the controllers, leader-elected
     Controller {
-        /// Where the gateway listens
-        #[arg(long, value_name = "HOST:PORT", default_value = GATEWAY)]
-        gateway: Address,
+        #[command(flatten)]
+        gateway: Gateway,
         #[command(flatten)]
         controllers: Controllers,
     },
@@ -60,6 +60,14 @@ pub enum Command {
         #[command(flatten)]
         listen: Listen,
     },
+    /// Show what would change in the cloud, and which resources are orphans. Writes nothing
+    Plan(crate::plan::Args),
+    /// Delete one resource that `plan` lists as an orphan
+    DeleteOrphan(crate::orphan::Args),
+    /// Serve CSI Identity and Controller for the stock sidecars
+    Csi(crate::csi::Args),
+    /// Initialise nodes and add missing routes whenever the gateway does not answer
+    Bootstrap(crate::bootstrap::Args),
     /// Print what the instance metadata service says about this machine
     Metadata {
         /// The cloud
@@ -91,6 +99,22 @@ pub enum Capability {
     Loadbalancer,
     Routes,
     Instances,
+    Storage,
+}
+
+/// How a client reaches the gateway.
+#[derive(Args)]
+#[group(skip)]
+pub struct Gateway {
+    /// Where the gateway listens
+    #[arg(long, value_name = "HOST:PORT", default_value = GATEWAY)]
+    gateway: Address,
+}
+
+impl Gateway {
+    pub fn channel(&self) -> anyhow::Result<Channel> {
+        Ok(Channel::new(&self.gateway))
+    }
 }
 
 #[derive(Args)]
@@ -104,6 +128,9 @@ pub struct Services {
     /// Where the instance service listens
     #[arg(long, value_name = "HOST:PORT", default_value = INSTANCES)]
     pub instances: Address,
+    /// Where the storage service listens
+    #[arg(long, value_name = "HOST:PORT", default_value = STORAGE)]
+    pub storage: Address,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -119,6 +146,8 @@ pub struct Cloud {
     /// The stock provider's config file, such as azure.json
     #[arg(long, value_name = "FILE")]
     pub cloud_config: PathBuf,
+    #[command(flatten)]
+    pub storage: crate::storage::Options,
 }
 
 #[derive(Args)]

@@ -41,7 +41,9 @@ pub async fn run(once: bool, listen: Listen, stop: CancellationToken) -> anyhow:
     let environment = Environment::from_iter([("SSL_CERT_FILE", files.ca.to_string_lossy())]);
     let config = Config::load(&files.cloud_config, &environment)?;
     let arm = cloudgate_azure::connect(&config, &environment).await?;
-    let stack = Stack::start(&config, &arm, Capability::value_variants(), &listen, &stop).await?;
+    let stack =
+        Stack::start(&config, &Default::default(), &arm, Capability::value_variants(), &listen, &stop)
+            .await?;
 
     let tour = Tour { balancers: Channel::new(&stack.gateway).load_balancers(), simulator };
     if stop.run_until_cancelled(tour.walk()).await.transpose()?.is_some() && !once {

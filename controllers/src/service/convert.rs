@@ -92,6 +92,7 @@ pub fn describe(object: &Service) -> api::Service {
         load_balancer_ip: spec.load_balancer_ip.unwrap_or_default(),
         source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
         ingress: ingress.filter_map(|ingress| Some(api::Ingress { ip: ingress.ip.clone()? })).collect(),
+        ..api::Service::default()
     }
 }
 

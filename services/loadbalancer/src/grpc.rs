@@ -181,6 +181,32 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
         Ok(self.backend.orphans(validate::cluster(cluster)?, services).await?.into())
     }
 
+    async fn plan_many(&self, call: Call<PlanManyRequest>) -> Reply<PlanManyResponse> {
+        let PlanManyRequest { cluster, items, nodes, complete } = call.into_inner();
+        let cluster = validate::cluster(cluster)?;
+        validate::length("items", items.len())?;
+        let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
+        let live = items.iter().filter_map(|item| item.service.clone()).collect();
+        let planning = items.into_iter().map(async |PlanItem { service, peers, delete }| {
+            let request = validate::request(Some(cluster.clone()), service, peers, nodes.clone(), delete);
+            match async { self.backend.plan(request?).await }.await {
+                Ok(PlanResponse { changes, warnings }) => PlanResult { changes, warnings, error: None },
+                Err(failure) => PlanResult { error: Some(failure.into()), ..PlanResult::default() },
+            }
+        });
+        let mut plan =
+            PlanManyResponse { results: futures::future::join_all(planning).await, ..Default::default() };
+        if complete {
+            ListOrphansResponse { orphans: plan.orphans, warnings: plan.warnings } =
+                self.backend.orphans(cluster, live).await?;
+        }
+        Ok(plan.into())
+    }
+
+    async fn delete_orphan(&self, _: Call<DeleteOrphanRequest>) -> Reply<DeleteOrphanResponse> {
+        Err(Status::unimplemented("this cloud deletes no orphans"))
+    }
+
     async fn fence(&self, call: Call<FenceRequest>) -> Reply<FenceResponse> {
         self.ledger.fence(call.into_inner().epoch)?;
         Ok(FenceResponse {}.into())

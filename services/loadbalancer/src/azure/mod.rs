@@ -87,6 +87,7 @@ impl Backend for Azure {
             node_labels: members::LABELS.map(Into::into).into(),
             // Without floating IP, the destinations of a Service's security rules are the nodes.
             peer_annotations: vec![full_name(NO_FLOATING_IP)],
+            ..DescribeResponse::default()
         }
     }
 

@@ -81,6 +81,7 @@ impl Table {
             action: action.into(),
             resource: id.to_string(),
             details,
+            ..Change::default()
         };
         let mut changes = Vec::new();
         if before.shell.state == State::Failed {

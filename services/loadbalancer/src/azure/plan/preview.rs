@@ -122,7 +122,12 @@ fn joins(start: &Situation<'_>, after: &World) -> Result<Option<Change>, Failure
         let (count, resource) =
             (interfaces::missing(&pool.view, members), balancer.shell.id.child(Balancer::POOLS, &pool.name));
         let details = vec![format!("machines to join: {count} -> 0")];
-        (count > 0).then(|| Change { action: Action::Update.into(), resource: resource.to_string(), details })
+        (count > 0).then(|| Change {
+            action: Action::Update.into(),
+            resource: resource.to_string(),
+            details,
+            ..Change::default()
+        })
     }))
 }
 
@@ -179,7 +184,12 @@ impl Report {
             }
         };
         if action != Action::Update || !details.is_empty() {
-            self.0.push(Change { action: action.into(), resource: id.to_string(), details });
+            self.0.push(Change {
+                action: action.into(),
+                resource: id.to_string(),
+                details,
+                ..Change::default()
+            });
         }
     }
 }

@@ -1,0 +1,1 @@
+//! The storage service: a gRPC face over one backend per cloud.
