@@ -1,5 +1,7 @@
 //! The simulator refuses what Azure refuses.
 
+mod extended;
+
 use std::time::Duration;
 
 use cloudgate_simulators::azure::*;

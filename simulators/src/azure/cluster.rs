@@ -78,4 +78,37 @@ impl Simulator {
             .put(&network_id(GROUP, "networkSecurityGroups/cluster-nsg"), json!({"location": LOCATION}))?;
         Ok(simulator)
     }
+
+    /// As [`Self::with_cluster`], and the subnets also have `fd00:0:0:1::/64` (`nodes`) and
+    /// `fd00:0:0:2::/64` (`frontends`).
+    pub fn with_dual_stack_cluster(settings: Settings) -> Result<Self, Refusal> {
+        let simulator = Self::with_cluster(settings)?;
+        simulator.put_subnet("nodes", &["10.224.0.0/16", "fd00:0:0:1::/64"])?;
+        simulator.put_subnet("frontends", &["10.225.0.0/24", "fd00:0:0:2::/64"])?;
+        Ok(simulator)
+    }
+
+    /// Adds a subnet to the cluster's network, or replaces one.
+    pub fn put_subnet(&self, name: &str, ranges: &[&str]) -> Result<(), Refusal> {
+        let id = network_id(GROUP, &format!("virtualNetworks/cluster-vnet/subnets/{name}"));
+        self.put(&id, json!({"properties": {"addressPrefixes": ranges}}))
+    }
+
+    /// Adds a public IP prefix, and returns its id. A `length` over 32 makes it IPv6.
+    pub fn add_prefix(&self, name: &str, length: u8) -> Result<String, Refusal> {
+        let id = network_id(GROUP, &format!("publicIPPrefixes/{name}"));
+        let version = if length > 32 { "IPv6" } else { "IPv4" };
+        let properties = json!({"prefixLength": length, "publicIPAddressVersion": version});
+        self.put(&id, json!({"location": LOCATION, "properties": properties}))?;
+        Ok(id)
+    }
+
+    /// Connects somebody's private endpoint to the private link service with this id.
+    pub fn connect_endpoint(&self, link: &str, name: &str) -> Result<(), Refusal> {
+        let properties = json!({
+            "privateEndpoint": {"id": network_id("consumer-rg", &format!("privateEndpoints/{name}"))},
+            "privateLinkServiceConnectionState": {"status": "Approved"},
+        });
+        self.put(&format!("{link}/privateEndpointConnections/{name}"), json!({"properties": properties}))
+    }
 }

@@ -47,6 +47,18 @@ pub struct Settings {
     pub most_frontends: usize,
     pub most_public_addresses: usize,
     pub most_routes: usize,
+    /// Rules of all kinds on one load balancer.
+    pub most_rules: usize,
+    /// Rules of all load balancers that lead to one network interface.
+    pub most_rules_per_interface: usize,
+    pub most_pool_members: usize,
+    /// The members of each rule's pool, added up over the rules of one frontend.
+    pub most_members_times_rules: usize,
+    /// On one load balancer.
+    pub most_private_links: usize,
+    pub most_security_rules: usize,
+    /// Sources in one security group, and as many destinations.
+    pub most_security_addresses: usize,
 }
 
 /// What happens to a write while another runs on the same resource. Azure does both.
@@ -70,6 +82,13 @@ impl Default for Settings {
             most_frontends: 600,
             most_public_addresses: 1000,
             most_routes: 400,
+            most_rules: 1500,
+            most_rules_per_interface: 300,
+            most_pool_members: 5000,
+            most_members_times_rules: 10_000,
+            most_private_links: 8,
+            most_security_rules: 1000,
+            most_security_addresses: 4000,
         }
     }
 }

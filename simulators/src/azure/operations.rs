@@ -101,6 +101,7 @@ impl Cloud {
     }
 
     fn take_effect(&mut self, key: &str, removes: &Removes) {
+        network::before_effect(self, key);
         match removes {
             Removes::Nothing => {}
             Removes::Resource => drop(self.resources.remove(key)),

@@ -89,18 +89,50 @@ impl Machine {
 impl Simulator {
     /// Adds plain machines `node-N` at 10.224.16.N, and scale sets `poolS-` with instances at 10.224.(100+S).N.
     pub fn add_fleet(&self, machines: u8, sets: u8, set_size: u8) {
+        self.add_machines(machines, sets, set_size, false);
+    }
+
+    /// As [`Self::add_fleet`], and the machine at 10.224.X.N also has `fd00:0:0:1::X:N`, with the same digits,
+    /// on a second IP configuration.
+    pub fn add_dual_stack_fleet(&self, machines: u8, sets: u8, set_size: u8) {
+        self.add_machines(machines, sets, set_size, true);
+    }
+
+    fn add_machines(&self, machines: u8, sets: u8, set_size: u8, is_dual_stack: bool) {
+        let machine = |name: &str, block: u16, index: u32| {
+            let mut machine = Machine::new(name, &format!("10.224.{block}.{index}"));
+            machine.addresses.extend(is_dual_stack.then(|| format!("fd00:0:0:1::{block}:{index}")));
+            machine
+        };
         for index in 0..machines {
             let name = format!("node-{index}");
-            self.add_machine(&name, &Machine::new(&name, &format!("10.224.16.{index}")));
+            self.add_machine(&name, &machine(&name, 16, index.into()));
         }
         for set in 0..sets {
             let name = format!("pool{set}-");
             let id = self.add_scale_set(GROUP, &name, false);
+            if is_dual_stack {
+                self.add_ipv6_to_model(&id);
+            }
             for instance in 0..set_size.into() {
-                let address = format!("10.224.{}.{instance}", 100 + u16::from(set));
-                self.add_instance(&id, instance, &Machine::new(&instance_name(&name, instance), &address));
+                self.add_instance(
+                    &id,
+                    instance,
+                    &machine(&instance_name(&name, instance), 100 + u16::from(set), instance),
+                );
             }
         }
+    }
+
+    /// Gives a scale set's model the IPv6 configuration `ip1`, which instances added later have too.
+    pub fn add_ipv6_to_model(&self, set: &str) {
+        self.edit(set, |set| {
+            let profile = &mut set["properties"]["virtualMachineProfile"]["networkProfile"];
+            let configurations = &mut profile["networkInterfaceConfigurations"][0]["properties"]["ipConfigurations"];
+            if let Some(configurations) = configurations.as_array_mut() {
+                configurations.push(json!({"name": "ip1", "properties": {"primary": false, "privateIPAddressVersion": "IPv6"}}));
+            }
+        });
     }
 
     /// Adds a plain machine with the interface `<name>-nic`, and returns its id.
@@ -123,7 +155,8 @@ impl Simulator {
     /// Adds an empty scale set whose computer names start with its name, and returns its id.
     pub fn add_scale_set(&self, group: &str, name: &str, is_flexible: bool) -> String {
         let id = compute_id(group, &format!("virtualMachineScaleSets/{name}"));
-        let addresses = [json!({"name": "ip0", "properties": {"primary": true}})];
+        let addresses =
+            [json!({"name": "ip0", "properties": {"primary": true, "privateIPAddressVersion": "IPv4"}})];
         let interfaces =
             [json!({"name": "nic", "properties": {"primary": true, "ipConfigurations": addresses}})];
         self.load(json!({
@@ -147,6 +180,7 @@ impl Simulator {
         let interface = format!("{id}/networkInterfaces/nic");
         let name = format!("{}_{instance}", set.rsplit('/').next().unwrap_or_default());
         let mut resource = machine.resource(&id, &name, &format!("{KIND}/virtualMachines"), &interface);
+        resource["instanceId"] = instance.to_string().into();
         self.edit(set, |set| {
             resource["properties"]["networkProfileConfiguration"] =
                 set["properties"]["virtualMachineProfile"]["networkProfile"].clone();

@@ -2,22 +2,24 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use serde_json::{Value, json};
 
-use super::{default, is, items, remove, require_choice, target, text};
+use super::{Kind, default, is, items, prefix, remove, require_choice, target, text, touch};
 use crate::azure::{
     Cloud,
     reply::{Checked, require},
 };
 
-/// The start of a range that is reserved for tests.
-const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 10);
+/// The starts of ranges that are reserved for tests.
+const FIRST_IPV4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 10);
+const FIRST_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 1, 0, 0, 0, 10);
+const IP_TAG_TYPES: [&str; 3] = ["FirstPartyUsage", "NetworkDomain", "RoutingPreference"];
 
 fn all(cloud: &Cloud) -> impl Iterator<Item = &Value> {
-    cloud.resources.values().filter(|resource| is(&resource["type"], "Microsoft.Network/publicIPAddresses"))
+    super::all(cloud, Kind::Address)
 }
 
 pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
@@ -38,6 +40,9 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
         }
     }
     require_choice(new, "publicIPAllocationMethod", &["Static", "Dynamic"])?;
+    require_choice(new, "publicIPAddressVersion", &["IPv4", "IPv6"])?;
+    prefix::check_reference(cloud, new, old)?;
+    check_ip_tags(new, old)?;
     let is_static = is(&new["properties"]["publicIPAllocationMethod"], "Static");
     require(is_static || !is_standard, "StandardSkuPublicIPAddressesMustBeStatic", || {
         format!("{id} must be static.")
@@ -71,31 +76,62 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
         && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     require(is_valid, "InvalidDomainNameLabel", || format!("'{label}' is not a valid domain name label."))?;
     let fqdn = format!("{label}.{}.cloudapp.azure.com", text(&new["location"]));
-    let is_free =
-        all(cloud).all(|other| is(&other["id"], &id) || other["properties"]["dnsSettings"]["fqdn"] != fqdn);
+    // A name has one A record and one AAAA record.
+    let is_free = all(cloud).all(|other| {
+        is(&other["id"], &id)
+            || other["properties"]["dnsSettings"]["fqdn"] != fqdn
+            || is_ipv6(other) != is_ipv6(new)
+    });
     require(is_free, "DnsRecordInUse", || format!("{fqdn} belongs to another public IP."))?;
     new["properties"]["dnsSettings"]["fqdn"] = fqdn.into();
     Ok(())
 }
 
-/// A static address is known only once its creation has succeeded. Released ones are not handed out again.
+pub fn is_ipv6(address: &Value) -> bool {
+    is(&address["properties"]["publicIPAddressVersion"], "IPv6")
+}
+
+fn check_ip_tags(new: &Value, old: Option<&Value>) -> Checked {
+    let id = text(&new["id"]);
+    for tag in items(&new["properties"]["ipTags"]) {
+        let is_valid =
+            IP_TAG_TYPES.iter().any(|known| is(&tag["ipTagType"], known)) && !text(&tag["tag"]).is_empty();
+        require(is_valid, "InvalidIpTag", || format!("{id} has the invalid IP tag {tag}."))?;
+    }
+    let routing = |address: &Value| {
+        let mut tags = items(&address["properties"]["ipTags"]).iter();
+        tags.find(|tag| is(&tag["ipTagType"], "RoutingPreference")).cloned()
+    };
+    require(old.is_none_or(|old| routing(old) == routing(new)), "IpTagsCannotBeModified", || {
+        format!("The routing preference of {id} is fixed.")
+    })
+}
+
+/// A static address is known only once its creation has succeeded. Released ones are not handed out again,
+/// except by a prefix.
 pub fn allocate(cloud: &mut Cloud, key: &str) {
     let needs_one = |address: &Value| {
         is(&address["properties"]["publicIPAllocationMethod"], "Static")
             && address["properties"]["ipAddress"].is_null()
     };
-    if !cloud.resources.get(key).is_some_and(needs_one) {
-        return;
-    }
-    let taken: HashSet<&str> = all(cloud).map(|other| text(&other["properties"]["ipAddress"])).collect();
-    let mut candidates = (cloud.addresses_given..)
-        .map(|count| (count, Ipv4Addr::from(FIRST_ADDRESS.to_bits().wrapping_add(count)).to_string()));
-    let Some((count, free)) = candidates.find(|(_, candidate)| !taken.contains(candidate.as_str())) else {
-        return;
+    let Some(address) = cloud.resources.get(key).filter(|address| needs_one(address)) else { return };
+    let taken: HashSet<IpAddr> =
+        all(cloud).filter_map(|other| text(&other["properties"]["ipAddress"]).parse().ok()).collect();
+    let numbered = |count: u32| match is_ipv6(address) {
+        true => IpAddr::from(Ipv6Addr::from(FIRST_IPV6.to_bits() + u128::from(count))),
+        false => IpAddr::from(Ipv4Addr::from(FIRST_IPV4.to_bits().wrapping_add(count))),
     };
-    cloud.addresses_given = count + 1;
+    let given = cloud.addresses_given;
+    let found = match cloud.resources.get(&target(&address["properties"]["publicIPPrefix"])) {
+        Some(prefix) => {
+            prefix::addresses(prefix).into_iter().find(|free| !taken.contains(free)).map(|free| (given, free))
+        }
+        None => (given..).map(|count| (count + 1, numbered(count))).find(|(_, free)| !taken.contains(free)),
+    };
+    let Some((given, free)) = found else { return };
+    cloud.addresses_given = given;
     if let Some(address) = cloud.resources.get_mut(key) {
-        address["properties"]["ipAddress"] = free.into();
+        address["properties"]["ipAddress"] = json!(free);
     }
 }
 
@@ -138,11 +174,4 @@ pub fn detach(cloud: &mut Cloud, balancer: &str) {
             touch(cloud, &key);
         }
     }
-}
-
-/// Changes the ETag and nothing else.
-fn touch(cloud: &mut Cloud, key: &str) {
-    let state =
-        cloud.resources.get(key).map(|address| text(&address["properties"]["provisioningState"]).to_owned());
-    cloud.stamp(key, &state.unwrap_or_default());
 }

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::{
-    dangling, default, frontend, is, items, pool, remove, require_choice, require_number, take_children,
-    target, text,
+    dangling, default, frontend, is, items, limits, pool, remove, require_choice, require_number,
+    take_children, target, text,
 };
 use crate::azure::{
     Cloud,
@@ -15,8 +15,8 @@ use crate::azure::{
 
 const FRONTENDS: &str = "frontendIPConfigurations";
 const POOLS: &str = "backendAddressPools";
-const RULE_LISTS: [&str; 4] = ["loadBalancingRules", "inboundNatRules", "inboundNatPools", "outboundRules"];
-const MOST_RULES: usize = 1500;
+pub const RULE_LISTS: [&str; 4] =
+    ["loadBalancingRules", "inboundNatRules", "inboundNatPools", "outboundRules"];
 
 pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, written_pool: Option<&str>) -> Checked {
     let (mut frontends, mut pools, mut probes) =
@@ -33,9 +33,6 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, written_pool: 
     let mut ports = Ports::default();
     for list in RULE_LISTS {
         let mut rules = take_children(new, list)?;
-        require(rules.len() <= MOST_RULES, "LoadBalancerRuleCountLimitReached", || {
-            format!("A load balancer may have {MOST_RULES} rules.")
-        })?;
         for rule in &mut rules {
             if list == "loadBalancingRules" {
                 check_rule(rule)?;
@@ -47,6 +44,69 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, written_pool: 
     }
     for (list, children) in [(FRONTENDS, frontends), (POOLS, pools), ("probes", probes)] {
         new["properties"][list] = children.into();
+    }
+    check_families(cloud, new)?;
+    check_all_ports_rules(new)?;
+    limits::check(cloud, new)
+}
+
+/// For each rule that leads to this pool, whether its frontend is IPv6.
+pub fn families(cloud: &Cloud, balancer: &Value, pool: &Value) -> HashSet<bool> {
+    let (properties, id) = (&balancer["properties"], target(pool));
+    let rules = items(&properties["loadBalancingRules"]).iter().map(|rule| &rule["properties"]);
+    let used: HashSet<String> = rules
+        .filter(|rule| target(&rule["backendAddressPool"]) == id)
+        .map(|rule| target(&rule["frontendIPConfiguration"]))
+        .collect();
+    let frontends = items(&properties[FRONTENDS]).iter().filter(|frontend| used.contains(&target(frontend)));
+    frontends.map(|frontend| frontend::is_ipv6(cloud, frontend)).collect()
+}
+
+/// A load balancer does not translate between IPv4 and IPv6.
+fn check_families(cloud: &Cloud, balancer: &Value) -> Checked {
+    for pool in items(&balancer["properties"][POOLS]) {
+        let mut families = families(cloud, balancer, pool);
+        families.extend(pool::addresses(pool).map(|address| address.contains(':')));
+        require(families.len() <= 1, "LoadBalancerMixesIpVersionsInBackendPool", || {
+            format!(
+                "The members of {} and the frontends of its rules must be of one IP version.",
+                text(&pool["id"])
+            )
+        })?;
+    }
+    Ok(())
+}
+
+/// An HA ports rule has the protocol `All` and the ports 0.
+fn check_all_ports_rules(balancer: &Value) -> Checked {
+    let rules = items(&balancer["properties"]["loadBalancingRules"]);
+    let is_internal = balancer["properties"][FRONTENDS][0]["properties"]["publicIPAddress"].is_null();
+    for rule in rules {
+        let (id, own) = (text(&rule["id"]), &rule["properties"]);
+        if own["frontendPort"] != 0 {
+            require(own["backendPort"] != 0, "InvalidRequestFormat", || {
+                format!("{id} needs a backend port.")
+            })?;
+            continue;
+        }
+        require(is(&own["protocol"], "All") && own["backendPort"] == 0, "InvalidHAPortsRule", || {
+            format!("{id} has frontend port 0, so it needs the protocol All and backend port 0.")
+        })?;
+        require(
+            is_internal && is(&balancer["sku"]["name"], "Standard"),
+            "HAPortsRuleRequiresInternalStandardLoadBalancer",
+            || format!("{id} needs an internal Standard load balancer."),
+        )?;
+        let clashes = |other: &Value| {
+            ["frontendIPConfiguration", "backendAddressPool"].iter().all(|part| other[part] == own[part])
+                && (other["enableFloatingIP"] == false || own["enableFloatingIP"] == false)
+        };
+        let mut others = rules.iter().filter(|other| other["id"] != id);
+        require(
+            !others.any(|other| clashes(&other["properties"])),
+            "HAPortsRuleConflictsWithAnotherRule",
+            || format!("{id} can share its frontend and pool only among rules with floating IP."),
+        )?;
     }
     Ok(())
 }

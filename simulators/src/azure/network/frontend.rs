@@ -1,21 +1,33 @@
 //! A load balancer's frontends, and the addresses that they take.
 
-use std::{collections::HashSet, net::IpAddr};
+use std::collections::HashSet;
 
-use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{dangling, default, is, items, target, text, vnet};
+use super::{
+    address, dangling, default, edge_zone, is, items, private_link, require_choice, target, text, vnet,
+};
 use crate::azure::{
     Cloud,
     reply::{Checked, Refusal, require},
 };
+
+pub fn is_ipv6(cloud: &Cloud, frontend: &Value) -> bool {
+    let public = cloud.resources.get(&target(&frontend["properties"]["publicIPAddress"]));
+    public.map_or_else(|| is(&frontend["properties"]["privateIPAddressVersion"], "IPv6"), address::is_ipv6)
+}
 
 pub fn check(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Option<&Value>) -> Checked {
     let (id, limit) = (text(&balancer["id"]), cloud.settings.most_frontends);
     require(frontends.len() <= limit, "LoadBalancerFrontendIPConfigurationCountLimitReached", || {
         format!("{id} may have {limit} frontends.")
     })?;
+    for (held, link) in private_link::held(cloud, balancer) {
+        let stays = frontends.iter().any(|frontend| target(frontend) == held);
+        require(stays, "LoadBalancerFrontendIPConfigurationInUseByPrivateLinkService", || {
+            format!("{held} is used by {}.", text(&link["id"]))
+        })?;
+    }
     let public =
         frontends.iter().filter(|frontend| !frontend["properties"]["publicIPAddress"].is_null()).count();
     require(public == 0 || public == frontends.len(), "LoadBalancerMixesPublicAndPrivateFrontends", || {
@@ -46,6 +58,7 @@ fn check_public(cloud: &Cloud, balancer: &Value, frontends: &mut [Value]) -> Che
             "PublicIPAndLBSkuDoNotMatch",
             || format!("{} and public IP {id} are of different SKUs.", text(&balancer["id"])),
         )?;
+        edge_zone::require_same(balancer, address)?;
         let is_free = seen.insert(id) && (holder.is_empty() || holder.starts_with(&inside));
         require(is_free, "PublicIPAddressInUse", || {
             format!("Public IP {id} is used by another IP configuration.")
@@ -61,17 +74,8 @@ fn check_public(cloud: &Cloud, balancer: &Value, frontends: &mut [Value]) -> Che
     Ok(())
 }
 
-/// Azure keeps the first four addresses of a subnet, and the last.
-fn usable(range: IpNet) -> impl Iterator<Item = IpAddr> {
-    range.hosts().skip(3)
-}
-
 fn check_private(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Option<&Value>) -> Checked {
-    let others = cloud.resources.values().filter(|other| other["id"] != balancer["id"]);
-    let elsewhere = others.flat_map(|other| items(&other["properties"]["frontendIPConfigurations"]));
-    let mut taken: HashSet<IpAddr> = elsewhere
-        .filter_map(|frontend| text(&frontend["properties"]["privateIPAddress"]).parse().ok())
-        .collect();
+    let mut taken = vnet::taken_by_others(cloud, balancer);
     let earlier = old.map_or(&[][..], |old| items(&old["properties"]["frontendIPConfigurations"]));
     let mut unallocated = Vec::new();
     for frontend in frontends {
@@ -79,7 +83,9 @@ fn check_private(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: 
         let reference = &frontend["properties"]["subnet"];
         let subnet = vnet::subnet(cloud, reference, &balancer["location"])
             .ok_or_else(|| dangling(reference, frontend))?;
-        let range = vnet::range(subnet).ok_or_else(|| dangling(reference, frontend))?;
+        default(&mut frontend["properties"], json!({"privateIPAddressVersion": "IPv4"}));
+        require_choice(frontend, "privateIPAddressVersion", &["IPv4", "IPv6"])?;
+        let range = vnet::range(subnet, is_ipv6(cloud, frontend))?;
         let before = earlier.iter().find(|before| is(&before["id"], &id));
         require(
             before.is_none_or(|before| items(&before["zones"]) == items(&frontend["zones"])),
@@ -88,7 +94,6 @@ fn check_private(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: 
         )?;
         let properties = &mut frontend["properties"];
         properties["subnet"] = json!({"id": subnet["id"]});
-        default(properties, json!({"privateIPAddressVersion": "IPv4"}));
         if !is(&properties["privateIPAllocationMethod"], "Static") {
             match before.filter(|before| target(&before["properties"]["subnet"]) == target(subnet)) {
                 Some(before) => {
@@ -100,18 +105,10 @@ fn check_private(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: 
                 }
             }
         }
-        let asked = text(&properties["privateIPAddress"]);
-        let address = asked.parse().ok().filter(|address: &IpAddr| range.contains(address));
-        let address = address.ok_or_else(|| {
-            Refusal::new(400, "PrivateIPAddressNotInSubnet", format!("{asked} of {id} is outside {range}."))
-        })?;
-        let is_usable =
-            usable(range).next().is_some_and(|first| first <= address) && address != range.broadcast();
-        require(is_usable, "PrivateIPAddressInReservedRange", || format!("{address} of {id} is reserved."))?;
-        require(taken.insert(address), "PrivateIPAddressInUse", || format!("{address} of {id} is in use."))?;
+        vnet::claim(range, text(&properties["privateIPAddress"]), &id, &mut taken)?;
     }
     for (properties, range) in unallocated {
-        let free = usable(range).find(|address| taken.insert(*address));
+        let free = vnet::usable(range).find(|address| taken.insert(*address));
         properties["privateIPAddress"] =
             json!(free.ok_or_else(|| Refusal::new(400, "SubnetIsFull", format!("{range} is full.")))?);
     }

@@ -2,9 +2,13 @@
 
 mod address;
 mod balancer;
+mod edge_zone;
 mod frontend;
 pub mod interface;
+mod limits;
 mod pool;
+mod prefix;
+mod private_link;
 mod route_table;
 mod security;
 mod vnet;
@@ -24,6 +28,8 @@ pub enum Kind {
     Address,
     Balancer,
     Interface,
+    Prefix,
+    PrivateLink,
     RouteTable,
     SecurityGroup,
     Vnet,
@@ -31,9 +37,18 @@ pub enum Kind {
 
 impl Kind {
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Address, Self::Balancer, Self::Interface, Self::RouteTable, Self::SecurityGroup, Self::Vnet]
-            .into_iter()
-            .find(|kind| kind.name().eq_ignore_ascii_case(name))
+        [
+            Self::Address,
+            Self::Balancer,
+            Self::Interface,
+            Self::Prefix,
+            Self::PrivateLink,
+            Self::RouteTable,
+            Self::SecurityGroup,
+            Self::Vnet,
+        ]
+        .into_iter()
+        .find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
     pub fn name(self) -> &'static str {
@@ -42,6 +57,8 @@ impl Kind {
             Self::Balancer => "loadBalancers",
             Self::SecurityGroup => "networkSecurityGroups",
             Self::Interface => "networkInterfaces",
+            Self::Prefix => "publicIPPrefixes",
+            Self::PrivateLink => "privateLinkServices",
             Self::RouteTable => "routeTables",
             Self::Vnet => "virtualNetworks",
         }
@@ -52,7 +69,8 @@ impl Kind {
         match self {
             Self::Balancer => Some("backendAddressPools"),
             Self::Vnet => Some("subnets"),
-            Self::Address | Self::Interface | Self::RouteTable | Self::SecurityGroup => None,
+            Self::PrivateLink => Some(private_link::CONNECTIONS),
+            Self::Address | Self::Interface | Self::Prefix | Self::RouteTable | Self::SecurityGroup => None,
         }
     }
 }
@@ -72,6 +90,20 @@ pub fn is(value: &Value, expected: &str) -> bool {
 /// The lower-case id in a reference.
 fn target(reference: &Value) -> String {
     text(&reference["id"]).to_lowercase()
+}
+
+fn all(cloud: &Cloud, kind: Kind) -> impl Iterator<Item = &Value> {
+    let kind = format!("Microsoft.Network/{}", kind.name());
+    cloud.resources.values().filter(move |resource| is(&resource["type"], &kind))
+}
+
+/// Changes the ETag and nothing else.
+fn touch(cloud: &mut Cloud, key: &str) {
+    let state = cloud
+        .resources
+        .get(key)
+        .map(|resource| text(&resource["properties"]["provisioningState"]).to_owned());
+    cloud.stamp(key, &state.unwrap_or_default());
 }
 
 /// Fills in what `object` leaves out.
@@ -193,10 +225,13 @@ pub fn checked(
         let keeps_sku = old.is_none_or(|old| is(&old["sku"]["name"], text(&new["sku"]["name"])));
         require(keeps_sku, "SkuCannotBeChangedOnUpdate", || format!("The SKU of {name} cannot change."))?;
     }
+    edge_zone::check(&new, old)?;
     match path.kind {
         Kind::Address => address::check(cloud, &mut new, old)?,
         Kind::Balancer => balancer::check(cloud, &mut new, old, child)?,
-        Kind::SecurityGroup => security::check(&mut new)?,
+        Kind::SecurityGroup => security::check(cloud, &mut new)?,
+        Kind::Prefix => prefix::check(cloud, &mut new, old)?,
+        Kind::PrivateLink => private_link::check(cloud, &mut new, old, child)?,
         Kind::Interface => interface::check_pools(cloud, &new)?,
         Kind::RouteTable => route_table::check(cloud, &mut new)?,
         Kind::Vnet => vnet::check(cloud, &mut new, old)?,
@@ -228,6 +263,14 @@ pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
     let serves_subnet = |field: &str| subnets().any(|subnet| target(&subnet["properties"][field]) == id);
     let (in_use, code) = match kind {
         Kind::Address => (!properties["ipConfiguration"].is_null(), "PublicIPAddressCannotBeDeleted"),
+        Kind::Prefix => (prefix::users(cloud, &id).next().is_some(), "InUsePublicIpPrefixCannotBeDeleted"),
+        Kind::PrivateLink => (
+            !items(&properties[private_link::CONNECTIONS]).is_empty(),
+            "PrivateLinkServiceWithPrivateEndpointConnectionsCannotBeDeleted",
+        ),
+        Kind::Balancer if !private_link::held(cloud, doomed).is_empty() => {
+            (true, "CannotDeleteLoadBalancerWithPrivateLinkService")
+        }
         Kind::Balancer => (
             doomed["sku"].is_null() && !items(&properties["loadBalancingRules"]).is_empty(),
             "InvalidResourceReference",
@@ -253,10 +296,16 @@ pub fn accepted(cloud: &mut Cloud, key: &str) {
     address::attach(cloud, key);
 }
 
+/// What happens when an operation succeeds, while what it deletes is still there.
+pub fn before_effect(cloud: &mut Cloud, key: &str) {
+    private_link::touch_balancers(cloud, key);
+}
+
 /// What happens only when an operation succeeds.
 pub fn take_effect(cloud: &mut Cloud, key: &str) {
     if key.contains("/loadbalancers/") {
         address::detach(cloud, key);
+        interface::leave_deleted_pools(cloud, key);
     } else if key.contains("/publicipaddresses/") {
         address::allocate(cloud, key);
     } else if key.contains("/networkinterfaces/") || key.contains("/microsoft.compute/") {

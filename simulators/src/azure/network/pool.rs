@@ -11,7 +11,13 @@ use crate::azure::{
 };
 
 const MEMBERS: &str = "loadBalancerBackendAddresses";
-const MOST_MEMBERS: usize = 5000;
+/// Read-only: an interface joins a pool by a write of its own.
+pub const INTERFACES: &str = "backendIPConfigurations";
+
+/// The members that are given by address.
+pub fn addresses(pool: &Value) -> impl Iterator<Item = &str> {
+    items(&pool["properties"][MEMBERS]).iter().filter_map(|member| member["properties"]["ipAddress"].as_str())
+}
 
 /// Members change only in the pool `written` through its own URL. A write of the whole load balancer
 /// that lists other members succeeds and has no effect on them, as users of the real API report.
@@ -23,10 +29,14 @@ pub fn check(cloud: &Cloud, pools: &mut [Value], old: Option<&Value>, written: O
         super::interface::check_no_scale_set_uses(cloud, before)?;
     }
     for pool in pools {
+        let before = earlier.iter().find(|before| is(&before["name"], text(&pool["name"])));
+        remove(&mut pool["properties"], &[INTERFACES]);
+        if let Some(interfaces) = before.and_then(|before| before["properties"].get(INTERFACES)) {
+            pool["properties"][INTERFACES] = interfaces.clone();
+        }
         if written.is_some_and(|name| is(&pool["name"], name)) {
             check_members(cloud, pool, old.map_or(&Value::Null, |old| &old["location"]))?;
         } else {
-            let before = earlier.iter().find(|before| is(&before["name"], text(&pool["name"])));
             remove(&mut pool["properties"], &[MEMBERS]);
             if let Some(before) = before {
                 pool["properties"][MEMBERS] = before["properties"][MEMBERS].clone();
@@ -39,8 +49,13 @@ pub fn check(cloud: &Cloud, pools: &mut [Value], old: Option<&Value>, written: O
 
 fn check_members(cloud: &Cloud, pool: &Value, location: &Value) -> Checked {
     let (id, members) = (text(&pool["id"]), items(&pool["properties"][MEMBERS]));
-    require(members.len() <= MOST_MEMBERS, "BackendAddressCountLimitReached", || {
-        format!("{id} may have {MOST_MEMBERS} members.")
+    let most = cloud.settings.most_pool_members;
+    require(members.len() <= most, "BackendAddressCountLimitReached", || {
+        format!("{id} may have {most} members.")
+    })?;
+    let is_of_one_kind = members.is_empty() || items(&pool["properties"][INTERFACES]).is_empty();
+    require(is_of_one_kind, "BackendAddressPoolMixesAddressesAndInterfaces", || {
+        format!("{id} holds interfaces, so it cannot hold addresses.")
     })?;
     let (mut names, mut addresses) = (HashSet::new(), HashSet::new());
     for member in members {

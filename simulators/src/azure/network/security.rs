@@ -1,15 +1,19 @@
 //! Network security groups.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{default, items, require_choice, require_number, take_children, text};
-use crate::azure::reply::{Checked, Refusal, require};
+use crate::azure::{
+    Cloud,
+    reply::{Checked, Refusal, require},
+};
 
-const MOST_RULES: usize = 1000;
-const MOST_ADDRESSES: usize = 4000;
 /// A tag may be followed by a region or a part, as in `AzureFrontDoor.Backend`.
 const SERVICE_TAGS: [&str; 10] = [
     "*",
@@ -24,10 +28,12 @@ const SERVICE_TAGS: [&str; 10] = [
     "VirtualNetwork",
 ];
 
-pub fn check(new: &mut Value) -> Checked {
+pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
+    let (most_rules, most_addresses) =
+        (cloud.settings.most_security_rules, cloud.settings.most_security_addresses);
     let mut rules = take_children(new, "securityRules")?;
-    require(rules.len() <= MOST_RULES, "SecurityRuleCountLimitReached", || {
-        format!("A security group may have {MOST_RULES} rules.")
+    require(rules.len() <= most_rules, "SecurityRuleCountLimitReached", || {
+        format!("A security group may have {most_rules} rules.")
     })?;
     let (mut priorities, mut sources, mut destinations) = (HashMap::new(), 0, 0);
     for rule in &mut rules {
@@ -46,13 +52,19 @@ pub fn check(new: &mut Value) -> Checked {
         }
         check_ports(rule, "sourcePortRange")?;
         check_ports(rule, "destinationPortRange")?;
-        sources += check_addresses(rule, "source")?;
-        destinations += check_addresses(rule, "destination")?;
+        let mut families = HashSet::new();
+        sources += check_addresses(rule, "source", &mut families)?;
+        destinations += check_addresses(rule, "destination", &mut families)?;
+        require(
+            families.len() <= 1,
+            "ResourceCannotContainAddressPrefixesFromDifferentAddressFamilies",
+            || format!("{} has both IPv4 and IPv6 addresses.", text(&rule["id"])),
+        )?;
     }
     require(
-        sources.max(destinations) <= MOST_ADDRESSES,
+        sources.max(destinations) <= most_addresses,
         "SecurityRuleAddressesOrPortsPerSecurityGroupLimitReached",
-        || format!("A security group may have {MOST_ADDRESSES} sources and as many destinations."),
+        || format!("A security group may have {most_addresses} sources and as many destinations."),
     )?;
     new["properties"]["securityRules"] = rules.into();
     new["properties"]["defaultSecurityRules"] = default_rules();
@@ -83,8 +95,8 @@ fn check_ports(rule: &Value, field: &str) -> Checked {
     })
 }
 
-/// Returns how many addresses one side of the rule has.
-fn check_addresses(rule: &Value, side: &str) -> Checked<usize> {
+/// Returns how many addresses one side of the rule has, and notes their IP versions.
+fn check_addresses(rule: &Value, side: &str, families: &mut HashSet<bool>) -> Checked<usize> {
     let (id, properties) = (text(&rule["id"]), &rule["properties"]);
     let plural = format!("{side}AddressPrefixes");
     let prefixes = either(rule, &format!("{side}AddressPrefix"), &plural)?;
@@ -105,6 +117,7 @@ fn check_addresses(rule: &Value, side: &str) -> Checked<usize> {
         )?;
         ranges.extend(range);
     }
+    families.extend(ranges.iter().map(|range| range.addr().is_ipv6()));
     ranges.sort();
     let overlap = ranges.iter().zip(ranges.iter().skip(1)).any(|(wider, next)| wider.contains(next));
     require(!overlap, "OverlappingSubnetsNotPermittedInSecurityRule", || {

@@ -1,12 +1,14 @@
 //! Virtual networks and their subnets.
 
+use std::{collections::HashSet, net::IpAddr};
+
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{dangling, default, is, items, take_children, target, text};
+use super::{dangling, default, is, items, private_link, take_children, target, text};
 use crate::azure::{
     Cloud,
-    reply::{Checked, require},
+    reply::{Checked, Refusal, require},
 };
 
 pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
@@ -21,8 +23,13 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
     }
     let mut subnets = take_children(new, "subnets")?;
     for subnet in &mut subnets {
-        let is_inside =
-            range(subnet).is_some_and(|range| address_space(new).any(|space| space.contains(&range)));
+        let ranges: Vec<Option<IpNet>> = prefixes(subnet).map(|prefix| prefix.parse().ok()).collect();
+        let is_in_network = |range: IpNet| address_space(new).any(|space| space.contains(&range));
+        let is_inside = !ranges.is_empty() && ranges.iter().all(|range| range.is_some_and(is_in_network));
+        let fits = ranges.iter().flatten().all(|range| range.addr().is_ipv4() || range.prefix_len() == 64);
+        require(fits, "InvalidIPv6SubnetPrefixLength", || {
+            format!("The IPv6 range of {} must be a /64.", text(&subnet["id"]))
+        })?;
         require(is_inside, "NetcfgSubnetRangeOutsideVnet", || {
             format!("{} is outside its network.", text(&subnet["id"]))
         })?;
@@ -38,6 +45,12 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
         let defaults = json!({"delegations": [], "privateEndpointNetworkPolicies": "Disabled",
             "privateLinkServiceNetworkPolicies": "Enabled"});
         default(&mut subnet["properties"], defaults);
+        let suits_its_links = private_link::allows_links(subnet) || !private_link::uses_subnet(cloud, subnet);
+        require(
+            suits_its_links,
+            "PrivateLinkServiceNetworkPoliciesCannotBeEnabledOnPrivateLinkServiceSubnet",
+            || format!("{} holds a private link service.", text(&subnet["id"])),
+        )?;
     }
     for before in old.map_or(&[][..], |old| items(&old["properties"]["subnets"])) {
         let can_go = subnets.iter().any(|subnet| is(&subnet["name"], text(&before["name"])))
@@ -54,9 +67,53 @@ pub fn address_space(vnet: &Value) -> impl Iterator<Item = IpNet> {
         .filter_map(|prefix| text(prefix).parse().ok())
 }
 
-pub fn range(subnet: &Value) -> Option<IpNet> {
+fn prefixes(subnet: &Value) -> impl Iterator<Item = &str> {
     let properties = &subnet["properties"];
-    properties["addressPrefix"].as_str().or(properties["addressPrefixes"][0].as_str())?.parse().ok()
+    properties["addressPrefix"]
+        .as_str()
+        .into_iter()
+        .chain(items(&properties["addressPrefixes"]).iter().map(text))
+}
+
+/// The subnet's range of one IP version.
+pub fn range(subnet: &Value, is_ipv6: bool) -> Checked<IpNet> {
+    let mut ranges = prefixes(subnet).filter_map(|prefix| prefix.parse::<IpNet>().ok());
+    ranges.find(|range| range.addr().is_ipv6() == is_ipv6).ok_or_else(|| {
+        let message = format!("{} has no range of this IP version.", text(&subnet["id"]));
+        Refusal::new(400, "SubnetHasNoAddressPrefixOfIpVersion", message)
+    })
+}
+
+/// Azure keeps the first four addresses of a subnet, and the last.
+pub fn usable(range: IpNet) -> impl Iterator<Item = IpAddr> {
+    range.hosts().filter(move |address| *address != range.network()).skip(3)
+}
+
+/// Everything in a resource that can take an address of a subnet.
+fn address_holders(resource: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["frontendIPConfigurations", "ipConfigurations"].into_iter();
+    lists.flat_map(|list| items(&resource["properties"][list])).map(|holder| &holder["properties"])
+}
+
+/// The private addresses of every resource but this one.
+pub fn taken_by_others(cloud: &Cloud, resource: &Value) -> HashSet<IpAddr> {
+    let others = cloud.resources.values().filter(|other| other["id"] != resource["id"]);
+    others
+        .flat_map(address_holders)
+        .filter_map(|holder| text(&holder["privateIPAddress"]).parse().ok())
+        .collect()
+}
+
+/// Gives `id` the address that it asks for.
+pub fn claim(range: IpNet, asked: &str, id: &str, taken: &mut HashSet<IpAddr>) -> Checked {
+    let address = asked.parse().ok().filter(|address: &IpAddr| range.contains(address));
+    let address = address.ok_or_else(|| {
+        Refusal::new(400, "PrivateIPAddressNotInSubnet", format!("{asked} of {id} is outside {range}."))
+    })?;
+    let is_usable =
+        usable(range).next().is_some_and(|first| first <= address) && address != range.broadcast();
+    require(is_usable, "PrivateIPAddressInReservedRange", || format!("{address} of {id} is reserved."))?;
+    require(taken.insert(address), "PrivateIPAddressInUse", || format!("{address} of {id} is in use."))
 }
 
 /// The subnet that `reference` names, if it is in `location`.
@@ -67,13 +124,8 @@ pub fn subnet<'a>(cloud: &'a Cloud, reference: &Value, location: &Value) -> Opti
     items(&vnet["properties"]["subnets"]).iter().find(|subnet| is(&subnet["name"], name))
 }
 
-/// Whether a frontend is in this subnet, or in any subnet of this network.
+/// Whether something has an address in this subnet, or in any subnet of this network.
 pub fn is_in_use(cloud: &Cloud, id: &str) -> bool {
-    let mut frontends = cloud
-        .resources
-        .values()
-        .flat_map(|balancer| items(&balancer["properties"]["frontendIPConfigurations"]));
-    frontends.any(|frontend| {
-        format!("{}/", target(&frontend["properties"]["subnet"])).starts_with(&format!("{id}/"))
-    })
+    let mut holders = cloud.resources.values().flat_map(address_holders);
+    holders.any(|holder| format!("{}/", target(&holder["subnet"])).starts_with(&format!("{id}/")))
 }
