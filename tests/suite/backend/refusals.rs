@@ -150,9 +150,9 @@ async fn a_basic_load_balancer_and_a_pool_of_interfaces_are_left_alone() {
         [("Basic", json!([]), "Standard SKU"), ("Standard", interfaces, "nodeIPConfiguration")]
     {
         let bed = Bed::new().await;
-        let balancer =
-            json!({"location": LOCATION, "sku": {"name": sku}, "properties": {"backendAddressPools": pools}});
-        bed.simulator.put(&network_id(GROUP, "loadBalancers/prod"), balancer).unwrap();
+        let id = network_id(GROUP, "loadBalancers/prod");
+        bed.simulator.put(&id, json!({"location": LOCATION, "sku": {"name": sku}})).unwrap();
+        bed.simulator.edit(&id, |balancer| balancer["properties"]["backendAddressPools"] = pools);
         assert!(bed.ensure(&service(1, &[80], &[])).await.unwrap_err().to_string().contains(named));
         bed.delete(&service(1, &[80], &[])).await.unwrap();
         assert_eq!(bed.sync(nodes(0..3), None).await.is_ok(), sku == "Basic");
