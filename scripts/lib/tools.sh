@@ -7,16 +7,20 @@ target=${CARGO_TARGET_DIR:-$root/target}
 
 package_of() {
   case $1 in
-    kube-apiserver) echo kubernetes-server=1.34 ;;
+    kube-* | kubelet) echo kubernetes-server=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
+    helm) echo kubernetes-helm=4 ;;
+    promtool) echo prometheus ;;
     *) echo "$1" ;;
   esac
 }
 
 # Puts one program on PATH, or says why it cannot.
 provide() {
-  local program=$1 prefix=$root/.tools/$1 installer
+  local program=$1 package prefix installer
   command -v "$program" >/dev/null && return
+  package=$(package_of "$program")
+  prefix=$root/.tools/${package%%=*}
   if [[ ! -x $prefix/bin/$program ]]; then
     if ! installer=$(command -v micromamba || command -v conda); then
       echo "$program is missing. Install it, or install micromamba or conda, which will then fetch it." >&2
@@ -25,7 +29,7 @@ provide() {
     echo "Installing $program into .tools" >&2
     rm -rf "$prefix"
     if ! "$installer" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-      "$(package_of "$program")" >&2; then
+      "$package" >&2; then
       echo "$program is missing, and conda-forge could not supply it." >&2
       return 1
     fi
@@ -47,3 +51,11 @@ need_rust() {
   command -v cargo >/dev/null || { echo "cargo is missing. Install Rust 1.95 or later from https://rustup.rs." >&2; return 1; }
   command -v cc >/dev/null || { echo "A C compiler (cc) is missing. The TLS library needs one." >&2; return 1; }
 }
+
+refuse() {
+  echo "$1" >&2
+  exit 2
+}
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^set /s/^# \{0,1\}//p' "$0"; }

@@ -1,0 +1,102 @@
+# shellcheck shell=bash disable=SC2154 # The variables are those of scripts/one-node-cluster.
+# Keeps the cluster apart from the machine that it runs on.
+
+# Runs the script again as PID 1 of new namespaces, so that its death ends all within. Never returns.
+rerun_in_namespaces() {
+  state=$(mktemp -d -t one-node-cluster.XXXXXX) cgroups=() child=''
+  trap tear_down EXIT
+  trap 'exit 129' HUP
+  trap 'exit 130' INT
+  trap 'exit 143' TERM
+  # New cgroups below the caller's, whose limits still apply.
+  while IFS=: read -r _ controller path; do
+    controller=${controller#name=}
+    parent=/sys/fs/cgroup/${controller:-unified}$path
+    [[ -d $parent ]] || continue
+    mkdir "$parent/${state##*/}"
+    cgroups+=("$parent/${state##*/}")
+    [[ $controller != cpuset ]] || cp "$parent"/cpuset.{cpus,mems} "${cgroups[-1]}"
+  done </proc/self/cgroup
+  (
+    for cgroup in "${cgroups[@]}"; do echo "$BASHPID" >"$cgroup/cgroup.procs"; done
+    exec env --default-signal=INT,QUIT "ONE_NODE_CLUSTER_STATE=$state" setpriv --pdeathsig KILL \
+      unshare --net --mount --pid --uts --ipc --cgroup --mount-proc --kill-child bash "$0" "$@"
+  ) <&0 &
+  child=$!
+  local status=0
+  wait "$child" || status=$?
+  child=''
+  exit "$status"
+}
+
+tear_down() {
+  trap '' HUP INT TERM
+  [[ -z $child ]] || { kill -KILL "$child" && wait "$child"; } 2>/dev/null || true
+  for cgroup in "${cgroups[@]}"; do
+    for _ in {1..100}; do
+      find "$cgroup" -type d -delete 2>/dev/null && break
+      sleep 0.1
+    done
+    [[ ! -d $cgroup ]] || say "could not remove $cgroup"
+  done
+  rmdir "$state"
+}
+
+# Sets the new namespaces up, and leaves the shell in the state folder.
+isolate() {
+  mount --no-mtab -t tmpfs -o mode=755 run /run
+  mount -t tmpfs -o mode=700 state "$state"
+  cd "$state" || exit
+  mkdir cni masks upper work
+  mount -t tmpfs -o mode=755 log /var/log
+  mount -t overlay -o "lowerdir=/var/lib,upperdir=$state/upper,workdir=$state/work" lib /var/lib
+  isolate_cgroups
+  isolate_sysctls
+  hostname "$NODE"
+  mask /etc/resolv.conf "nameserver $NODE_IP"
+  mask /etc/hosts "127.0.0.1 localhost"$'\n'"$NODE_IP $NODE"
+  mount --make-rshared / # Reaches the pods only: unshare has cut the tie to the machine.
+  wire_network
+}
+
+# Each of these mounts shows the cluster's subtree only.
+isolate_cgroups() {
+  umount -R /sys
+  mount -t sysfs -o ro sysfs /sys
+  mount -t tmpfs cgroup /sys/fs/cgroup
+  while IFS=: read -r _ controller _; do
+    local folder=/sys/fs/cgroup/${controller#name=}
+    case $controller in
+      '') mount --mkdir -t cgroup2 cgroup2 "${folder}unified" ;;
+      name=*) mount --mkdir -t cgroup -o "none,$controller" cgroup "$folder" ;;
+      *) mount --mkdir -t cgroup -o "$controller" cgroup "$folder" ;;
+    esac
+  done </proc/self/cgroup
+}
+
+# Only the namespace's own network settings stay writable. The kubelet would set six machine-wide ones,
+# so it is shown plain files that already hold the values it wants.
+isolate_sysctls() {
+  mount --bind /proc/sys/net /proc/sys/net
+  mount --rbind /proc/sys /proc/sys
+  mount -o remount,bind,ro /proc/sys
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    mask "/proc/sys/${setting%=*}" "${setting#*=}"
+  done
+}
+
+mask() { # FILE CONTENT
+  echo "$2" >"masks/${1##*/}"
+  mount --bind "masks/${1##*/}" "$1"
+}
+
+wire_network() {
+  ip link add eth0 type bridge
+  ip address add "$NODE_IP/32" dev eth0
+  ip link add cni0 address 02:00:0a:f4:00:01 type bridge
+  ip address add "$POD_GATEWAY/${POD_CIDR#*/}" dev cni0
+  for device in lo eth0 cni0; do ip link set "$device" up; done
+  ip route add "$SERVICE_CIDR" dev cni0 src "$NODE_IP"
+  echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables >/dev/null
+}
