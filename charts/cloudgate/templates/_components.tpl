@@ -1,0 +1,72 @@
+{{/* Which components a release has, and how they find each other. Lists are returned as JSON. */}}
+
+{{- define "cloudgate.ports" -}}
+{gateway: 7400, loadbalancer: 7401, routes: 7402, instances: 7403, storage: 7404, health: 7410, metrics: 7411, simulator: 7443}
+{{- end -}}
+
+{{- define "cloudgate.port" -}}
+{{ get (include "cloudgate.ports" . | fromYaml) . | int }}
+{{- end -}}
+
+{{- define "cloudgate.address" -}}
+{{ include "cloudgate.host" . }}:{{ include "cloudgate.port" .name }}
+{{- end -}}
+
+{{/* Takes (list $ PORT). */}}
+{{- define "cloudgate.listen" -}}
+{{- $address := (first .).Values.listenAddress -}}
+{{ ternary (printf "[%s]" $address) $address (contains ":" $address) }}:{{ last . }}
+{{- end -}}
+
+{{/* Takes (list TABLE NAME...), and keeps the names that are enabled in the table. */}}
+{{- define "cloudgate.enabled" -}}
+{{- $kept := list -}}
+{{- range rest . }}{{ if (get (first $) .).enabled }}{{ $kept = append $kept . }}{{ end }}{{ end -}}
+{{ toJson $kept }}
+{{- end -}}
+
+{{- define "cloudgate.services" -}}
+{{ include "cloudgate.enabled" (list .Values "loadbalancer" "routes" "instances" "storage") }}
+{{- end -}}
+
+{{- define "cloudgate.drivers" -}}
+{{ include "cloudgate.enabled" (list .Values.csi "file" "disk") }}
+{{- end -}}
+
+{{/* A cluster's Nodes are not the simulator's machines, so with the simulator nothing may touch them. */}}
+{{- define "cloudgate.hasBootstrap" -}}
+{{ if and .Values.bootstrap.enabled (not .Values.simulator.enabled) }}true{{ end }}
+{{- end -}}
+
+{{- define "cloudgate.managesNodes" -}}
+{{ if and .Values.instances.enabled (not .Values.simulator.enabled) }}true{{ end }}
+{{- end -}}
+
+{{- define "cloudgate.managesRoutes" -}}
+{{ if and .Values.routes.enabled .Values.clusterCIDR (not .Values.simulator.enabled) }}true{{ end }}
+{{- end -}}
+
+{{- define "cloudgate.identities" -}}
+{{- $all := concat (list "gateway" "controller" "debug") (include "cloudgate.services" . | fromJsonArray) -}}
+{{- if include "cloudgate.hasBootstrap" . }}{{ $all = append $all "bootstrap" }}{{ end -}}
+{{- if include "cloudgate.drivers" . | fromJsonArray }}{{ $all = append $all "csi" }}{{ end -}}
+{{ toJson $all }}
+{{- end -}}
+
+{{/* The flags that the controllers and the bootstrap pod share. */}}
+{{- define "cloudgate.controllerArgs" -}}
+{{- $controllers := .Values.controller.controllers -}}
+{{- if not .Values.loadbalancer.enabled }}{{ $controllers = append $controllers "-service" }}{{ end -}}
+{{- if not (include "cloudgate.managesNodes" .) -}}
+  {{- $controllers = concat $controllers (list "-cloud-node" "-cloud-node-lifecycle") -}}
+{{- end -}}
+{{- $args := list
+  (print "--cluster-name=" .Values.clusterName)
+  (print "--controllers=" (join "," $controllers))
+  (print "--leader-elect-resource-name=" .Values.controller.lease.name)
+  (print "--leader-elect-resource-namespace=" .Values.controller.lease.namespace) -}}
+{{- if include "cloudgate.managesRoutes" . }}{{ $args = append $args (print "--cluster-cidr=" .Values.clusterCIDR) }}{{ end -}}
+{{- with .Values.apiServer }}{{ $args = append $args (print "--master=" .) }}{{ end -}}
+{{- if .Values.readOnly }}{{ $args = append $args "--read-only" }}{{ end -}}
+{{ toJson $args }}
+{{- end -}}

@@ -1,0 +1,47 @@
+{{/* What a pod that calls the cloud gets. Secrets are mounted as folders, since only those are kept current. */}}
+{{- define "cloudgate.credentials" -}}
+{{- $cloud := deepCopy .Values.cloud -}}
+{{- if .Values.simulator.enabled -}}
+  {{- $secret := include "cloudgate.name" (dict "root" . "name" "simulator") -}}
+  {{- $_ := set $cloud "config" (dict "secretName" $secret "key" "azure.json") -}}
+  {{- $_ := set $cloud "ca" (dict "secretName" (print $secret "-tls") "key" "ca.crt") -}}
+{{- end -}}
+args:
+  - --cloud-provider={{ $cloud.provider }}
+  - --cloud-config=/etc/cloudgate/cloud/config
+env:
+  {{- range $name, $key := $cloud.env.keys }}
+  - name: {{ quote $name }}
+    valueFrom: {secretKeyRef: {name: {{ quote $cloud.env.secretName }}, key: {{ quote $key }}}}
+  {{- end }}
+  {{- if $cloud.ca.secretName }}
+  - {name: SSL_CERT_FILE, value: /etc/cloudgate/cloud-ca/ca.crt}
+  {{- end }}
+mounts:
+  - {name: cloud-config, mountPath: /etc/cloudgate/cloud{{ if $cloud.config.hostPath }}/config{{ end }}, readOnly: true}
+  {{- if $cloud.ca.secretName }}
+  - {name: cloud-ca, mountPath: /etc/cloudgate/cloud-ca, readOnly: true}
+  {{- end }}
+  {{- range $cloud.volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+volumes:
+  - name: cloud-config
+    {{- if $cloud.config.hostPath }}
+    {{- /* The file alone: its folder often holds the cluster's own keys. */}}
+    hostPath: {path: {{ quote $cloud.config.hostPath }}, type: File}
+    {{- else }}
+    secret: {secretName: {{ quote $cloud.config.secretName }}, items: [{key: {{ quote $cloud.config.key }}, path: config}]}
+    {{- end }}
+  {{- if $cloud.ca.secretName }}
+  - name: cloud-ca
+    secret: {secretName: {{ quote $cloud.ca.secretName }}, items: [{key: {{ quote $cloud.ca.key }}, path: ca.crt}]}
+  {{- end }}
+  {{- range $cloud.volumes }}
+  - {{ toJson . }}
+  {{- end }}
+podLabels: {{ toJson $cloud.podLabels }}
+{{- if $cloud.config.readAsRoot }}
+podSecurityContext: {runAsNonRoot: false, runAsUser: 0}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,27 @@
+{{- define "cloudgate.sidecarArgs" -}}
+file:
+  provisioner: [--extra-create-metadata, --timeout=1200s, --worker-threads=100]
+  resizer: [--timeout=240s, --handle-volume-inuse-error=false]
+disk:
+  provisioner: [--extra-create-metadata, --strict-topology, --timeout=120s, --worker-threads=100]
+  attacher: [--timeout=1200s, --worker-threads=500]
+  resizer: [--timeout=240s, --handle-volume-inuse-error=false]
+{{- end -}}
+
+{{- $all := .Values.csi.sidecars -}}
+{{- /* A sidecar's Lease is named after the driver, so in stock's namespace only one of the two leads. */ -}}
+{{- $shared := list "--csi-address=/csi/csi.sock" "--leader-election" (print "--leader-election-namespace=" $all.leaseNamespace) -}}
+{{- range $driver := include "cloudgate.drivers" . | fromJsonArray }}
+{{- $sidecars := list }}
+{{- range $name, $args := get (include "cloudgate.sidecarArgs" $ | fromYaml) $driver }}
+  {{- $own := get $all $name }}
+  {{- if $own.enabled }}
+    {{- $sidecars = append $sidecars (dict "name" $name "image" $own.image "args" (concat $shared $args $own.extraArgs) "resources" $all.resources) }}
+  {{- end }}
+{{- end }}
+{{- $args := list "csi" (print "--driver=" $driver) "--endpoint=unix:///csi/csi.sock"
+  (print "--gateway=" (include "cloudgate.address" (dict "root" $ "name" "gateway"))) }}
+---
+{{ include "cloudgate.workload" (dict "root" $ "name" (print "csi-" $driver) "values" (get $.Values.csi $driver) "args" $args "identity" "csi"
+  "kubernetes" true "sidecars" $sidecars) }}
+{{- end }}

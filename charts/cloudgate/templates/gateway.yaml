@@ -1,0 +1,8 @@
+{{- $args := list "gateway" -}}
+{{- range list "loadbalancer" "routes" "instances" "storage" -}}
+  {{- $address := include "cloudgate.address" (dict "root" $ "name" .) -}}
+  {{- $args = append $args (printf "--%s=%s" . (ternary $address "" (get $.Values .).enabled)) -}}
+{{- end -}}
+{{ include "cloudgate.workload" (dict "root" . "name" "gateway" "values" .Values.gateway "args" $args "identity" "gateway" "serves" true) }}
+---
+{{ include "cloudgate.service" (dict "root" . "name" "gateway" "headless" true) }}
