@@ -1,12 +1,16 @@
 //! The controllers: Kubernetes objects to RPCs, and results to status and Events. They know no cloud.
 
+pub mod changes;
 mod connect;
 pub mod election;
 mod events;
+mod mirror;
 pub mod node;
+mod request;
 mod route;
 pub mod service;
 mod watch;
+mod write_lease;
 
 use std::{
     sync::{
@@ -23,7 +27,7 @@ use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::{Api, Client, api::ListParams};
 
-use self::{election::Election, events::Events};
+use self::{election::Election, events::Events, write_lease::WriteLease};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,6 +41,8 @@ pub struct Options {
     pub cluster_name: String,
     pub election: Option<election::Options>,
     pub service_controller: bool,
+    /// How often the cloud is compared with the Services. Zero is never.
+    pub drift_interval: Duration,
     pub nodes: node::Options,
     /// The cluster's pod ranges. With none, there is no route controller.
     pub routed_cidrs: Vec<ipnet::IpNet>,
@@ -120,12 +126,17 @@ pub async fn run(
     let Some(epoch) = stop.run_until_cancelled(becoming_leader).await else { return Ok(()) };
 
     let (events, sending) = Events::start(client.clone());
+    let write_lease = Arc::new(WriteLease::new(client.clone()));
     let working = async {
         let controlling = async {
             let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await };
             let shared = Shared { client, gateway, cluster, sequencer: Sequencer::new(epoch).into(), events };
             tokio::join!(
-                OptionFuture::from(options.service_controller.then(|| service::run(shared.clone()))),
+                OptionFuture::from(options.service_controller.then(|| service::run(
+                    shared.clone(),
+                    write_lease.clone(),
+                    options.drift_interval
+                ))),
                 OptionFuture::from(
                     (!options.routed_cidrs.is_empty())
                         .then(|| route::run(shared.clone(), options.routed_cidrs))
@@ -136,7 +147,8 @@ pub async fn run(
         };
         stop.run_until_cancelled(controlling).await;
         let quiescing = tokio::time::timeout(shutdown::GRACE - Duration::from_secs(1), quiesce);
-        tokio::join!(quiescing, tokio::time::timeout(Duration::from_secs(2), sending)).0.is_ok()
+        let tidying = async { tokio::join!(sending, write_lease.let_go()) };
+        tokio::join!(quiescing, tokio::time::timeout(Duration::from_secs(2), tidying)).0.is_ok()
     };
     let Some(mut election) = election else {
         working.await;

@@ -66,6 +66,9 @@ pub struct Controllers {
     leader_elect_resource_lock: Option<String>,
     #[arg(long, hide = true, default_value = "")]
     cloud_config_secret_name: String,
+    /// How often the cloud is compared with the Services, and repaired. 0 turns that off
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    drift_interval: Duration,
     #[command(flatten)]
     nodes: Nodes,
     #[command(flatten)]
@@ -117,6 +120,7 @@ impl Controllers {
             cluster_name: self.cluster_name.clone(),
             election,
             service_controller: self.enables(SERVICE),
+            drift_interval: self.drift_interval,
             routed_cidrs,
             nodes,
         })

@@ -1,16 +1,19 @@
 //! From a Kubernetes Service to the little that the controller keeps of it.
 
+use std::collections::BTreeMap;
+
 use cloudgate_proto::loadbalancer::v1 as api;
 use k8s_openapi::{
     api::core::v1::{Service, ServicePort},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
+use kube::ResourceExt;
 
 use super::{FINALIZER, READY};
 use crate::events::Subject;
 
 /// A copy of the whole object, which would only make every request larger.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tracked {
@@ -21,6 +24,8 @@ pub struct Tracked {
     pub has_class: bool,
     pub finalizers: Vec<String>,
     pub ready: Option<Condition>,
+    /// The kind of object that must be read before it can be described to the cloud.
+    pub awaits: Option<&'static str>,
 }
 
 impl Tracked {
@@ -35,6 +40,7 @@ impl Tracked {
             has_class,
             finalizers: object.metadata.finalizers.clone().unwrap_or_default(),
             ready: conditions.find(|condition| condition.type_ == READY).cloned(),
+            awaits: None,
         }
     }
 
@@ -47,9 +53,14 @@ impl Tracked {
         self.is_wanted || self.has_finalizer() && (!self.has_class || self.ready.is_some())
     }
 
-    /// Whether both ask the same of the cloud. Labels, status and finalizers play no part.
+    /// Whether both ask the same of the cloud. Status and finalizers play no part. Nor do
+    /// endpoints, which can change so often that no call would end if each change overtook it.
     pub fn asks_the_same(&self, other: &Self) -> bool {
-        let asked = |tracked: &Self| api::Service { ingress: Vec::new(), ..tracked.service.clone() };
+        let asked = |tracked: &Self| api::Service {
+            ingress: Vec::new(),
+            endpoint_nodes: None,
+            ..tracked.service.clone()
+        };
         match (self.is_wanted, other.is_wanted) {
             (true, true) => asked(self) == asked(other),
             (own, others) => {
@@ -69,6 +80,11 @@ impl Tracked {
             uid: service.uid.clone(),
         }
     }
+}
+
+/// Those of an object's labels that have one of these keys.
+pub fn picked(object: &impl ResourceExt, keys: &[String]) -> BTreeMap<String, String> {
+    keys.iter().filter_map(|key| Some((key.clone(), object.labels().get(key)?.clone()))).collect()
 }
 
 /// A Service as the API takes it.

@@ -2,12 +2,17 @@
 
 mod convert;
 mod dispatch;
+mod drift;
 mod nodes;
 mod patches;
 mod roster;
+mod surroundings;
 mod worker;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use cloudgate_proto::{
     common::v1::Cluster,
@@ -15,14 +20,22 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::{client::Channel, lock};
 pub use convert::describe;
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Client, runtime::watcher};
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+};
 use tonic::Code;
 
-use self::{dispatch::Dispatcher, nodes::NodeSet, patches::Patches, roster::Roster};
-use crate::{Sequencer, Shared, events::Events, persist, watch::changes};
+use self::{
+    dispatch::Dispatcher,
+    nodes::{NodeSet, Progress},
+    patches::Patches,
+    roster::Roster,
+};
+use crate::{Sequencer, Shared, events::Events, persist, watch::changes, write_lease::WriteLease};
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub const READY: &str = "LoadBalancerReady";
@@ -34,13 +47,34 @@ struct Context {
     roster: Mutex<Roster>,
     /// `None` until the first full list of Nodes has been read.
     nodes: watch::Sender<Option<Arc<NodeSet>>>,
+    progress: Mutex<Progress>,
+    /// Asks for a `SyncNodes` though no Node has changed.
+    nodes_due: Notify,
+    write_lease: Arc<WriteLease>,
     dispatcher: Dispatcher,
     patches: Patches,
     events: Events,
 }
 
+impl Context {
+    /// A list that has yet to be sent counts as being sent.
+    fn node_progress(&self) -> Progress {
+        let newest = self.nodes.borrow().as_ref().map(|set| set.order);
+        match *lock(&self.progress) {
+            progress @ (Progress::InStep(sent) | Progress::Behind(sent, _)) if Some(sent) == newest => {
+                progress
+            }
+            _ => Progress::Busy,
+        }
+    }
+}
+
 /// Runs until it is dropped, unless the cloud has no load balancers.
-pub(crate) async fn run(Shared { client, gateway, cluster, sequencer, events }: Shared) {
+pub(crate) async fn run(
+    Shared { client, gateway, cluster, sequencer, events }: Shared,
+    write_lease: Arc<WriteLease>,
+    drift_interval: Duration,
+) {
     let balancers = gateway.load_balancers();
     let introduce = || async {
         match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch }).await {
@@ -65,13 +99,26 @@ pub(crate) async fn run(Shared { client, gateway, cluster, sequencer, events }: 
         cluster,
         balancers,
         sequencer,
-        roster: Mutex::new(Roster::new(needs.peer_annotations)),
+        roster: Mutex::new(Roster::new(needs.clone())),
         nodes: watch::Sender::new(None),
+        progress: Mutex::new(Progress::Busy),
+        nodes_due: Notify::new(),
+        write_lease,
         dispatcher,
         patches: Patches::new(client.clone()),
         events,
     });
+    let namespaces = (!needs.namespace_labels.is_empty()).then(|| {
+        changes(client.clone()).for_each(async |event| lock(&context.roster).record_namespace(event))
+    });
+    let slices = needs
+        .endpoint_nodes
+        .then(|| changes(client.clone()).for_each(async |event| lock(&context.roster).record_slice(event)));
     tokio::join!(
+        OptionFuture::from(namespaces),
+        OptionFuture::from(slices),
+        context.write_lease.keep(needs.write_lease),
+        drift::run(&context, drift_interval),
         follow_services(client.clone(), &context),
         nodes::follow(client, &needs.node_labels, &context),
         nodes::keep_in_step(&context),

@@ -1,17 +1,18 @@
 //! Following Nodes, and telling the cloud once for each change, not once for each Service.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use cloudgate_proto::{
     common::v1::Order,
     loadbalancer::v1::{self as api, NodeList, SyncNodesRequest},
 };
 use cloudgate_runtime::{Failure, backoff, lock};
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::api::core::v1::Node;
-use kube::{Client, ResourceExt, runtime::watcher::Event};
+use kube::{Client, ResourceExt};
 
-use super::{Context, changes};
+use super::{Context, changes, convert::picked};
+use crate::mirror::Mirror;
 
 /// Each call reads the cloud, so a stream of joining nodes shares one call in this time.
 const PACE: Duration = Duration::from_secs(1);
@@ -24,6 +25,15 @@ pub struct NodeSet {
     pub order: Order,
 }
 
+/// How far `SyncNodes` has come. The order names the list that was sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Busy,
+    InStep(Order),
+    /// With the number of failures in a row.
+    Behind(Order, u32),
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Serving,
@@ -31,8 +41,8 @@ enum Role {
     Excluded,
 }
 
-/// A node by name, and whether it may get traffic. Readiness plays no part.
-fn entry(node: &Node, labels: &[String]) -> (String, (api::Node, Role)) {
+/// A node, and whether it may get traffic. Readiness plays no part.
+fn entry(node: &Node, labels: &[String]) -> (api::Node, Role) {
     let spec = node.spec.as_ref();
     let is_excluded = node
         .labels()
@@ -48,50 +58,33 @@ fn entry(node: &Node, labels: &[String]) -> (String, (api::Node, Role)) {
         name: node.name_any(),
         provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
         internal_ips: internal.map(|address| address.address.clone()).collect(),
-        labels: labels
-            .iter()
-            .filter_map(|key| Some((key.clone(), node.labels().get(key)?.clone())))
-            .collect(),
+        labels: picked(node, labels),
     };
     let role = match is_leaving || node.metadata.deletion_timestamp.is_some() {
         _ if is_excluded => Role::Excluded,
         true => Role::Draining,
         false => Role::Serving,
     };
-    (node.name_any(), (described, role))
+    (described, role)
+}
+
+fn by_role<'a>(entries: impl Iterator<Item = &'a (api::Node, Role)> + Clone) -> NodeList {
+    let those =
+        |wanted| entries.clone().filter(|(_, role)| *role == wanted).map(|(node, _)| node.clone()).collect();
+    NodeList { items: those(Role::Serving), excluded: those(Role::Excluded), draining: those(Role::Draining) }
 }
 
 /// Publishes the eligible nodes whenever they change. A half-read list is never published.
 pub async fn follow(client: Client, labels: &[String], context: &Context) {
-    let (mut known, mut listing) = (None::<BTreeMap<String, (api::Node, Role)>>, BTreeMap::new());
+    let mut mirror = Mirror::default();
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
     while let Some(burst) = bursts.next().await {
         let mut changed = false;
         for event in burst {
-            match (event, &mut known) {
-                (Event::Init, _) => listing.clear(),
-                (Event::InitApply(node), _) => listing.extend([entry(&node, labels)]),
-                (Event::InitDone, known) => {
-                    changed |= known.as_ref() != Some(&listing);
-                    *known = Some(std::mem::take(&mut listing));
-                }
-                (Event::Apply(node), Some(known)) => {
-                    let (name, new) = entry(&node, labels);
-                    changed |= known.insert(name, new.clone()) != Some(new);
-                }
-                (Event::Delete(node), Some(known)) => changed |= known.remove(&node.name_any()).is_some(),
-                (_, None) => {}
-            }
+            changed |= mirror.record(event, |node| entry(node, labels));
         }
-        if let Some(known) = known.as_ref().filter(|_| changed) {
-            let those = |wanted| {
-                known.values().filter(|(_, role)| *role == wanted).map(|(node, _)| node.clone()).collect()
-            };
-            let list = NodeList {
-                items: those(Role::Serving),
-                excluded: those(Role::Excluded),
-                draining: those(Role::Draining),
-            };
+        if let Some(known) = mirror.known.as_ref().filter(|_| changed) {
+            let list = by_role(known.values());
             context.nodes.send_replace(Some(Arc::new(NodeSet { list, order: context.sequencer.next() })));
         }
     }
@@ -101,9 +94,16 @@ pub async fn follow(client: Client, labels: &[String], context: &Context) {
 pub async fn keep_in_step(context: &Context) {
     let (mut nodes, mut failures, mut is_first) = (context.nodes.subscribe(), 0, true);
     loop {
-        let newest = nodes.borrow_and_update().clone();
-        let (mut retry, pace) = (None, tokio::time::sleep(PACE));
-        if let Some(set) = newest {
+        let mut pace = tokio::time::sleep(PACE);
+        let mut retry = None;
+        if nodes.borrow_and_update().is_some() {
+            *lock(&context.progress) = Progress::Busy;
+            let mut turn = context.write_lease.turn();
+            while let Some(obstacle) = turn.obstacle().await {
+                tracing::warn!("cannot update the load balancers' nodes yet: {}", obstacle.message);
+            }
+            pace = tokio::time::sleep(PACE);
+            let Some(set) = nodes.borrow_and_update().clone() else { continue };
             let request = SyncNodesRequest {
                 cluster: Some(context.cluster.clone()),
                 nodes: Some(set.list.clone()),
@@ -125,11 +125,17 @@ pub async fn keep_in_step(context: &Context) {
             report(context, problem.as_deref(), is_first);
             failures = if problem.is_some() && !set.list.items.is_empty() { failures + 1 } else { 0 };
             retry = (failures > 0).then(|| backoff::after(failures).max(asked_wait.unwrap_or_default()));
+            *lock(&context.progress) = if problem.is_some() {
+                Progress::Behind(set.order, failures)
+            } else {
+                Progress::InStep(set.order)
+            };
             is_first = false;
         }
-        match retry {
-            Some(wait) => drop(tokio::time::timeout(wait, nodes.changed()).await),
-            None => drop(nodes.changed().await),
+        tokio::select! {
+            _ = nodes.changed() => {}
+            () = context.nodes_due.notified() => {}
+            Some(()) = OptionFuture::from(retry.map(tokio::time::sleep)) => {}
         }
         if !is_first {
             pace.await;
@@ -139,9 +145,9 @@ pub async fn keep_in_step(context: &Context) {
 
 fn report(context: &Context, problem: Option<&str>, is_first: bool) {
     let served: Vec<_> = lock(&context.roster)
-        .wanted()
+        .ours()
         .into_iter()
-        .filter(|tracked| !tracked.service.ingress.is_empty())
+        .filter(|tracked| tracked.is_wanted && !tracked.service.ingress.is_empty())
         .collect();
     if let Some(problem) = problem.filter(|_| served.is_empty()) {
         tracing::warn!("cannot update the load balancers' nodes: {problem}");

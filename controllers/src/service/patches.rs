@@ -1,9 +1,7 @@
 //! Writing to Services. Each patch names the UID, so it cannot land on a successor of the same name.
 
-use std::time::Duration;
-
 use cloudgate_proto::loadbalancer::v1::{Ingress, Outcome};
-use cloudgate_runtime::{Failure, failure::with_causes};
+use cloudgate_runtime::Failure;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{Api, Client, api::Patch};
 use serde_json::{Value, json};
@@ -11,10 +9,10 @@ use tokio::sync::Semaphore;
 use tonic::Code;
 
 use super::{FINALIZER, READY, convert::Tracked};
+use crate::request::{Problem, bounded};
 
 /// Each request in flight takes a connection.
 const MOST_AT_ONCE: usize = 16;
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a Service's status should say.
 #[derive(Clone, Debug)]
@@ -93,20 +91,13 @@ impl Patches {
                 services.patch(&service.name, &parameters, &patch).await
             }
         };
-        let failure = |code, cause: String| {
-            Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Service: {cause}"))
-        };
-        match tokio::time::timeout(TIMEOUT, patching).await {
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(kube::Error::Api(status))) => {
-                let is_gone = status.code == 404
-                    || status.message.contains("metadata.uid")
-                    || status.message.contains("UID in precondition");
-                Err(failure(if is_gone { Code::NotFound } else { Code::Unavailable }, status.message.clone()))
-            }
-            Ok(Err(error)) => Err(failure(Code::Unavailable, with_causes(&error))),
-            Err(_) => Err(failure(Code::Unavailable, "the API server does not answer".into())),
-        }
+        bounded(patching).await.map(drop).map_err(|Problem { code, message }| {
+            let is_gone = code == Some(404)
+                || message.contains("metadata.uid")
+                || message.contains("UID in precondition");
+            let code = if is_gone { Code::NotFound } else { Code::Unavailable };
+            Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Service: {message}"))
+        })
     }
 }
 

@@ -5,49 +5,112 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::Service;
+use cloudgate_proto::loadbalancer::v1::{self as api, DescribeResponse};
+use k8s_openapi::api::{
+    core::v1::{Namespace, Service},
+    discovery::v1::EndpointSlice,
+};
 use kube::{ResourceExt, runtime::watcher::Event};
 use tokio::sync::watch;
 
-use super::convert::Tracked;
+use super::{convert::Tracked, surroundings::Surroundings};
+use crate::mirror::{Key, key_of};
 
-/// Namespace and name. A Service made again under an old name waits for the old one's clean-up.
-pub type Key = (String, String);
 /// The object as it is now, or `None` once it is gone. It also signals that a peer has changed.
 pub type Seen = watch::Receiver<Option<Arc<Tracked>>>;
 
+/// What was asked of the cloud for one Service.
+pub struct Asked {
+    pub target: Arc<Tracked>,
+    pub peers: Vec<api::Service>,
+}
+
+impl Asked {
+    /// Whether asking again would ask for nothing new.
+    pub fn covers(&self, target: &Tracked, peers: &[api::Service]) -> bool {
+        self.target.asks_the_same(target)
+            && (!target.is_wanted
+                || self.peers == peers && self.target.service.endpoint_nodes == target.service.endpoint_nodes)
+    }
+}
+
+/// A Service for which the cloud has confirmed all that it asks for now.
+pub struct Settled {
+    pub key: Key,
+    pub current: Arc<Tracked>,
+    pub asked: Arc<Asked>,
+}
+
 pub struct Roster {
-    peer_annotations: Vec<String>,
-    slots: HashMap<Key, watch::Sender<Option<Arc<Tracked>>>>,
+    /// Whether a whole list of Services has been read.
+    pub is_whole: bool,
+    surroundings: Surroundings,
+    /// By name, so that a Service made again under an old name waits for the old one's clean-up.
+    slots: BTreeMap<Key, watch::Sender<Option<Arc<Tracked>>>>,
+    confirmed: HashMap<Key, Arc<Asked>>,
+    repairs: BTreeSet<Key>,
+    attempts_begun: u64,
+    attempts_ended: u64,
     /// Wanted Services by an address or annotation that they have.
     sharers: HashMap<String, BTreeSet<Key>>,
     /// A full list in the making. It is applied at once, so that no worker starts without its peers.
     listing: BTreeMap<Key, Tracked>,
 }
 
-fn key_of(service: &Service) -> Key {
-    (service.namespace().unwrap_or_default(), service.name_any())
-}
-
 impl Roster {
-    pub fn new(peer_annotations: Vec<String>) -> Self {
-        Self { peer_annotations, slots: HashMap::new(), sharers: HashMap::new(), listing: BTreeMap::new() }
+    pub fn new(needs: DescribeResponse) -> Self {
+        Self {
+            is_whole: false,
+            surroundings: Surroundings::new(needs),
+            slots: BTreeMap::new(),
+            confirmed: HashMap::new(),
+            repairs: BTreeSet::new(),
+            attempts_begun: 0,
+            attempts_ended: 0,
+            sharers: HashMap::new(),
+            listing: BTreeMap::new(),
+        }
+    }
+
+    pub fn record_namespace(&mut self, event: Event<Namespace>) {
+        let only = changed_object(&event).map(ResourceExt::name_any);
+        if self.surroundings.record_namespace(event) {
+            self.refresh(only);
+        }
+    }
+
+    pub fn record_slice(&mut self, event: Event<EndpointSlice>) {
+        let only = changed_object(&event).and_then(ResourceExt::namespace);
+        if self.surroundings.record_slice(event) {
+            self.refresh(only);
+        }
+    }
+
+    /// Completes the Services of one namespace again, or those of all.
+    fn refresh(&mut self, only: Option<String>) {
+        let keys = self.slots.keys().filter(|key| only.as_ref().is_none_or(|only| *only == key.0));
+        for key in Vec::from_iter(keys.cloned()) {
+            self.update(&key, self.current(&key).as_deref().cloned());
+        }
     }
 
     /// Takes in one watch event, and returns the Services that need a new worker.
     pub fn record(&mut self, event: Event<Service>) -> Vec<(Key, Seen)> {
         let mut updates = Vec::new();
         match event {
-            Event::Apply(service) => updates.push((key_of(&service), Some(Tracked::of(&service)))),
+            Event::Apply(service) => {
+                updates.push((key_of(&service), Some(self.surroundings.track(&service))))
+            }
             Event::Delete(service) => updates.push((key_of(&service), None)),
             Event::Init => self.listing.clear(),
             Event::InitApply(service) => {
-                let (key, tracked) = (key_of(&service), Tracked::of(&service));
+                let (key, tracked) = (key_of(&service), self.surroundings.track(&service));
                 if tracked.is_ours() || self.slots.contains_key(&key) {
                     self.listing.insert(key, tracked);
                 }
             }
             Event::InitDone => {
+                self.is_whole = true;
                 updates.extend(
                     self.slots
                         .keys()
@@ -66,7 +129,7 @@ impl Roster {
     }
 
     fn update(&mut self, key: &Key, new: Option<Tracked>) -> Option<Seen> {
-        let (old, new) = (self.current(key), new.map(Arc::new));
+        let (old, new) = (self.current(key), new.map(|new| Arc::new(self.surroundings.complete(new))));
         let needs_worker = !self.slots.contains_key(key);
         if old == new || needs_worker && !new.as_deref().is_some_and(Tracked::is_ours) {
             return None;
@@ -100,6 +163,8 @@ impl Roster {
         let service = &tracked.service;
         let addresses = service.ingress.iter().map(|ingress| &ingress.ip).chain([&service.load_balancer_ip]);
         let annotated = self
+            .surroundings
+            .needs
             .peer_annotations
             .iter()
             .filter_map(|key| Some(format!("{key}={}", service.annotations.get(key)?.to_lowercase())));
@@ -121,16 +186,59 @@ impl Roster {
     }
 
     /// The wanted Services that share an address or a peer annotation with `tracked`, which may be gone.
-    pub fn peers(&self, key: &Key, tracked: &Tracked) -> Vec<Arc<Tracked>> {
-        self.sharing(&self.claims(tracked), key).iter().filter_map(|peer| self.current(peer)).collect()
+    pub fn peers(&self, key: &Key, tracked: &Tracked) -> Vec<api::Service> {
+        let peers = self.sharing(&self.claims(tracked), key);
+        peers.iter().filter_map(|peer| Some(self.current(peer)?.service.clone())).collect()
     }
 
-    pub fn wanted(&self) -> Vec<Arc<Tracked>> {
+    /// The Services that have, or should have, a load balancer from this controller.
+    pub fn ours(&self) -> Vec<Arc<Tracked>> {
         self.slots
             .values()
             .filter_map(|slot| slot.borrow().clone())
-            .filter(|tracked| tracked.is_wanted)
+            .filter(|tracked| tracked.is_ours())
             .collect()
+    }
+
+    pub fn begin_attempt(&mut self, key: &Key) {
+        self.attempts_begun += 1;
+        self.confirmed.remove(key);
+    }
+
+    pub fn end_attempt(&mut self, key: &Key, confirmed: Option<Arc<Asked>>) {
+        self.attempts_ended += 1;
+        self.confirmed.extend(confirmed.map(|asked| (key.clone(), asked)));
+    }
+
+    /// How many attempts there have been, or `None` while one is under way.
+    pub fn attempts(&self) -> Option<u64> {
+        (self.attempts_begun == self.attempts_ended).then_some(self.attempts_ended)
+    }
+
+    pub fn settled(&self) -> Vec<Settled> {
+        self.slots.keys().filter_map(|key| self.settled_one(key)).collect()
+    }
+
+    fn settled_one(&self, key: &Key) -> Option<Settled> {
+        let (current, asked) = (self.current(key)?, self.confirmed.get(key)?.clone());
+        let is_settled = current.is_wanted && asked.covers(&current, &self.peers(key, &current));
+        is_settled.then(|| Settled { key: key.clone(), current, asked })
+    }
+
+    /// Whether it has been settled all along, with no edit and no attempt.
+    pub fn is_still(&self, earlier: &Settled) -> bool {
+        self.settled_one(&earlier.key).is_some_and(|now| Arc::ptr_eq(&now.asked, &earlier.asked))
+    }
+
+    pub fn ask_for_repair(&mut self, key: &Key) {
+        if let Some(slot) = self.slots.get(key) {
+            self.repairs.insert(key.clone());
+            slot.send_modify(|_| {});
+        }
+    }
+
+    pub fn take_repair(&mut self, key: &Key) -> bool {
+        self.repairs.remove(key)
     }
 
     /// Ends a worker's slot, unless something has happened that the worker has not seen.
@@ -138,8 +246,16 @@ impl Roster {
         let is_idle = !seen.has_changed().unwrap_or(false);
         if is_idle {
             self.slots.remove(key);
+            self.confirmed.remove(key);
         }
         is_idle
+    }
+}
+
+fn changed_object<K>(event: &Event<K>) -> Option<&K> {
+    match event {
+        Event::Apply(object) | Event::Delete(object) => Some(object),
+        _ => None,
     }
 }
 
@@ -158,7 +274,7 @@ mod tests {
 
     #[test]
     fn a_list_starts_workers_only_once_whole_and_a_relist_reveals_deletions() {
-        let mut roster = Roster::new(Vec::new());
+        let mut roster = Roster::new(DescribeResponse::default());
         let listed = [
             service("a", "LoadBalancer", "1.1.1.1"),
             service("b", "LoadBalancer", "1.1.1.1"),
@@ -168,7 +284,7 @@ mod tests {
         let mut workers = roster.record(Event::InitDone);
         assert_eq!(workers.iter().map(|(key, _)| key.1.as_str()).collect::<Vec<_>>(), ["a", "b"]);
         let a = workers[0].1.borrow_and_update().clone().unwrap();
-        assert_eq!(roster.peers(&workers[0].0, &a)[0].service.name, "b");
+        assert_eq!(roster.peers(&workers[0].0, &a)[0].name, "b");
 
         for event in [Event::Init, Event::InitApply(listed[0].clone()), Event::InitDone] {
             assert!(roster.record(event).is_empty());

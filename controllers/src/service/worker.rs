@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cloudgate_proto::loadbalancer::v1::{self as api, DeleteRequest, EnsureItem, OUTCOME_TYPE_URL, Outcome};
 use cloudgate_runtime::{Failure, backoff, failure::attachment, lock};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Code;
 use tracing::Instrument;
 
@@ -13,16 +13,18 @@ use super::{
     convert::Tracked,
     dispatch::Reply,
     patches::Report,
-    roster::{Key, Seen},
+    roster::{Asked, Seen},
 };
+use crate::mirror::Key;
 
 /// A Service that takes longer than this says so in its condition. A quick one is spared that write.
 const SAY_PENDING_AFTER: Duration = Duration::from_secs(2);
+/// A watch that has not delivered by then is taken to be failing.
+const SAY_UNREAD_AFTER: Duration = Duration::from_secs(10);
 
 /// What was last asked of the cloud, and how that went.
 struct Attempt {
-    target: Arc<Tracked>,
-    peers: Vec<api::Service>,
+    asked: Arc<Asked>,
     failures: u32,
     retry_at: Option<Instant>,
 }
@@ -54,10 +56,19 @@ pub async fn run(context: Arc<Context>, key: Key, seen: Seen) {
             }
             continue;
         };
-        let peers = lock(&worker.context.roster).peers(&worker.key, &target);
-        let peers: Vec<api::Service> = peers.iter().map(|peer| peer.service.clone()).collect();
-        let same = worker.last.as_ref().filter(|last| last.target.asks_the_same(&target));
-        match same.filter(|last| !target.is_wanted || last.peers == peers).map(|last| last.retry_at) {
+        if let Some(kind) = target.awaits.filter(|_| target.is_wanted) {
+            worker.await_watch(&target, kind).await;
+            continue;
+        }
+        let (peers, is_drifted) = {
+            let mut roster = lock(&worker.context.roster);
+            (roster.peers(&worker.key, &target), roster.take_repair(&worker.key))
+        };
+        if let Some(last) = worker.last.as_mut().filter(|_| is_drifted) {
+            last.retry_at.get_or_insert_with(Instant::now);
+        }
+        match worker.last.as_ref().filter(|last| last.asked.covers(&target, &peers)).map(|last| last.retry_at)
+        {
             Some(retry_at) if retry_at.is_none_or(|due| due > Instant::now()) => worker.rest(retry_at).await,
             _ => worker.attempt(target, peers).await,
         }
@@ -70,6 +81,13 @@ fn target_of(held: Option<&Arc<Tracked>>, current: Option<Arc<Tracked>>) -> Opti
         (Some(held), Some(current)) if held.service.uid == current.service.uid => Some(current),
         (Some(held), _) => Some(Arc::new(Tracked { is_wanted: false, ..Tracked::clone(held) })),
         (None, current) => current.filter(|current| current.is_ours()),
+    }
+}
+
+async fn unless<T>(superseded: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        () = superseded => None,
+        result = work => Some(result),
     }
 }
 
@@ -97,6 +115,15 @@ impl Worker {
         }
     }
 
+    async fn await_watch(&mut self, target: &Tracked, kind: &str) {
+        if timeout(SAY_UNREAD_AFTER, self.seen.changed()).await.is_err() {
+            let message =
+                format!("cannot read {kind}; the controller's role must allow list and watch on them");
+            self.context.events.warning(target.subject(), "SyncLoadBalancerFailed", &message);
+            let _ = self.seen.changed().await;
+        }
+    }
+
     async fn rest(&mut self, retry_at: Option<Instant>) {
         tokio::select! {
             _ = self.seen.changed() => {}
@@ -105,7 +132,7 @@ impl Worker {
         // Somebody may have wiped the finalizer or the status, or the last write was based on a stale copy.
         let current = self.seen.borrow().clone().filter(|current| current.is_wanted);
         let (Some(current), Some(last), Some(report)) = (current, &self.last, &self.report) else { return };
-        if last.target.asks_the_same(&current) {
+        if last.asked.target.asks_the_same(&current) {
             let patches = &self.context.patches;
             let is_guarded = current.has_finalizer() || patches.add_finalizer(&current).await.is_ok();
             let is_intact = is_guarded && patches.status(&current, report).await.is_ok();
@@ -117,11 +144,12 @@ impl Worker {
 
     async fn attempt(&mut self, target: Arc<Tracked>, peers: Vec<api::Service>) {
         let last = self.last.take();
-        let is_edit = last.as_ref().is_some_and(|last| !last.target.asks_the_same(&target));
+        let is_edit = last.as_ref().is_some_and(|last| !last.asked.target.asks_the_same(&target));
         let failures = last.as_ref().filter(|_| !is_edit).map_or(0, |last| last.failures);
-        // A check because a peer has changed is no news to the user.
+        // A check because a peer or an endpoint has changed is no news to the user.
         let is_news = is_edit || last.is_none_or(|last| last.retry_at.is_some());
         let span = tracing::info_span!("reconcile", namespace = self.key.0, name = self.key.1);
+        lock(&self.context.roster).begin_attempt(&self.key);
         let (ended, failed) = if target.is_wanted {
             (
                 self.ensure(&target, peers.clone(), is_edit, is_news).instrument(span).await,
@@ -130,7 +158,9 @@ impl Worker {
         } else {
             (self.clean_up(&target, peers.clone()).instrument(span).await, "DeleteLoadBalancerFailed")
         };
-        let mut attempt = Attempt { target, peers, failures: 0, retry_at: None };
+        let mut attempt = Attempt { asked: Arc::new(Asked { target, peers }), failures: 0, retry_at: None };
+        let confirmed = matches!(ended, Some(Ok(()))).then(|| attempt.asked.clone());
+        lock(&self.context.roster).end_attempt(&self.key, confirmed);
         match ended {
             None => attempt.retry_at = Some(Instant::now()),
             Some(Ok(())) => {}
@@ -138,8 +168,8 @@ impl Worker {
                 attempt.failures = failures.saturating_add(1);
                 attempt.retry_at =
                     Some(Instant::now() + backoff::after(attempt.failures).max(failure.wait()));
-                self.context.events.warning(attempt.target.subject(), failed, &failure.to_string());
-                self.say_why(&attempt.target, &failure, is_edit).await;
+                self.context.events.warning(attempt.asked.target.subject(), failed, &failure.to_string());
+                self.say_why(&attempt.asked.target, &failure, is_edit).await;
             }
         }
         self.last = Some(attempt);
@@ -189,6 +219,8 @@ impl Worker {
         is_news: bool,
     ) -> Ended {
         let context = self.context.clone();
+        // Asked for now, so that the Lease is taken while the finalizer goes on.
+        let mut turn = context.write_lease.turn();
         if !target.has_finalizer() || self.removed_finalizer {
             if let Err(failure) = context.patches.add_finalizer(target).await {
                 return Some(Err(failure));
@@ -206,17 +238,24 @@ impl Worker {
                 );
             }
         }
+        let mut superseded = std::pin::pin!(self.superseded(target));
+        // A Service that is only being checked stays ready, and one that has failed keeps its reason.
+        let is_expected = is_edit || target.service.ingress.is_empty();
+        let mut say_pending = is_edit || is_expected && target.ready.is_none();
+        while let Some(obstacle) = unless(&mut superseded, turn.obstacle()).await? {
+            context.events.warning(target.subject(), &obstacle.reason, &obstacle.message);
+            if is_expected {
+                say_pending = true;
+                let _ = self.publish(target, Report::pending(&obstacle.reason, &obstacle.message)).await;
+            }
+        }
         let item = EnsureItem {
             service: Some(target.service.clone()),
             peers,
             order: Some(context.sequencer.next()),
         };
-        let mut replies = context.dispatcher.ensure(item);
-        let (mut superseded, mut slow) =
-            (std::pin::pin!(self.superseded(target)), std::pin::pin!(sleep(SAY_PENDING_AFTER)));
-        // A Service that is only being checked stays ready, and one that has failed keeps its reason.
-        let is_expected = is_edit || target.service.ingress.is_empty();
-        let mut say_pending = is_edit || is_expected && target.ready.is_none();
+        let (mut replies, mut slow) =
+            (context.dispatcher.ensure(item), std::pin::pin!(sleep(SAY_PENDING_AFTER)));
         let (outcome, failure) = loop {
             let report = tokio::select! {
                 () = &mut superseded => return None,
@@ -233,6 +272,7 @@ impl Worker {
             say_pending = false;
             let _ = self.publish(target, report).await;
         };
+        drop(turn);
         let recorded = self.record(target, &outcome).await;
         if let Some(failure) = failure.or(recorded.err()) {
             return Some(Err(failure));
@@ -248,13 +288,15 @@ impl Worker {
         let context = self.context.clone();
         self.held = Some(target.clone());
         context.events.normal(target.subject(), "DeletingLoadBalancer", "Removing the load balancer");
+        let (mut turn, mut superseded) =
+            (context.write_lease.turn(), std::pin::pin!(self.superseded(target)));
+        while let Some(obstacle) = unless(&mut superseded, turn.obstacle()).await? {
+            context.events.warning(target.subject(), &obstacle.reason, &obstacle.message);
+        }
         let (cluster, order) = (Some(context.cluster.clone()), Some(context.sequencer.next()));
         let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order };
-        let mut balancers = context.balancers.clone();
-        let reply = tokio::select! {
-            reply = balancers.delete(request) => reply,
-            () = self.superseded(target) => return None,
-        };
+        let reply = unless(superseded, context.balancers.clone().delete(request)).await?;
+        drop(turn);
         let mut outcome = match reply {
             Ok(reply) => reply.into_inner().outcome.unwrap_or_default(),
             Err(status) => {
