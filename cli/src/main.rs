@@ -11,25 +11,39 @@ mod storage;
 
 use std::process::ExitCode;
 
+use anyhow::{Context, anyhow};
 use args::{Capability, Cli, Command};
 use clap::Parser;
-use cloudgate_runtime::{metrics, shutdown, telemetry};
+use cloudgate_runtime::{
+    metrics,
+    server::Probes,
+    shutdown,
+    telemetry::{self, LogFormat},
+};
 
 fn main() -> ExitCode {
     let cli = Cli::parse_from(std::env::args_os().map(args::hyphenated));
     // The work is waiting on networks. More threads would only cost memory on a large machine.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
-        Ok(code) => code,
-        Err(error) => {
+    let log_format = cli.log_format;
+    let ended = runtime.map_err(Into::into).and_then(|runtime| {
+        let ended = runtime.block_on(run(cli));
+        // Dropping it would wait for any DNS look-up that hangs.
+        runtime.shutdown_background();
+        ended
+    });
+    ended.unwrap_or_else(|error| {
+        if log_format == LogFormat::Json && tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!("{error:#}");
+        } else {
             eprintln!("cloudgate: {error:#}");
-            ExitCode::from(2)
         }
-    }
+        ExitCode::from(2)
+    })
 }
 
-async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<ExitCode> {
+async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) -> anyhow::Result<ExitCode> {
     let (process, log_filter) = match &command {
         Command::Serve { capability: Capability::Loadbalancer, .. } => ("loadbalancer", "info"),
         Command::Serve { capability: Capability::Routes, .. } => ("routes", "info"),
@@ -46,20 +60,30 @@ async fn run(Cli { command, metrics_listen }: Cli) -> anyhow::Result<ExitCode> {
         Command::Simulate(_) => ("simulator", "info"),
         Command::Demo { .. } => ("demo", "warn"),
     };
-    let _telemetry = telemetry::init(process, log_filter)?;
+    let _telemetry = telemetry::init(process, log_filter, log_format)
+        .map_err(|error| anyhow!("cannot export traces: {error}"))?;
     if let Some(address) = metrics_listen {
-        metrics::serve(address).map_err(|error| anyhow::anyhow!("--metrics-listen {address}: {error}"))?;
+        metrics::serve(address).map_err(|error| anyhow!("--metrics-listen {address}: {error}"))?;
     }
-    let stop = shutdown::on_signal()?;
+    let (stop, probes) = (shutdown::on_signal()?, Probes::default());
+    if let Some(address) = health_listen {
+        probes.serve(address, stop.clone()).await.context("--health-listen")?;
+    }
+    // Those that others call are ready once they listen. A controller is ready while it waits for the Lease.
+    if !matches!(command, Command::Serve { .. } | Command::Gateway { .. }) {
+        probes.ready();
+    }
     let ended = match command {
         Command::Plan(args) => return plan::run(args, stop).await,
         Command::DeleteOrphan(args) => orphan::run(args, stop).await,
         Command::Csi(args) => csi::run(args, stop).await,
         Command::Bootstrap(args) => bootstrap::run(args, stop).await,
-        Command::Serve { capability, cloud, listen } => {
-            processes::service(capability, cloud, listen, stop).await
+        Command::Serve { capability, cloud, listen, tls } => {
+            processes::service(capability, cloud, listen, tls, &probes, stop).await
         }
-        Command::Gateway { listen, services } => processes::gateway(listen, services, stop).await,
+        Command::Gateway { listen, services, tls } => {
+            processes::gateway(listen, services, tls, &probes, stop).await
+        }
         Command::Metadata { cloud_provider, metadata_endpoint } => {
             processes::metadata(cloud_provider, &metadata_endpoint, stop).await
         }

@@ -12,18 +12,23 @@ use cloudgate_proto::{instances, loadbalancer, routes};
 use cloudgate_runtime::{
     CancellationToken,
     client::{Address, Channel},
-    server::{Listener, ServeError},
+    server::{Listener, Probes, ServeError},
+    tls::{Identity, Tls},
 };
 use cloudgate_simulators::azure::{Overlap, Settings, Simulator, write_config_files};
 use futures::future::{BoxFuture, try_join_all};
 use tokio::task::JoinHandle;
 
-use crate::args::{self, Capability, Cloud, Controllers, Listen, Provider, Services, Simulation};
+use crate::args::{self, Capability, Cloud, Controllers, Listen, Provider, Services, Simulation, TlsFolder};
 
 pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
-async fn bind(listen: &Listen, default: &str) -> anyhow::Result<Listener> {
-    Ok(Listener::bind(listen.listen.map_or_else(|| default.parse(), Ok)?, listen.insecure_plaintext).await?)
+async fn bind(listen: &Listen, default: &str, tls: Option<Tls>) -> anyhow::Result<Listener> {
+    let address = listen.listen.map_or_else(|| default.parse(), Ok)?;
+    Ok(match tls {
+        Some(tls) => Listener::bind_tls(address, tls).await?,
+        None => Listener::bind(address, listen.insecure_plaintext).await?,
+    })
 }
 
 fn address_of(listener: &Listener) -> anyhow::Result<Address> {
@@ -104,24 +109,41 @@ pub async fn service(
     capability: Capability,
     cloud: Cloud,
     listen: Listen,
+    tls: TlsFolder,
+    probes: &Probes,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
+    let tls = tls.load(Identity::serving(capability.service_name()))?;
     let Some((config, arm)) = stop.run_until_cancelled(connect(&cloud, Vec::new())).await.transpose()? else {
         return Ok(());
     };
-    let listener = bind(&listen, capability.default_address()).await?;
-    Ok(capability.serving(listener, &config, &cloud.storage, arm, stop)?.await?)
+    let listener = bind(&listen, capability.default_address(), tls).await?;
+    let serving = capability.serving(listener, &config, &cloud.storage, arm, stop)?;
+    probes.ready();
+    Ok(serving.await?)
 }
 
-pub async fn gateway(listen: Listen, services: Services, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn gateway(
+    listen: Listen,
+    services: Services,
+    tls: TlsFolder,
+    probes: &Probes,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     let all = [
         (Capability::Loadbalancer, services.loadbalancer),
         (Capability::Routes, services.routes),
         (Capability::Instances, services.instances),
         (Capability::Storage, services.storage),
     ];
-    let upstreams = all.map(|(capability, address)| Upstream::new(capability.service_name(), address));
-    Ok(cloudgate_gateway::serve(bind(&listen, args::GATEWAY).await?, upstreams.into(), stop).await?)
+    let upstreams = all.map(|(capability, args::Upstream(address))| Upstream {
+        service: capability.service_name(),
+        address,
+        max_calls: services.max_calls,
+    });
+    let listener = bind(&listen, args::GATEWAY, tls.load(Some(Identity::Gateway))?).await?;
+    probes.ready();
+    Ok(cloudgate_gateway::serve(listener, upstreams.into(), stop).await?)
 }
 
 pub async fn metadata(provider: Provider, endpoint: &str, stop: CancellationToken) -> anyhow::Result<()> {
@@ -159,7 +181,7 @@ impl Stack {
         listen: &Listen,
         stop_process: &CancellationToken,
     ) -> anyhow::Result<Self> {
-        let front = match bind(listen, args::GATEWAY).await {
+        let front = match bind(listen, args::GATEWAY, None).await {
             Err(error) if listen.listen.is_none() => {
                 tracing::warn!("{error:#}; taking a free port");
                 Listener::bind(ANY_LOOPBACK_PORT, false).await?

@@ -3,6 +3,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use cloudgate_runtime::{metrics::meter, telemetry};
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
@@ -12,9 +13,11 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, Patch},
 };
+use opentelemetry::{KeyValue, TraceId};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Span;
 
 const QUEUE_LENGTH: usize = 4096;
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -35,11 +38,14 @@ struct Notice {
     message: String,
 }
 
+/// The trace is no part of a notice, so that repeats still fold into one Event, which names the latest.
+type Traced = (Notice, Option<TraceId>);
+
 #[derive(Clone)]
 pub struct Events {
     /// Warnings have a queue of their own, so that a flood of routine Events cannot crowd one out.
-    warnings: mpsc::Sender<Notice>,
-    routine: mpsc::Sender<Notice>,
+    warnings: mpsc::Sender<Traced>,
+    routine: mpsc::Sender<Traced>,
 }
 
 impl Events {
@@ -47,6 +53,7 @@ impl Events {
     pub fn start(client: Client) -> (Self, AbortOnDropHandle<()>) {
         let ((warnings, urgent), (routine, rest)) =
             (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
+        count("Warning", "dropped", 0);
         let sending = async move {
             tokio::join!(send_all(&client, urgent), send_all(&client, rest));
         };
@@ -54,36 +61,49 @@ impl Events {
     }
 
     pub fn normal(&self, subject: Subject, reason: &str, message: &str) {
-        enqueue(&self.routine, subject, "Normal", reason, message);
+        enqueue(&self.routine, subject, "Normal", reason, message, None);
     }
 
     pub fn warning(&self, subject: Subject, reason: &str, message: &str) {
+        // Outside any trace, one of its own still leads from the Event to the log line.
+        let span = Some(Span::current()).filter(|span| telemetry::trace_id(span).is_some());
+        let span = span.unwrap_or_else(|| tracing::info_span!("warning")).entered();
         tracing::warn!(namespace = subject.namespace, name = subject.name, reason, "{message}");
-        enqueue(&self.warnings, subject, "Warning", reason, message);
+        enqueue(&self.warnings, subject, "Warning", reason, message, telemetry::trace_id(&span));
     }
 }
 
 fn enqueue(
-    queue: &mpsc::Sender<Notice>,
+    queue: &mpsc::Sender<Traced>,
     subject: Subject,
     severity: &'static str,
     reason: &str,
     message: &str,
+    trace: Option<TraceId>,
 ) {
     let message = message.get(..message.floor_char_boundary(MAX_MESSAGE_BYTES)).unwrap_or_default().into();
-    if queue.try_send(Notice { subject, severity, reason: reason.into(), message }).is_err() {
+    if queue.try_send((Notice { subject, severity, reason: reason.into(), message }, trace)).is_err() {
+        count(severity, "dropped", 1);
         tracing::debug!(reason, "dropped an Event, since the queue is full");
     }
 }
 
-async fn send_all(client: &Client, mut queue: mpsc::Receiver<Notice>) {
+fn count(severity: &'static str, result: &'static str, events: u64) {
+    let counter = meter().u64_counter("cloudgate.events").with_description("Kubernetes Events").build();
+    counter.add(events, &[KeyValue::new("type", severity), KeyValue::new("result", result)]);
+}
+
+async fn send_all(client: &Client, mut queue: mpsc::Receiver<Traced>) {
     let mut sent = HashMap::new();
-    while let Some(notice) = queue.recv().await {
+    while let Some((notice, trace)) = queue.recv().await {
         if sent.len() >= QUEUE_LENGTH {
             sent.clear();
         }
         let earlier = sent.remove(&notice);
-        match tokio::time::timeout(Duration::from_secs(10), send(client, &notice, earlier)).await {
+        let ended =
+            tokio::time::timeout(Duration::from_secs(10), send(client, &notice, trace, earlier)).await;
+        count(notice.severity, if matches!(ended, Ok(Ok(_))) { "recorded" } else { "failed" }, 1);
+        match ended {
             Ok(Ok(series)) => drop(sent.insert(notice, series)),
             Ok(Err(error)) => tracing::warn!(%error, reason = notice.reason, "cannot record an Event"),
             Err(_) => tracing::warn!(reason = notice.reason, "cannot record an Event: no answer"),
@@ -95,14 +115,17 @@ async fn send_all(client: &Client, mut queue: mpsc::Receiver<Notice>) {
 async fn send(
     client: &Client,
     notice: &Notice,
+    trace: Option<TraceId>,
     earlier: Option<(String, i32)>,
 ) -> kube::Result<(String, i32)> {
     let (subject, now) = (&notice.subject, Time(Timestamp::now()));
+    let message =
+        trace.map_or_else(|| notice.message.clone(), |id| format!("{} (trace_id={id})", notice.message));
     // Events about a Node, which has no namespace, go in the default one.
     let namespace = Some(subject.namespace.clone()).filter(|namespace| !namespace.is_empty());
     let events = Api::<Event>::namespaced(client.clone(), namespace.as_deref().unwrap_or("default"));
     if let Some((name, count)) = earlier {
-        let patch = Patch::Merge(json!({"count": count + 1, "lastTimestamp": now}));
+        let patch = Patch::Merge(json!({"count": count + 1, "lastTimestamp": now, "message": message}));
         if events.patch(&name, &Default::default(), &patch).await.is_ok() {
             return Ok((name, count + 1));
         }
@@ -121,7 +144,7 @@ async fn send(
         },
         type_: Some(notice.severity.into()),
         reason: Some(notice.reason.clone()),
-        message: Some(notice.message.clone()),
+        message: Some(message),
         source: Some(EventSource { component, host: None }),
         count: Some(1),
         first_timestamp: Some(now.clone()),

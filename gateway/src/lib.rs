@@ -1,46 +1,62 @@
 //! The gateway: one address for every capability. It forwards calls without decoding them, and answers
 //! health and reflection itself.
 
-mod forward;
-mod health;
+pub mod access;
+mod upstream;
 
+use std::{future::ready, sync::Arc};
+
+use axum::{extract::Request, routing::post};
 use cloudgate_runtime::{
     CancellationToken,
-    client::{Address, Channel},
+    client::Address,
     server::{Listener, ServeError},
 };
-use tonic::service::Routes;
+use tonic::{Status, body::Body, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-/// A gRPC service, and the process that answers it.
+use self::upstream::Upstream;
+
+pub const DEFAULT_MAX_CALLS: u16 = 4096;
+
+/// A gRPC service, and the processes that answer it.
 #[derive(Clone, Debug)]
 pub struct Capability {
-    service: &'static str,
-    address: Address,
-    channel: Channel,
+    pub service: &'static str,
+    /// `None` switches it off.
+    pub address: Option<Address>,
+    pub max_calls: u16,
 }
 
 impl Capability {
     pub fn new(service: &'static str, address: Address) -> Self {
-        Self { service, channel: Channel::new(&address), address }
+        Self { service, address: Some(address), max_calls: DEFAULT_MAX_CALLS }
     }
 }
 
+/// If the listener has TLS, so have the connections to the services.
 pub async fn serve(
     listener: Listener,
     capabilities: Vec<Capability>,
     stop: CancellationToken,
 ) -> Result<(), ServeError> {
-    let names: Vec<&str> = capabilities.iter().map(|capability| capability.service).collect();
-    let reporter = HealthReporter::new();
+    let (mut names, reporter) = (Vec::new(), HealthReporter::new());
     let mut router = Routes::default().into_axum_router();
     let mut watchers = tokio::task::JoinSet::new();
-    for capability in capabilities {
-        reporter.set_service_status(capability.service, ServingStatus::NotServing).await;
-        watchers.spawn(health::mirror(capability.clone(), reporter.clone()));
-        let path = format!("/{}/{{method}}", capability.service);
-        router = router.route(&path, axum::routing::post(move |request| forward::call(capability, request)));
+    for Capability { service, address, max_calls } in capabilities {
+        let path = format!("/{service}/{{method}}");
+        let Some(address) = address else {
+            let refusal = Status::unimplemented(format!("{service} is switched off in this gateway"));
+            router = router.route(&path, post(move || ready(refusal.into_http::<Body>())));
+            continue;
+        };
+        let upstream = Arc::new(Upstream::new(service, &address, max_calls, listener.tls()));
+        names.push(service);
+        reporter.set_service_status(service, ServingStatus::NotServing).await;
+        watchers.spawn(upstream.clone().report_health(reporter.clone()));
+        let forward = move |request: Request| async move { upstream.forward(request.map(Body::new)).await };
+        router = router.route(&path, post(forward));
     }
     tracing::info!(address = %listener.address, "gateway listening");
-    listener.serve(Routes::from(router), &names, reporter, stop).await
+    listener.into_gateway(access::allows).serve(Routes::from(router), &names, reporter, stop).await
 }

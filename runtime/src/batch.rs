@@ -8,10 +8,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::oneshot;
+use opentelemetry::{
+    KeyValue,
+    metrics::{Histogram, UpDownCounter},
+};
+use tokio::{sync::oneshot, time::Instant};
 use tracing::{Instrument, Span};
 
-use crate::{CancellationToken, Failure, lock};
+use crate::{
+    CancellationToken, Failure, lock,
+    metrics::{self, meter},
+    telemetry,
+};
 
 /// A burst is taken to be over after this long without an arrival.
 const LULL: Duration = Duration::from_millis(15);
@@ -21,6 +29,9 @@ const MOST_LULLS: usize = 10;
 pub trait Committer: Send + 'static {
     type Job: Send + Sync + 'static;
     type Output: Send + 'static;
+
+    /// What the queue is called in metrics and traces.
+    const QUEUE: &'static str = "other";
 
     /// Answers each ticket. One that is dropped unanswered counts as cancelled.
     fn commit(&mut self, batch: Vec<Ticket<Self::Job, Self::Output>>) -> impl Future<Output = ()> + Send;
@@ -56,11 +67,35 @@ struct Queue<C: Committer> {
     committer: Option<C>,
 }
 
-pub struct Batcher<C: Committer>(Arc<Mutex<Queue<C>>>);
+#[derive(Clone)]
+struct Meters {
+    queued: UpDownCounter<i64>,
+    size: Histogram<u64>,
+    duration: Histogram<f64>,
+    labels: [KeyValue; 1],
+}
+
+impl Meters {
+    fn new(queue: &'static str) -> Self {
+        let queued = meter().i64_up_down_counter("cloudgate.batch.queued");
+        let size = meter().u64_histogram("cloudgate.batch.size").with_description("Jobs in each batch");
+        Self {
+            queued: queued.with_description("Jobs that wait for the next batch").build(),
+            size: size.with_boundaries(vec![1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 1000.0]).build(),
+            duration: metrics::seconds("cloudgate.batch.duration", "How long batches took"),
+            labels: [KeyValue::new("queue", queue)],
+        }
+    }
+}
+
+pub struct Batcher<C: Committer>(Arc<Mutex<Queue<C>>>, Meters);
 
 impl<C: Committer> Batcher<C> {
     pub fn new(committer: C) -> Self {
-        Self(Arc::new(Mutex::new(Queue { waiting: Vec::new(), committer: Some(committer) })))
+        Self(
+            Arc::new(Mutex::new(Queue { waiting: Vec::new(), committer: Some(committer) })),
+            Meters::new(C::QUEUE),
+        )
     }
 
     /// Queues a job. Cancelling withdraws it at once while it is queued. Once it is part of a write, this
@@ -70,13 +105,14 @@ impl<C: Committer> Batcher<C> {
         let claimed = Arc::new(AtomicBool::new(false));
         let ticket =
             Ticket { job, reply, cancel: cancel.clone(), claimed: claimed.clone(), span: Span::current() };
+        self.1.queued.add(1, &self.1.labels);
         let idle = {
             let mut queue = lock(&self.0);
             queue.waiting.push(ticket);
             queue.committer.take()
         };
         if let Some(committer) = idle {
-            tokio::spawn(drain(self.0.clone(), committer));
+            tokio::spawn(drain(self.0.clone(), committer, self.1.clone()));
         }
         let answer = match cancel.run_until_cancelled(&mut result).await {
             Some(answer) => answer,
@@ -87,7 +123,7 @@ impl<C: Committer> Batcher<C> {
     }
 }
 
-async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C) {
+async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C, meters: Meters) {
     loop {
         // Without this, the first of a burst would get a write to itself and the rest would wait for it.
         for _ in 0..MOST_LULLS {
@@ -108,13 +144,15 @@ async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C) {
             }
             std::mem::take(&mut queue.waiting)
         };
+        meters.queued.add(-(batch.len() as i64), &meters.labels);
         batch.retain(|ticket| !ticket.claimed.swap(true, Ordering::SeqCst) && !ticket.abandoned());
         if !batch.is_empty() {
-            let span = tracing::info_span!(parent: None, "commit", jobs = batch.len());
-            for ticket in &batch {
-                span.follows_from(&ticket.span);
-            }
+            let span = tracing::info_span!(parent: None, "commit", queue = C::QUEUE, jobs = batch.len());
+            telemetry::share(&span, batch.iter().map(|ticket| &ticket.span));
+            meters.size.record(batch.len() as u64, &meters.labels);
+            let began = Instant::now();
             committer.commit(batch).instrument(span).await;
+            meters.duration.record(began.elapsed().as_secs_f64(), &meters.labels);
         }
     }
 }

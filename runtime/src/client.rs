@@ -1,52 +1,46 @@
 //! Connecting to another cloudgate process.
 
 use std::{
-    str::FromStr,
+    fmt,
+    sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use cloudgate_proto::{MAX_MESSAGE_BYTES, instances, loadbalancer, routes};
-use tonic::{
-    body::Body,
-    transport::{self, Endpoint},
+use futures::future::BoxFuture;
+use tonic::{Status, service::Routes};
+use tower::{Service, ServiceExt};
+use tracing::Instrument;
+
+pub use crate::address::Address;
+use crate::{
+    call::{Request, Response},
+    replicas::{Peer, Replicas, Spread},
+    tls::{Identity, Tls},
 };
-use tower::Service;
 
-use crate::telemetry;
+/// The way to the gateway. Calls go to any replica that is healthy, and carry the current trace.
+#[derive(Clone)]
+pub struct Channel(Way);
 
-/// Where a process listens, as `host:port`.
-#[derive(Clone, Debug)]
-pub struct Address(Box<Endpoint>);
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let authority =
-            text.parse::<http::uri::Authority>().ok().filter(|authority| authority.port().is_some());
-        let endpoint =
-            authority.and_then(|authority| Endpoint::from_shared(format!("http://{authority}")).ok());
-        endpoint.map(|endpoint| Self(Box::new(endpoint))).ok_or_else(|| format!("{text:?} is not host:port"))
-    }
+#[derive(Clone)]
+enum Way {
+    Remote(Arc<Replicas>),
+    Local(Routes),
 }
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(self.0.uri().authority().map_or("", |authority| authority.as_str()))
-    }
-}
-
-/// A connection that is made on first use, made again when lost, and carries the current trace.
-#[derive(Clone, Debug)]
-pub struct Channel(transport::Channel);
 
 impl Channel {
     pub fn new(address: &Address) -> Self {
-        let endpoint = (*address.0).clone().connect_timeout(Duration::from_secs(3));
-        // Calls can take minutes, so only pings can tell a frozen peer from a slow cloud.
-        let pinging = endpoint.http2_keep_alive_interval(Duration::from_secs(10));
-        Self(pinging.keep_alive_timeout(Duration::from_secs(10)).connect_lazy())
+        Self::with_tls(address, None)
+    }
+
+    pub fn with_tls(address: &Address, tls: Option<Tls>) -> Self {
+        Replicas::new(address, Peer { service: "", tls: tls.map(|tls| (tls, Identity::Gateway)) }).into()
+    }
+
+    /// Calls services in this process, with no socket.
+    pub fn local(routes: Routes) -> Self {
+        Self(Way::Local(routes.prepare()))
     }
 
     pub fn instances(&self) -> instances::v1::Client<Self> {
@@ -68,17 +62,35 @@ impl Channel {
     }
 }
 
-impl Service<http::Request<Body>> for Channel {
-    type Response = http::Response<Body>;
-    type Error = transport::Error;
-    type Future = transport::channel::ResponseFuture;
+impl From<Replicas> for Channel {
+    fn from(replicas: Replicas) -> Self {
+        Self(Way::Remote(replicas.into()))
+    }
+}
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.0.poll_ready(context)
+impl fmt::Debug for Channel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Channel")
+    }
+}
+
+impl Service<Request> for Channel {
+    type Response = Response;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Response, Status>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        telemetry::inject(request.headers_mut());
-        self.0.call(request)
+    fn call(&mut self, request: Request) -> Self::Future {
+        let way = self.0.clone();
+        let sending = async move {
+            match way {
+                Way::Remote(replicas) => replicas.send(request, Spread::Any).await,
+                Way::Local(routes) => routes.oneshot(request).await.map_err(|never| match never {}),
+            }
+        };
+        Box::pin(sending.in_current_span())
     }
 }

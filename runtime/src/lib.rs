@@ -1,15 +1,19 @@
 //! What every cloudgate process needs, whatever its job.
 
+mod address;
 pub mod backoff;
 pub mod batch;
+pub mod call;
 pub mod client;
 pub mod failure;
 pub mod isolate;
 pub mod ledger;
 pub mod metrics;
+pub mod replicas;
 pub mod server;
 pub mod shutdown;
 pub mod telemetry;
+pub mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

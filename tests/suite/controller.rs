@@ -160,7 +160,8 @@ async fn a_pending_service_says_why_and_no_other_is_affected() {
     azure.simulator.inject(Fault::on("PUT", "publicIPAddresses", throttle).times(1));
     cluster.edit("bad", manifest("bad", 80, &[(TIMEOUT, "30")])).await;
     let message = "Azure Resource Manager throttled writes for 6 s (SubscriptionRequestsThrottled)";
-    assert_eq!(cluster.event("bad", "Throttled").await.message.unwrap(), message);
+    let event = cluster.event("bad", "Throttled").await.message.unwrap();
+    assert_eq!(event.split_once(" (trace_id=").unwrap().0, message);
     assert_eq!(cluster.condition("bad", "Provisioned").await.status, "True");
 
     assert!(cloudgate.stop("TERM").await.success());

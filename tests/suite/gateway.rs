@@ -36,7 +36,7 @@ async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service(
         instances.says("listening address=").await
     );
     let mut gateway = Process::start(&mut cloudgate(&format!(
-        "gateway --listen 127.0.0.1:0 --loadbalancer {behind} {others}"
+        "gateway --listen 127.0.0.1:0 --storage= --loadbalancer {behind} {others}"
     )));
     let front = gateway.says("listening address=").await;
     let health = async |name: &str| {

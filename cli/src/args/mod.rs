@@ -7,7 +7,11 @@ mod tuning;
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use cloudgate_runtime::client::{Address, Channel};
+use cloudgate_runtime::{
+    client::{Address, Channel},
+    telemetry::LogFormat,
+    tls::{Identity, Tls},
+};
 pub use controllers::Controllers;
 
 pub const GATEWAY: &str = "127.0.0.1:7400";
@@ -25,6 +29,12 @@ pub struct Cli {
     /// Serve Prometheus metrics at /metrics on this address
     #[arg(long, global = true, value_name = "IP:PORT")]
     pub metrics_listen: Option<SocketAddr>,
+    /// Serve only gRPC health, in plain text, on this address: "" for liveness and "ready" for readiness
+    #[arg(long, global = true, value_name = "IP:PORT")]
+    pub health_listen: Option<SocketAddr>,
+    /// How to write logs
+    #[arg(long, global = true, value_name = "text|json", default_value = "text")]
+    pub log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -36,6 +46,8 @@ pub enum Command {
         cloud: Cloud,
         #[command(flatten)]
         listen: Listen,
+        #[command(flatten)]
+        tls: TlsFolder,
     },
     /// Run the gateway. It listens on 127.0.0.1:7400 by default
     Gateway {
@@ -43,6 +55,8 @@ pub enum Command {
         listen: Listen,
         #[command(flatten)]
         services: Services,
+        #[command(flatten)]
+        tls: TlsFolder,
     },
     /// Run the controllers, leader-elected
     Controller {
@@ -106,31 +120,69 @@ pub enum Capability {
 #[derive(Args)]
 #[group(skip)]
 pub struct Gateway {
-    /// Where the gateway listens
+    /// Where the gateway listens. A name stands for all its addresses, and commas separate several
     #[arg(long, value_name = "HOST:PORT", default_value = GATEWAY)]
     gateway: Address,
+    #[command(flatten)]
+    tls: TlsFolder,
 }
 
 impl Gateway {
     pub fn channel(&self) -> anyhow::Result<Channel> {
-        Ok(Channel::new(&self.gateway))
+        Ok(Channel::with_tls(&self.gateway, self.tls.load(None)?))
+    }
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct TlsFolder {
+    /// Use mutual TLS, with the tls.crt, tls.key and ca.crt in this folder. Changes to them are picked up
+    #[arg(long, value_name = "FOLDER", env = "CLOUDGATE_TLS_DIR")]
+    tls_dir: Option<PathBuf>,
+}
+
+impl TlsFolder {
+    pub fn load(&self, serves_as: Option<Identity>) -> anyhow::Result<Option<Tls>> {
+        let loaded = self.tls_dir.as_ref().map(|folder| Tls::load(folder, serves_as));
+        loaded.transpose().map_err(|error| anyhow::anyhow!("--tls-dir: {error}"))
+    }
+}
+
+/// Where a service's replicas listen, or nowhere.
+#[derive(Clone)]
+pub struct Upstream(pub Option<Address>);
+
+impl std::str::FromStr for Upstream {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        (!text.is_empty()).then(|| text.parse()).transpose().map(Self)
     }
 }
 
 #[derive(Args)]
 pub struct Services {
-    /// Where the load balancer service listens
+    /// Where the load balancer service listens. Here and below, a name stands for all its addresses, commas
+    /// separate several, and an empty value switches the capability off
     #[arg(long, value_name = "HOST:PORT", default_value = LOAD_BALANCERS)]
-    pub loadbalancer: Address,
+    pub loadbalancer: Upstream,
     /// Where the route service listens
     #[arg(long, value_name = "HOST:PORT", default_value = ROUTES)]
-    pub routes: Address,
+    pub routes: Upstream,
     /// Where the instance service listens
     #[arg(long, value_name = "HOST:PORT", default_value = INSTANCES)]
-    pub instances: Address,
+    pub instances: Upstream,
     /// Where the storage service listens
     #[arg(long, value_name = "HOST:PORT", default_value = STORAGE)]
-    pub storage: Address,
+    pub storage: Upstream,
+    /// How many calls each capability may have under way. More are refused at once
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = cloudgate_gateway::DEFAULT_MAX_CALLS,
+        value_parser = clap::value_parser!(u16).range(1..)
+    )]
+    pub max_calls: u16,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -74,6 +74,8 @@ impl Committer for Committing {
     type Job = Request;
     type Output = Outcome;
 
+    const QUEUE: &'static str = "route_table";
+
     async fn commit(&mut self, mut batch: Tickets) {
         self.limit.take_if(|(_, learnt)| learnt.elapsed() > LIMIT_MEMORY);
         let result = self.settle(&mut batch).await;

@@ -3,6 +3,8 @@
 //! Each quota is a token bucket that starts from the documented figures and is corrected by the
 //! remaining-quota header of every reply, so processes that share a principal need share no counter.
 
+mod meters;
+
 use std::{
     collections::HashMap,
     fmt,
@@ -10,9 +12,9 @@ use std::{
     time::Duration,
 };
 
-use opentelemetry::{KeyValue, global};
 use tokio::{sync::Semaphore, time::Instant};
 
+use self::meters::Meters;
 use crate::{Client, Error, Middleware, Request, Response, retry_after, send};
 
 /// Bounds the connections, and so the memory, that a burst takes.
@@ -83,6 +85,7 @@ struct State {
 pub struct Throttle<P> {
     policy: P,
     state: Mutex<State>,
+    meters: Meters,
 }
 
 /// Counts a request as answered however it ends, even by being dropped.
@@ -119,10 +122,11 @@ impl State {
 }
 
 impl InFlight<'_> {
-    fn learn(&self, response: &Response) {
+    fn learn(&self, response: &Response, meters: &Meters) {
         let remaining =
             crate::header(response, self.quota.remaining_header).and_then(|text| text.parse::<u32>().ok());
         let Some(remaining) = remaining.map(f64::from) else { return };
+        meters.remaining(self.quota.name, remaining);
         let mut state = lock(self.state);
         let bucket = state.bucket(self.quota);
         // Requests that overlapped this one may or may not be counted in the header.
@@ -139,7 +143,7 @@ impl Drop for InFlight<'_> {
 
 impl<P: Policy> Throttle<P> {
     pub fn new(policy: P) -> Self {
-        Self { policy, state: Mutex::default() }
+        Self { policy, state: Mutex::default(), meters: Meters::new() }
     }
 
     /// The throttling in force that ends last.
@@ -173,13 +177,7 @@ impl<P: Policy> Throttle<P> {
         let wait = retry_after(response).unwrap_or(DEFAULT_WAIT).max(Duration::from_secs(1));
         let notice =
             Notice { by: refusal.by, what: lane.0, code: refusal.code, wait, until: Instant::now() + wait };
-        let meter = global::meter("cloudgate");
-        let throttled = meter
-            .u64_counter("cloudgate.cloud.throttled")
-            .with_description("Requests that the cloud throttled");
-        throttled
-            .build()
-            .add(1, &[KeyValue::new("by", notice.by.clone()), KeyValue::new("kind", notice.what)]);
+        self.meters.throttled(&notice.by, notice.what, 1);
         let scope = if refusal.whole_quota { (lane.0, None) } else { lane.clone() };
         let mut state = lock(&self.state);
         let earlier = state.pauses.get(&scope).map(|earlier| earlier.until);
@@ -200,8 +198,13 @@ impl<P: Policy> Middleware for Throttle<P> {
         let slots = lock(&self.state)
             .lanes
             .entry(lane.clone())
-            .or_insert_with(|| Semaphore::new(IN_FLIGHT_PER_LANE).into())
+            .or_insert_with(|| {
+                // An alert sees the first throttling only if the series was there before it.
+                self.meters.throttled(&api, quota.name, 0);
+                Semaphore::new(IN_FLIGHT_PER_LANE).into()
+            })
             .clone();
+        let mut queued = self.meters.queue(quota.name);
         let _slot = slots.acquire().await;
         loop {
             match self.admit(quota, &lane) {
@@ -209,12 +212,14 @@ impl<P: Policy> Middleware for Throttle<P> {
                 Admission::Paused(notice) => tokio::time::sleep_until(notice.until).await,
                 Admission::Empty(wait) => tokio::time::sleep(wait).await,
                 Admission::Go(in_flight) => {
+                    drop(queued);
                     let response = send(&next, request.clone()).await?;
-                    in_flight.learn(&response);
+                    in_flight.learn(&response, &self.meters);
                     match self.policy.refusal(&api, &response) {
                         Some(refusal) => self.pause(&lane, refusal, &response),
                         None => return Ok(response),
                     }
+                    queued = self.meters.queue(quota.name);
                 }
             }
         }

@@ -1,18 +1,35 @@
-//! Serving gRPC with health, reflection and tracing.
+//! Serving gRPC with mutual TLS, health, reflection, traces and metrics.
 
-use std::{io, net::SocketAddr};
+mod connections;
+mod handler;
+mod probes;
 
+use std::{io, net::SocketAddr, time::Duration};
+
+pub use handler::METHODS;
+pub use probes::Probes;
 use tokio::net::TcpListener;
-use tonic::{
-    service::Routes,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::service::Routes;
 use tonic_health::{
     ServingStatus,
+    pb::health_server::HealthServer,
     server::{HealthReporter, HealthService},
 };
 
-use crate::{CancellationToken, shutdown, telemetry};
+use self::handler::Handler;
+use crate::{
+    CancellationToken, call, shutdown,
+    tls::{Identity, Tls},
+};
+
+/// On a health reply, when the server started, in microseconds since 1970.
+pub(crate) const STARTED_HEADER: &str = "cloudgate-started";
+/// Far above a stream's window, so that callers who do not read their replies hold up no others.
+pub(crate) const CONNECTION_WINDOW: u32 = 1 << 30;
+pub(crate) const PING_PERIOD: Duration = Duration::from_secs(10);
+
+/// Whether an identity may call the method at a path.
+pub type Policy = fn(Identity, &str) -> bool;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -20,18 +37,23 @@ pub enum ServeError {
     Listen(SocketAddr, #[source] io::Error),
     #[error(
         "{0} is not a loopback address, and anyone who reaches it could change the cloud; \
-         pass --insecure-plaintext to listen there all the same"
+         give `serve` or `gateway` a --tls-dir, or pass --insecure-plaintext to listen there all the same"
     )]
     Exposed(SocketAddr),
     #[error("cannot set up reflection")]
     Reflection(#[from] tonic_reflection::server::Error),
-    #[error("the gRPC server failed")]
-    Transport(#[from] tonic::transport::Error),
 }
 
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
+    tls: Option<Tls>,
+    policy: Policy,
+    server: &'static str,
+}
+
+fn health_server(reporter: HealthReporter) -> HealthServer<HealthService> {
+    HealthServer::new(HealthService::from_health_reporter(reporter))
 }
 
 impl Listener {
@@ -41,7 +63,23 @@ impl Listener {
         }
         let failed = |error| ServeError::Listen(address, error);
         let socket = TcpListener::bind(address).await.map_err(failed)?;
-        Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
+        let (address, policy) =
+            (socket.local_addr().map_err(failed)?, |caller, _: &str| caller == Identity::Gateway);
+        Ok(Self { socket, address, tls: None, policy, server: "service" })
+    }
+
+    /// Listens with mutual TLS, and answers only the gateway.
+    pub async fn bind_tls(address: SocketAddr, tls: Tls) -> Result<Self, ServeError> {
+        Ok(Self { tls: Some(tls), ..Self::bind(address, true).await? })
+    }
+
+    /// Under TLS, answers those whom `policy` allows.
+    pub fn into_gateway(self, policy: Policy) -> Self {
+        Self { policy, server: "gateway", ..self }
+    }
+
+    pub fn tls(&self) -> Option<&Tls> {
+        self.tls.as_ref()
     }
 
     /// Serves one capability until `stop`. `drain` then gets a bounded time to finish its cloud writes.
@@ -84,32 +122,19 @@ impl Listener {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 // Lets grpcurl print error details.
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET);
-            let own = ["grpc.health.v1.Health"];
+            let own = [call::HEALTH];
             services.iter().chain(&own).fold(builder, |builder, name| builder.with_service_name(*name))
         };
-        let health =
-            tonic_health::pb::health_server::HealthServer::new(HealthService::from_health_reporter(health));
         let routes = routes
-            .add_service(health)
+            .add_service(health_server(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        let serving = Server::builder()
-            .trace_fn(telemetry::server_span)
-            // A controller sends one call for each Service, all at once.
-            .max_concurrent_streams(Some(10_000))
-            .http2_max_pending_accept_reset_streams(Some(10_000))
-            .add_routes(routes)
-            .serve_with_incoming_shutdown(
-                TcpIncoming::from(self.socket).with_nodelay(Some(true)),
-                stop.cancelled(),
-            );
-        let out_of_time = async {
-            stop.cancelled().await;
-            tokio::time::sleep(shutdown::GRACE).await;
-        };
-        tokio::select! {
-            served = serving => Ok(served?),
-            () = out_of_time => Ok(()),
-        }
+        self.accept(routes, stop).await;
+        Ok(())
+    }
+
+    async fn accept(self, routes: Routes, stop: CancellationToken) {
+        connections::accept(self.socket, self.tls, Handler::new(routes, self.policy, self.server), stop)
+            .await;
     }
 }
