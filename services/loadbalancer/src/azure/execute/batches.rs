@@ -21,6 +21,8 @@ pub trait Batches: Send + Sync + 'static {
     type Job: Clone + PartialEq + Send + Sync + 'static;
     type Resource: Send + Sync;
 
+    const QUEUE: &'static str;
+
     fn key(job: &Self::Job) -> &str;
 
     /// Names that stand for the job in ARM's messages, in lower case.
@@ -127,6 +129,8 @@ impl<B: Batches> Committing<B> {
 impl<B: Batches> Committer for Committing<B> {
     type Job = B::Job;
     type Output = ();
+
+    const QUEUE: &'static str = B::QUEUE;
 
     async fn commit(&mut self, batch: Tickets<B>) {
         let (mut trusted, mut suspects) = (Vec::new(), Vec::new());

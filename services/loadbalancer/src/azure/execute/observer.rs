@@ -72,6 +72,8 @@ impl Committer for Reader {
     type Job = Needs;
     type Output = Arc<World>;
 
+    const QUEUE: &'static str = "reads";
+
     async fn commit(&mut self, batch: Vec<Ticket<Needs, Arc<World>>>) {
         let (began, mut needs) = (Instant::now(), Needs::default());
         for ticket in &batch {

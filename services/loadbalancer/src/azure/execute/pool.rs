@@ -42,6 +42,8 @@ impl Committer for PoolCommitter {
     type Job = PoolJob;
     type Output = Vec<Warning>;
 
+    const QUEUE: &'static str = "backend_pool";
+
     async fn commit(&mut self, batch: Vec<Ticket<PoolJob, Vec<Warning>>>) {
         let (wanted, prune) = (self.merged(&batch), batch.iter().any(|ticket| ticket.job.prune));
         let result = match self.writer.interfaces.clone() {

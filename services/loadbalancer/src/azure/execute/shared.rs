@@ -22,6 +22,8 @@ impl Batches for BalancerBatches {
     type Job = Placement;
     type Resource = Balancer;
 
+    const QUEUE: &'static str = "load_balancer";
+
     fn key(job: &Placement) -> &str {
         job.prefix.as_str()
     }
@@ -63,6 +65,8 @@ pub struct SecurityBatches(pub Arc<Settings>);
 impl Batches for SecurityBatches {
     type Job = Edit;
     type Resource = SecurityGroup;
+
+    const QUEUE: &'static str = "security_group";
 
     fn key(job: &Edit) -> &str {
         job.key()
