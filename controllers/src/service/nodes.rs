@@ -10,6 +10,7 @@ use cloudgate_runtime::{Failure, backoff, lock};
 use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, ResourceExt};
+use tracing::Instrument;
 
 use super::{Context, changes, convert::picked};
 use crate::mirror::Mirror;
@@ -109,20 +110,27 @@ pub async fn keep_in_step(context: &Context) {
                 nodes: Some(set.list.clone()),
                 order: Some(set.order),
             };
-            let (problem, asked_wait) =
-                match context.balancers.clone().sync_nodes(request).await.map_err(Failure::from) {
-                    Ok(reply) => (
-                        reply
-                            .into_inner()
-                            .warnings
-                            .into_iter()
-                            .map(|warning| warning.message)
-                            .reduce(|all, one| all + "; " + &one),
-                        None,
-                    ),
-                    Err(failure) => (Some(failure.to_string()), Some(failure.wait())),
-                };
-            report(context, problem.as_deref(), is_first);
+            let span = tracing::info_span!("sync_nodes");
+            let (problem, asked_wait) = match context
+                .balancers
+                .clone()
+                .sync_nodes(request)
+                .instrument(span.clone())
+                .await
+                .map_err(Failure::from)
+            {
+                Ok(reply) => (
+                    reply
+                        .into_inner()
+                        .warnings
+                        .into_iter()
+                        .map(|warning| warning.message)
+                        .reduce(|all, one| all + "; " + &one),
+                    None,
+                ),
+                Err(failure) => (Some(failure.to_string()), Some(failure.wait())),
+            };
+            span.in_scope(|| report(context, problem.as_deref(), is_first));
             failures = if problem.is_some() && !set.list.items.is_empty() { failures + 1 } else { 0 };
             retry = (failures > 0).then(|| backoff::after(failures).max(asked_wait.unwrap_or_default()));
             *lock(&context.progress) = if problem.is_some() {

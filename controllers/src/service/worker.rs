@@ -152,11 +152,11 @@ impl Worker {
         lock(&self.context.roster).begin_attempt(&self.key);
         let (ended, failed) = if target.is_wanted {
             (
-                self.ensure(&target, peers.clone(), is_edit, is_news).instrument(span).await,
+                self.ensure(&target, peers.clone(), is_edit, is_news).instrument(span.clone()).await,
                 "SyncLoadBalancerFailed",
             )
         } else {
-            (self.clean_up(&target, peers.clone()).instrument(span).await, "DeleteLoadBalancerFailed")
+            (self.clean_up(&target, peers.clone()).instrument(span.clone()).await, "DeleteLoadBalancerFailed")
         };
         let mut attempt = Attempt { asked: Arc::new(Asked { target, peers }), failures: 0, retry_at: None };
         let confirmed = matches!(ended, Some(Ok(()))).then(|| attempt.asked.clone());
@@ -168,8 +168,9 @@ impl Worker {
                 attempt.failures = failures.saturating_add(1);
                 attempt.retry_at =
                     Some(Instant::now() + backoff::after(attempt.failures).max(failure.wait()));
-                self.context.events.warning(attempt.asked.target.subject(), failed, &failure.to_string());
-                self.say_why(&attempt.asked.target, &failure, is_edit).await;
+                let subject = attempt.asked.target.subject();
+                span.in_scope(|| self.context.events.warning(subject, failed, &failure.to_string()));
+                self.say_why(&attempt.asked.target, &failure, is_edit).instrument(span).await;
             }
         }
         self.last = Some(attempt);
