@@ -44,7 +44,11 @@ impl Failure {
     }
 
     pub fn cancelled() -> Self {
-        Self::new(Code::Aborted, "Superseded", "a newer request took this one's place, or its caller left")
+        Self::new(
+            Code::Aborted,
+            "Superseded",
+            "a newer request took this one's place, its caller left, or the service is stopping",
+        )
     }
 
     pub fn at(mut self, field: &str) -> Self {

@@ -114,7 +114,8 @@ impl SpanExporter for Reporting {
         if let (false, Err(error)) = (self.is_failing.swap(result.is_err(), Ordering::Relaxed), &result) {
             tracing::warn!("dropping spans until the collector takes them: {error}");
         }
-        result
+        // The SDK would log an error for every batch.
+        Ok(())
     }
 
     fn set_resource(&mut self, resource: &Resource) {

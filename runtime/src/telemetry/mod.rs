@@ -17,7 +17,12 @@ use tonic::Code;
 use tower::BoxError;
 use tracing::{Level, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
-use tracing_subscriber::{EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    EnvFilter, Layer,
+    filter::{FilterExt, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
 
 use self::export::variable;
 use crate::call;
@@ -56,6 +61,9 @@ pub fn init(process: &str, default_filter: &str, format: LogFormat) -> Result<Te
         .with_tracked_inactivity(false)
         .with_filter(Targets::new().with_target("cloudgate", Level::INFO));
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
+    // The SDK's chatter names the exporter's headers, which hold keys.
+    let filter =
+        filter.and(Targets::new().with_default(Level::TRACE).with_target("opentelemetry", Level::WARN));
     let _ =
         tracing_subscriber::registry().with(traces).with(logs::layer(format).with_filter(filter)).try_init();
     if let Err(problem) = is_exported {
