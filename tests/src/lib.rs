@@ -2,6 +2,9 @@
 
 pub mod azure;
 pub mod cluster;
+pub mod deployment;
+pub mod otlp;
+pub mod pki;
 pub mod process;
 
 use std::time::Duration;

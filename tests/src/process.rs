@@ -102,11 +102,16 @@ impl Process {
 
     /// The sum of a metric's series, for a process that was given `--metrics-listen`.
     pub async fn metric(&mut self, name: &str) -> f64 {
+        self.metric_with(name, &[]).await
+    }
+
+    /// The sum of those series that hold every one of `labels`, each written as `key="value"`.
+    pub async fn metric_with(&mut self, name: &str, labels: &[&str]) -> f64 {
         let (url, client) =
             (self.says("serving metrics url=").await, reqwest::Client::builder().no_proxy().build().unwrap());
         let page = client.get(url).send().await.unwrap().text().await.unwrap();
         page.lines()
-            .filter(|line| line.starts_with(name))
+            .filter(|line| line.starts_with(name) && labels.iter().all(|label| line.contains(label)))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
     }

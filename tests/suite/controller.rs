@@ -23,8 +23,9 @@ async fn kubectl_apply_gives_addresses_and_kubectl_delete_leaves_nothing_across_
     let azure = Azure::start(QUICK).await;
     let mut service = Process::start(&mut azure.cloudgate("serve loadbalancer"));
     let behind = service.says("listening address=").await;
-    let mut gateway =
-        Process::start(&mut cloudgate(&format!("gateway --listen 127.0.0.1:0 --loadbalancer {behind}")));
+    let mut gateway = Process::start(&mut cloudgate(&format!(
+        "gateway --listen 127.0.0.1:0 --routes= --instances= --storage= --loadbalancer {behind}"
+    )));
     let mut controller = cluster.attach(cloudgate(&format!(
         "controller --controllers service --gateway {}",
         gateway.says("listening address=").await
