@@ -16,9 +16,6 @@ use serde_json::Value;
 
 use crate::backend::{Bed, lasting, nodes};
 
-/// It uses HA ports, which are refused.
-const UNSUPPORTED: &str = "appliance";
-
 fn fixture(name: &str) -> Value {
     serde_json::from_slice(
         &std::fs::read(repository().join(format!("tests/fixtures/takeover/{name}.json"))).unwrap(),
@@ -72,13 +69,8 @@ async fn taking_over_writes_nothing_and_deleting_leaves_only_the_users_addresses
     for respell in [|json| json, shouting] {
         let bed = bed(respell).await;
         for service in services() {
-            match bed.send(request(&service)).await {
-                Ok(outcome) => assert_eq!((outcome.ingress, outcome.warnings), (service.ingress, Vec::new())),
-                Err(failure) => assert_eq!(
-                    (service.name.as_str(), failure.detail().reason.as_str()),
-                    (UNSUPPORTED, "UnsupportedSetting")
-                ),
-            }
+            let outcome = bed.send(request(&service)).await.unwrap();
+            assert_eq!((outcome.ingress, outcome.warnings), (service.ingress, Vec::new()));
         }
         bed.api
             .sync_nodes(tonic::Request::new(SyncNodesRequest {
@@ -129,12 +121,10 @@ fn settings(state: &State, addresses: &BTreeMap<String, String>) -> BTreeMap<Str
 #[tokio::test(start_paused = true)]
 async fn from_nothing_it_makes_the_names_tags_and_settings_that_stock_made() {
     let (bed, mut services) = (bed(|json| json).await, services());
-    let unsupported =
-        services.remove(services.iter().position(|service| service.name == UNSUPPORTED).unwrap());
     let stock_addresses =
         services.iter().map(|service| (service.ingress[0].ip.clone(), service.name.clone())).collect();
-    let mut stock = settings(&bed.state(), &stock_addresses);
-    stock.retain(|id, _| !id.contains(&unsupported.uid[..8]));
+    let stock = settings(&bed.state(), &stock_addresses);
+
     delete_all(&bed).await;
 
     // A shared frontend is named after whoever came first.

@@ -49,6 +49,10 @@ impl Tags {
         changed
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| keeps(key));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_deref().unwrap_or_default()))
     }

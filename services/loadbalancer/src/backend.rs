@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cloudgate_proto::{
     common::v1::{Cluster, Order, Warning},
     loadbalancer::v1::{
-        DescribeResponse, GetResponse, ListOrphansResponse, Node, Outcome, PlanResponse, Service,
+        DescribeResponse, GetResponse, ListOrphansResponse, Node, Outcome, PlanManyResponse, Service,
     },
 };
 use cloudgate_runtime::{CancellationToken, Failure};
@@ -30,6 +30,18 @@ pub struct Request {
     pub delete: bool,
 }
 
+/// What to preview, from one reading of the cloud.
+pub struct Survey {
+    pub cluster: Cluster,
+    /// Each is planned on top of those before it. One that is not valid has its failure as its result.
+    pub requests: Vec<Result<Request, Failure>>,
+    pub nodes: Option<Arc<Nodes>>,
+    /// Whether to preview `sync_nodes` too.
+    pub syncs_nodes: bool,
+    /// Every Service of the cluster, if orphans are to be listed.
+    pub live: Option<Vec<Service>>,
+}
+
 pub trait Backend: Send + Sync + 'static {
     fn describe(&self) -> DescribeResponse;
 
@@ -38,7 +50,7 @@ pub trait Backend: Send + Sync + 'static {
 
     fn get(&self, request: Request) -> impl Future<Output = Result<GetResponse, Failure>> + Send;
 
-    fn plan(&self, request: Request) -> impl Future<Output = Result<PlanResponse, Failure>> + Send;
+    fn plan(&self, survey: Survey) -> impl Future<Output = Result<PlanManyResponse, Failure>> + Send;
 
     /// Brings the cloud in line with the request, filling in `outcome` even if it then fails.
     /// On `cancel` it starts no further write, and returns once those under way have ended.
@@ -61,4 +73,13 @@ pub trait Backend: Send + Sync + 'static {
         cluster: Cluster,
         live: Vec<Service>,
     ) -> impl Future<Output = Result<ListOrphansResponse, Failure>> + Send;
+
+    /// Deletes `resource` if `orphans` lists it, and nothing else.
+    fn delete_orphan(
+        &self,
+        cluster: Cluster,
+        live: Vec<Service>,
+        resource: String,
+        cancel: &CancellationToken,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
 }

@@ -23,7 +23,7 @@ use tonic::{Response, Status, service::Routes};
 
 use tracing::Instrument;
 
-use crate::{Backend, Request, validate};
+use crate::{Backend, Request, Survey, validate};
 
 type Call<T> = tonic::Request<T>;
 type Reply<T> = Result<Response<T>, Status>;
@@ -171,14 +171,17 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     async fn plan(&self, call: Call<PlanRequest>) -> Reply<PlanResponse> {
         let PlanRequest { cluster, service, peers, nodes, delete } = call.into_inner();
         let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
-        Ok(self.backend.plan(validate::request(cluster, service, peers, nodes, delete)?).await?.into())
-    }
-
-    async fn list_orphans(&self, call: Call<ListOrphansRequest>) -> Reply<ListOrphansResponse> {
-        let ListOrphansRequest { cluster, services } = call.into_inner();
-        validate::length("services", services.len())?;
-        services.iter().try_for_each(|service| validate::identity("services", service))?;
-        Ok(self.backend.orphans(validate::cluster(cluster)?, services).await?.into())
+        let request = validate::request(cluster, service, peers, nodes.clone(), delete)?;
+        let survey = Survey {
+            cluster: request.cluster.clone(),
+            requests: vec![Ok(request)],
+            nodes,
+            syncs_nodes: false,
+            live: None,
+        };
+        let PlanResult { changes, warnings, error } =
+            self.backend.plan(survey).await?.results.pop().unwrap_or_default();
+        error.map_or(Ok(PlanResponse { changes, warnings }.into()), |error| Err(Failure::from(error).into()))
     }
 
     async fn plan_many(&self, call: Call<PlanManyRequest>) -> Reply<PlanManyResponse> {
@@ -186,25 +189,31 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
         let cluster = validate::cluster(cluster)?;
         validate::length("items", items.len())?;
         let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
-        let live = items.iter().filter_map(|item| item.service.clone()).collect();
-        let planning = items.into_iter().map(async |PlanItem { service, peers, delete }| {
-            let request = validate::request(Some(cluster.clone()), service, peers, nodes.clone(), delete);
-            match async { self.backend.plan(request?).await }.await {
-                Ok(PlanResponse { changes, warnings }) => PlanResult { changes, warnings, error: None },
-                Err(failure) => PlanResult { error: Some(failure.into()), ..PlanResult::default() },
-            }
-        });
-        let mut plan =
-            PlanManyResponse { results: futures::future::join_all(planning).await, ..Default::default() };
-        if complete {
-            ListOrphansResponse { orphans: plan.orphans, warnings: plan.warnings } =
-                self.backend.orphans(cluster, live).await?;
-        }
-        Ok(plan.into())
+        let live = complete.then(|| items.iter().filter_map(|item| item.service.clone()).collect());
+        let request = |PlanItem { service, peers, delete }| {
+            validate::request(Some(cluster.clone()), service, peers, None, delete)
+        };
+        let requests = items.into_iter().map(request).collect();
+        Ok(self
+            .backend
+            .plan(Survey { cluster, requests, syncs_nodes: nodes.is_some(), nodes, live })
+            .await?
+            .into())
     }
 
-    async fn delete_orphan(&self, _: Call<DeleteOrphanRequest>) -> Reply<DeleteOrphanResponse> {
-        Err(Status::unimplemented("this cloud deletes no orphans"))
+    async fn list_orphans(&self, call: Call<ListOrphansRequest>) -> Reply<ListOrphansResponse> {
+        let ListOrphansRequest { cluster, services } = call.into_inner();
+        Ok(self.backend.orphans(validate::cluster(cluster)?, validate::live(services)?).await?.into())
+    }
+
+    async fn delete_orphan(&self, call: Call<DeleteOrphanRequest>) -> Reply<DeleteOrphanResponse> {
+        let DeleteOrphanRequest { cluster, services, resource } = call.into_inner();
+        let (cluster, live, backend) =
+            (validate::cluster(cluster)?, validate::live(services)?, self.backend.clone());
+        let key = format!("orphan {:.500}", resource.to_lowercase());
+        let work = move |cancel| async move { backend.delete_orphan(cluster, live, resource, &cancel).await };
+        self.ledger.run(&key, Order::default(), work).await??;
+        Ok(DeleteOrphanResponse {}.into())
     }
 
     async fn fence(&self, call: Call<FenceRequest>) -> Reply<FenceResponse> {

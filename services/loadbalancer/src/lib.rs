@@ -5,5 +5,5 @@ mod backend;
 mod grpc;
 mod validate;
 
-pub use backend::{Backend, Nodes, Request};
+pub use backend::{Backend, Nodes, Request, Survey};
 pub use grpc::{LoadBalancers, serve};

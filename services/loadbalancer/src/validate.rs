@@ -55,6 +55,12 @@ pub fn identity(field: &str, service: &Service) -> Result<(), Failure> {
     Ok(())
 }
 
+pub fn live(services: Vec<Service>) -> Result<Vec<Service>, Failure> {
+    length("services", services.len())?;
+    services.iter().try_for_each(|service| identity("services", service))?;
+    Ok(services)
+}
+
 pub fn request(
     cluster_field: Option<Cluster>,
     service: Option<Service>,

@@ -246,7 +246,11 @@ async fn many_services_get_their_own_results_and_news_of_throttling() {
 
 #[tokio::test(start_paused = true)]
 async fn five_hundred_services_stay_inside_the_rate_limits() {
-    let bed = Bed::with(Settings { most_rules_per_interface: 500, ..Settings::default() }, json!({})).await;
+    let bed = Bed::with(
+        Settings { most_rules_per_interface: 500, ..Settings::default() },
+        json!({"cloudgateLimits": {"rulesPerInterface": 500}}),
+    )
+    .await;
     assert_eq!(failed(&ensure_all(&bed, &plain(0..500)).await), [0; 0]);
     let records = bed.simulator.take_records();
     assert_eq!(records.iter().filter(|record| record.status == 429).count(), 0);

@@ -6,7 +6,7 @@ use tonic::Code;
 use super::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_bad_or_unsupported_annotation_is_named_and_changes_nothing_and_blocks_no_deletion() {
+async fn a_bad_annotation_is_named_and_changes_nothing_and_blocks_no_deletion() {
     let cases = [
         ("azure-load-balancer-tcp-idle-timeout", "3"),
         ("azure-load-balancer-tcp-idle-timeout", "4.5"),
@@ -22,14 +22,11 @@ async fn a_bad_or_unsupported_annotation_is_named_and_changes_nothing_and_blocks
         ("azure-load-balancer-health-probe-num-of-probe", "1"),
         ("port_80_health-probe_port", "metrics"),
         ("port_80_no_lb_rule", "maybe"),
-        ("azure-load-balancer-enable-high-availability-ports", "true"),
+        ("azure-load-balancer-enable-high-availability-ports", "on"),
         ("azure-pls-create", "true"),
         ("azure-pip-prefix-id", "/subscriptions/x"),
-        ("azure-pip-ip-tags", "RoutingPreference=Internet"),
-        ("azure-additional-public-ips", "203.0.113.1"),
-        ("azure-disable-load-balancer-nsg-rule", "true"),
-        ("azure-load-balancer-configurations", "second"),
-        ("azure-load-balancer-ipv6", "2001:db8::1"),
+        ("azure-additional-public-ips", "203.0.113.1,203.0.113"),
+        ("azure-disable-load-balancer-nsg-rule", "yes"),
     ];
     for (key, value) in cases {
         let bed = Bed::new().await;
@@ -66,10 +63,7 @@ async fn a_bad_field_is_named_before_any_write() {
         (service(1, &Vec::from_iter(1..2000), &[]), "service.ports"),
         (port(|port| port.node_port = 0), "spec.ports"),
         (port(|port| port.set_protocol(Protocol::Sctp)), "spec.ports"),
-        (
-            Service { ip_families: vec![IpFamily::Ipv4.into(), IpFamily::Ipv6.into()], ..web.clone() },
-            "spec.ipFamilies",
-        ),
+        (Service { ip_families: vec![IpFamily::Ipv4.into(), 7], ..web.clone() }, "spec.ipFamilies"),
         (Service { local_traffic_only: true, ..web.clone() }, "service.health_check_node_port"),
         (Service { load_balancer_ip: "203.0.113.9".into(), ..web.clone() }, "spec.loadBalancerIP"),
         (both, "service.beta.kubernetes.io/azure-allowed-ip-ranges"),

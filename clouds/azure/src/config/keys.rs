@@ -16,11 +16,7 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "cloudProviderRateLimitBucketWrite",
     "cloudProviderRateLimitQPS",
     "cloudProviderRateLimitQPSWrite",
-    "clusterServiceSharedLoadBalancerHealthProbePath",
-    "clusterServiceSharedLoadBalancerHealthProbePort",
     "disableAPICallCache",
-    "enableIPTagMutationForExistingPublicIP",
-    "enableMigrateToIPBasedBackendPoolAPI",
     "enableMinimumRetryAfter",
     "listVmssVirtualMachinesWithoutInstanceView",
     "loadBalancerBackendPoolUpdateIntervalInSeconds",
@@ -31,7 +27,6 @@ pub const WITHOUT_EFFECT: &[&str] = &[
     "plsCacheTTLInSeconds",
     "primaryAvailabilitySetName",
     "primaryScaleSetName",
-    "privateLinkServiceResourceGroup",
     "publicIPCacheTTLInSeconds",
     "putVMSSVMBatchSize",
     "routeTableCacheTTLInSeconds",
@@ -49,17 +44,7 @@ pub const WITHOUT_EFFECT: &[&str] = &[
 ];
 
 /// Would change the result, so they are refused when set. The second item is a value that changes nothing.
-pub const NOT_SUPPORTED: &[(&str, &str)] = &[
-    ("cloudConfigType", "file"),
-    ("clusterServiceLoadBalancerHealthProbeMode", "servicenodeport"),
-    ("extendedLocationName", ""),
-    ("extendedLocationType", ""),
-    ("loadBalancerSku", "standard"),
-    ("multipleStandardLoadBalancerConfigurations", ""),
-    ("preConfiguredBackendPoolLoadBalancerTypes", ""),
-    ("serviceGatewayEnabled", "false"),
-    ("systemTags", ""),
-];
+pub const NOT_SUPPORTED: &[(&str, &str)] = &[("cloudConfigType", "file"), ("serviceGatewayEnabled", "false")];
 
 pub fn changes_nothing(value: &Value, harmless: &str) -> bool {
     match value {

@@ -1,7 +1,9 @@
 //! The stock provider's `azure.json`.
 
+pub mod balancing;
 mod credential;
 mod keys;
+mod selector;
 pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
@@ -14,9 +16,13 @@ use std::{
 use secrecy::SecretString;
 use serde_json::Value;
 
-pub use self::credential::{Credential, VaultSecret};
 use self::syntax::Fields;
-use crate::{Tags, is_resource_name};
+pub use self::{
+    balancing::Balancing,
+    credential::{Credential, VaultSecret},
+    selector::Selector,
+};
+use crate::Tags;
 
 /// The process's environment variables, passed in so that tests can choose them.
 #[derive(Clone, Default)]
@@ -102,6 +108,7 @@ pub struct Config {
     pub access: Access,
     pub network: Network,
     pub machines: Machines,
+    pub balancing: Balancing,
     pub warnings: Vec<String>,
     /// Keys that are set and have no effect.
     pub without_effect: Vec<String>,
@@ -139,6 +146,7 @@ impl Config {
             let access = Access::take(&mut fields, environment, &mut without_effect)?;
             let network = Network::take(&mut fields, &mut warnings)?;
             let machines = Machines::take(&mut fields)?;
+            let balancing = Balancing::take(&mut fields, &mut warnings)?;
             let unsupported = take_unsupported(&mut fields, &access, &mut without_effect)?;
             let known = keys::WITHOUT_EFFECT.iter().filter(|key| fields.take(key).is_some());
             without_effect.extend(known.map(|key| (*key).to_owned()));
@@ -155,6 +163,7 @@ impl Config {
                 access,
                 network,
                 machines,
+                balancing,
                 warnings,
                 without_effect,
                 unsupported,
@@ -201,10 +210,7 @@ impl Access {
 
 impl Network {
     fn take(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Self, String> {
-        let mut name = |key: &str| match fields.text(key)? {
-            Some(name) if !is_resource_name(&name) => Err(format!("{key}: not a valid Azure name")),
-            name => Ok(name),
-        };
+        let mut name = |key: &str| fields.resource_name(key);
         let subscription = name("subscriptionId")?.ok_or("subscriptionId: must be set")?;
         let resource_group = name("resourceGroup")?.ok_or("resourceGroup: must be set")?;
         Ok(Self {

@@ -49,6 +49,33 @@ impl Fields {
         Ok(Self(fields))
     }
 
+    /// The fields of a nested mapping.
+    pub fn of(value: &Value) -> Result<Self, String> {
+        if value.is_object() { Self::parse(&value.to_string()) } else { Err("must be a mapping".into()) }
+    }
+
+    pub fn list(&mut self, key: &str) -> Result<Vec<Value>, String> {
+        match self.take(key) {
+            None => Ok(Vec::new()),
+            Some(Value::Array(items)) => Ok(items),
+            Some(_) => Err(format!("{key}: must be a list")),
+        }
+    }
+
+    /// One of `choices`, in any letter case.
+    pub fn choice(&mut self, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>, String> {
+        let known = |text: String| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&text));
+        let unknown = || format!("{key}: must be {}", choices.join(" or "));
+        self.text(key)?.map(|text| known(text).ok_or_else(unknown)).transpose()
+    }
+
+    pub fn resource_name(&mut self, key: &str) -> Result<Option<String>, String> {
+        match self.text(key)? {
+            Some(name) if !crate::is_resource_name(&name) => Err(format!("{key}: not a valid Azure name")),
+            name => Ok(name),
+        }
+    }
+
     pub fn take(&mut self, key: &str) -> Option<Value> {
         self.0.remove(&key.to_ascii_lowercase()).map(|(_, value)| value)
     }

@@ -92,7 +92,7 @@ fn a_broken_file_names_the_file_and_the_key_and_never_the_secret() {
 #[test]
 fn a_setting_that_is_not_built_is_named_only_when_it_would_change_the_result() {
     let unsupported = |line| with(line).unwrap().unsupported;
-    assert_eq!(unsupported("systemTags: aks-"), ["systemTags"]);
+    assert_eq!(unsupported("serviceGatewayEnabled: true"), ["serviceGatewayEnabled"]);
     let identity_file = format!("{}aadMSIDataPlaneIdentityPath: /identity", YAML.replace("hunter2#//", ""));
     assert_eq!(load(identity_file).unwrap().unsupported, ["aadMSIDataPlaneIdentityPath"]);
     assert!(unsupported("aadMSIDataPlaneIdentityPath: /identity").is_empty());

@@ -1,34 +1,30 @@
 //! A public IP address.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
 
-use super::document::{FromArm, Reference, State, editable, or_default, parsed};
-use crate::{ResourceId, Tags};
+use super::{
+    Resource,
+    document::{Reference, State, or_default, parsed},
+};
+use crate::ResourceId;
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct PublicAddress {
-    pub id: ResourceId,
-    /// `None` for an address that is yet to be created.
-    pub etag: Option<String>,
-    #[serde(default, deserialize_with = "or_default")]
-    pub tags: Tags,
-    properties: Properties,
-    #[serde(skip)]
-    json: Box<RawValue>,
-}
+pub type PublicAddress = Resource<Properties>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Properties {
+pub struct Properties {
     provisioning_state: State,
     #[serde(deserialize_with = "parsed")]
     ip_address: Option<IpAddr>,
+    #[serde(rename = "publicIPAddressVersion")]
+    version: Option<String>,
     ip_configuration: Option<Reference>,
     nat_gateway: Option<Reference>,
     dns_settings: Option<DnsSettings>,
+    #[serde(deserialize_with = "or_default")]
+    ip_tags: Vec<IpTag>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -37,32 +33,26 @@ struct DnsSettings {
     domain_name_label: Option<String>,
 }
 
-impl FromArm for PublicAddress {
-    fn from_arm(json: &RawValue) -> serde_json::Result<Self> {
-        Ok(Self { json: json.to_owned(), ..serde_json::from_str(json.get())? })
-    }
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct IpTag {
+    #[serde(deserialize_with = "or_default")]
+    ip_tag_type: String,
+    #[serde(deserialize_with = "or_default")]
+    tag: String,
 }
 
 impl PublicAddress {
-    pub fn from_value(json: &Value) -> serde_json::Result<Self> {
-        Self::from_arm(&serde_json::value::to_raw_value(json)?)
-    }
-
-    /// The address for editing. Indexing it and its `properties` by name is safe.
-    pub fn to_value(&self) -> serde_json::Result<Value> {
-        editable(&self.json)
-    }
-
-    pub fn json(&self) -> &str {
-        self.json.get()
-    }
-
     pub fn state(&self) -> State {
         self.properties.provisioning_state
     }
 
     pub fn address(&self) -> Option<IpAddr> {
         self.properties.ip_address
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        super::is_ipv6(self.address(), self.properties.version.as_deref())
     }
 
     /// The frontend, network interface or gateway that holds it.
@@ -80,5 +70,10 @@ impl PublicAddress {
             .as_ref()
             .and_then(|dns| dns.domain_name_label.as_deref())
             .unwrap_or_default()
+    }
+
+    /// Values by type.
+    pub fn ip_tags(&self) -> BTreeMap<String, String> {
+        self.properties.ip_tags.iter().map(|tag| (tag.ip_tag_type.clone(), tag.tag.clone())).collect()
     }
 }

@@ -27,7 +27,15 @@ pub struct Frontend {
     pub public_address: Option<Reference>,
     #[serde(rename = "privateIPAddress", deserialize_with = "parsed")]
     pub private_address: Option<IpAddr>,
+    #[serde(rename = "privateIPAddressVersion")]
+    private_version: Option<String>,
     pub subnet: Option<Reference>,
+}
+
+impl Frontend {
+    pub fn is_private_ipv6(&self) -> bool {
+        super::is_ipv6(self.private_address, self.private_version.as_deref())
+    }
 }
 
 /// Any kind of rule, as far as it takes up frontends and ports.
@@ -39,6 +47,7 @@ pub struct Rule {
     #[serde(rename = "frontendIPConfigurations", deserialize_with = "or_default")]
     frontends: Vec<Reference>,
     pub probe: Option<Reference>,
+    backend_address_pool: Option<Reference>,
     #[serde(deserialize_with = "or_default")]
     pub protocol: String,
     pub frontend_port: Option<u16>,
@@ -57,6 +66,18 @@ impl Rule {
     /// The frontend of a load-balancing or NAT rule.
     pub fn frontend(&self) -> Option<&str> {
         self.frontend.as_ref().map(|reference| reference.id.name())
+    }
+
+    pub fn pool(&self) -> Option<&str> {
+        self.backend_address_pool.as_ref().map(|reference| reference.id.name())
+    }
+
+    pub fn sends_to(&self, pool: &str) -> bool {
+        self.pool().is_some_and(|name| name.eq_ignore_ascii_case(pool))
+    }
+
+    pub fn is_probed_by(&self, probe: &str) -> bool {
+        self.probe.as_ref().is_some_and(|reference| reference.id.is_named(probe))
     }
 
     pub fn listens_on(&self, protocol: &str, port: u16) -> bool {
@@ -81,6 +102,14 @@ pub struct Pool {
 }
 
 impl Pool {
+    pub fn size(&self) -> usize {
+        self.members.len().max(self.interfaces.len())
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.members.iter().filter_map(Member::address)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.interfaces.is_empty() && self.members.is_empty()
     }
@@ -145,10 +174,12 @@ impl Balancer {
     pub const PROBES: &str = "probes";
     pub const POOLS: &str = "backendAddressPools";
 
-    /// An empty Standard load balancer that is yet to be created.
-    pub fn new(id: &ResourceId, location: &str) -> serde_json::Result<Self> {
-        let json = json!({"id": id, "name": id.name(), "location": location, "sku": {"name": "Standard"},
-            "properties": {}});
+    /// An empty Standard load balancer that is yet to be created. `json` says where.
+    pub fn new(id: &ResourceId, mut json: serde_json::Value) -> serde_json::Result<Self> {
+        let own = json!({"id": id, "name": id.name(), "sku": {"name": "Standard"}, "properties": {}});
+        if let (Some(fields), serde_json::Value::Object(own)) = (json.as_object_mut(), own) {
+            fields.extend(own);
+        }
         Self::from_arm(&serde_json::value::to_raw_value(&json)?)
     }
 

@@ -88,7 +88,7 @@ impl<V: DeserializeOwned + Default> Entry<V> {
 
     /// The entry for editing. Indexing it and its `properties` by name is safe.
     pub fn to_value(&self) -> serde_json::Result<Value> {
-        editable(&self.json)
+        editable(self.json.get())
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -96,8 +96,8 @@ impl<V: DeserializeOwned + Default> Entry<V> {
     }
 }
 
-pub(super) fn editable(json: &RawValue) -> serde_json::Result<Value> {
-    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(json.get())?;
+pub(super) fn editable(json: &str) -> serde_json::Result<Value> {
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(json)?;
     if !fields.get("properties").is_some_and(Value::is_object) {
         fields.insert("properties".into(), json!({}));
     }
@@ -117,6 +117,10 @@ impl<V> Clone for Entries<V> {
 impl<V: DeserializeOwned + Default> Entries<V> {
     pub fn iter(&self) -> impl Iterator<Item = &Entry<V>> {
         self.0.iter().map(Arc::as_ref)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {

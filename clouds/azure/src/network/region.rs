@@ -1,23 +1,9 @@
-//! What is only ever read: subnets and a region's zones.
+//! A region's zones.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::document::{FromArm, Parts, or_default};
-
-#[derive(Clone, Debug)]
-pub struct Subnet {
-    pub prefixes: Vec<String>,
-}
-
-impl FromArm for Subnet {
-    fn from_arm(json: &RawValue) -> serde_json::Result<Self> {
-        let parts = Parts::of(json)?;
-        let mut prefixes: Vec<String> = parts.property("addressPrefixes")?;
-        prefixes.extend(parts.property::<Option<String>>("addressPrefix")?);
-        Ok(Self { prefixes })
-    }
-}
+use super::document::{FromArm, or_default};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,22 +1,68 @@
 //! Where one cluster's shared resources are, from azure.json and the cluster's name.
 
-use std::sync::Arc;
+use std::{fmt, net::IpAddr, sync::Arc};
 
-use cloudgate_azure::{Config, ConfigError, ResourceId, config::Network, is_resource_name};
+use cloudgate_azure::{
+    Config, ConfigError, ResourceId, Tags,
+    config::{Balancing, Network, balancing::MULTIPLE_BALANCERS},
+    is_resource_name,
+};
 use cloudgate_runtime::Failure;
+use serde_json::{Value, json};
 
-/// Which of the cluster's two load balancers.
+use super::{limits::Limits, names::IPV6_SUFFIX};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Public,
     Internal,
 }
 
-impl Kind {
-    pub const BOTH: [Self; 2] = [Self::Public, Self::Internal];
+/// One of the cluster's load balancers, whether or not it exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Site {
+    /// The position of its configuration, if there are several.
+    pub pair: usize,
+    pub kind: Kind,
+}
 
-    pub fn other(self) -> Self {
-        if self == Self::Public { Self::Internal } else { Self::Public }
+impl Site {
+    /// The load balancer of the other kind, which has the same nodes.
+    pub fn twin(self) -> Self {
+        Self { kind: if self.kind == Kind::Public { Kind::Internal } else { Kind::Public }, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
+    pub fn ipv6_if(is_ipv6: bool) -> Self {
+        if is_ipv6 { Self::V6 } else { Self::V4 }
+    }
+
+    pub fn of(address: IpAddr) -> Self {
+        Self::ipv6_if(address.is_ipv6())
+    }
+
+    pub fn of_pool(name: &str) -> Self {
+        let tail = name.len().checked_sub(IPV6_SUFFIX.len()).and_then(|start| name.get(start..));
+        Self::ipv6_if(tail.is_some_and(|tail| tail.eq_ignore_ascii_case(IPV6_SUFFIX)))
+    }
+
+    pub fn suffix(self) -> &'static str {
+        if self == Self::V6 { IPV6_SUFFIX } else { "" }
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if *self == Self::V6 { "IPv6" } else { "IPv4" })
     }
 }
 
@@ -24,6 +70,8 @@ impl Kind {
 #[derive(Debug)]
 pub struct Settings {
     pub network: Network,
+    pub balancing: Balancing,
+    pub limits: Limits,
     pub vnet: ResourceId,
     pub security_group: ResourceId,
     /// Whether nodes join pools through their network interfaces, and not by address.
@@ -56,7 +104,22 @@ impl Settings {
             &network.security_group_group,
             "networkSecurityGroups",
         )?;
-        Ok(Self { network, vnet, security_group, pools_hold_interfaces, pools_hold_control_plane })
+        let balancing = config.balancing.clone();
+        if pools_hold_interfaces && !balancing.configurations.is_empty() {
+            return Err(config.error(format!(
+                "{MULTIPLE_BALANCERS}: needs loadBalancerBackendPoolConfigurationType nodeIP"
+            )));
+        }
+        let limits = Limits::with(&balancing.limits).map_err(|problem| config.error(problem))?;
+        Ok(Self {
+            network,
+            balancing,
+            limits,
+            vnet,
+            security_group,
+            pools_hold_interfaces,
+            pools_hold_control_plane,
+        })
     }
 
     pub fn balancers(&self) -> ResourceId {
@@ -66,6 +129,51 @@ impl Settings {
     pub fn addresses(&self, group: &str) -> ResourceId {
         ResourceId::network(&self.network.subscription, group, "publicIPAddresses")
     }
+
+    /// The Private Link Services of a group, or of the default one.
+    pub fn links(&self, group: Option<&str>) -> ResourceId {
+        let group = group.or(self.balancing.link_group.as_deref()).unwrap_or(&self.network.resource_group);
+        ResourceId::network(&self.network.subscription, group, "privateLinkServices")
+    }
+
+    pub fn has_several_pairs(&self) -> bool {
+        !self.balancing.configurations.is_empty()
+    }
+
+    /// Whether somebody else fills the pools, and so owns the load balancer.
+    pub fn is_preconfigured(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Public => self.balancing.public_pools_are_preconfigured,
+            Kind::Internal => self.balancing.internal_pools_are_preconfigured,
+        }
+    }
+
+    /// The start of a new resource: where it is.
+    pub fn located(&self) -> Value {
+        let mut json = json!({"location": self.network.location});
+        if let Some(zone) = &self.balancing.edge_zone {
+            json["extendedLocation"] = json!({"name": zone, "type": "EdgeZone"});
+        }
+        json
+    }
+
+    /// Adds the configured tags to a load balancer or the security group. Without any, none is removed.
+    pub fn tag_shared(&self, tags: &mut Tags) {
+        tags.include(&self.network.tags);
+        if !self.network.tags.is_empty() {
+            self.drop_stray_tags(tags, |key| self.network.tags.get(key).is_some());
+        }
+    }
+
+    /// Under `systemTags`, removes the tags that are neither wanted nor listed there.
+    pub fn drop_stray_tags(&self, tags: &mut Tags, is_wanted: impl Fn(&str) -> bool) {
+        let spared = &self.balancing.system_tags;
+        if !spared.is_empty() {
+            tags.retain(|key| {
+                is_wanted(key) || spared.iter().any(|prefix| key.to_lowercase().starts_with(prefix))
+            });
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -73,6 +181,8 @@ pub struct Layout {
     pub settings: Arc<Settings>,
     /// Also the name of the backend pool, even when `loadBalancerName` renames the load balancer.
     pub cluster: String,
+    /// The public and the internal load balancer of each configuration.
+    pairs: Vec<[ResourceId; 2]>,
 }
 
 impl Layout {
@@ -80,15 +190,42 @@ impl Layout {
         if !is_resource_name(cluster) || !cluster.is_ascii() {
             return Err(Failure::invalid("cluster.name", "must be usable in the name of an Azure resource"));
         }
-        Ok(Self { settings, cluster: cluster.into() })
+        let mut names: Vec<&str> =
+            settings.balancing.configurations.iter().map(|pair| pair.name.as_str()).collect();
+        if names.is_empty() {
+            names.push(settings.network.balancer_name.as_deref().unwrap_or(cluster));
+        } else if !names.iter().any(|name| name.eq_ignore_ascii_case(cluster)) {
+            let message = format!("{MULTIPLE_BALANCERS}: needs an entry named after the cluster, {cluster}");
+            return Err(Failure::precondition("CloudMisconfigured", message).at(MULTIPLE_BALANCERS));
+        }
+        let pair = |name: &&str| {
+            ["", "-internal"].map(|suffix| settings.balancers().join(&format!("{name}{suffix}")))
+        };
+        Ok(Self { pairs: names.iter().map(pair).collect(), settings, cluster: cluster.into() })
     }
 
-    pub fn balancer(&self, kind: Kind) -> ResourceId {
-        let name = self.settings.network.balancer_name.as_ref().unwrap_or(&self.cluster);
-        self.settings.balancers().join(&if kind == Kind::Internal {
-            format!("{name}-internal")
-        } else {
-            name.clone()
+    pub fn sites(&self) -> impl Iterator<Item = Site> + use<> {
+        (0..self.pairs.len()).flat_map(|pair| [Kind::Public, Kind::Internal].map(|kind| Site { pair, kind }))
+    }
+
+    pub fn balancer(&self, site: Site) -> &ResourceId {
+        &self.pairs[site.pair][usize::from(site.kind == Kind::Internal)]
+    }
+
+    /// The load balancer that an entry, such as a frontend, is in.
+    pub fn site_of(&self, entry: &ResourceId) -> Option<Site> {
+        self.sites().find(|site| entry.is_within(self.balancer(*site)))
+    }
+
+    /// The name of the pool of a load balancer's nodes.
+    pub fn pool(&self, family: Family) -> String {
+        format!("{}{}", self.cluster, family.suffix())
+    }
+
+    pub fn is_node_pool(&self, name: &str) -> bool {
+        name.split_at_checked(self.cluster.len()).is_some_and(|(head, tail)| {
+            head.eq_ignore_ascii_case(&self.cluster)
+                && (tail.is_empty() || tail.eq_ignore_ascii_case(IPV6_SUFFIX))
         })
     }
 }

@@ -5,35 +5,40 @@
 mod execute;
 mod intent;
 mod layout;
+mod limits;
 mod names;
 mod plan;
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
 };
 
-use cloudgate_azure::Arm;
+use cloudgate_azure::{
+    Arm,
+    config::{Selector, balancing::BalancerConfiguration},
+};
 use cloudgate_proto::{
     common::v1::{Cluster, Warning},
     loadbalancer::v1::{
-        DescribeResponse, GetResponse, Ingress, ListOrphansResponse, Outcome, PlanResponse, Service,
+        DescribeResponse, GetResponse, Ingress, ListOrphansResponse, Outcome, PlanManyResponse, Service,
+        WriteLease,
     },
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 
 pub use self::layout::Settings;
 use self::{
-    execute::{Executor, Observer},
+    execute::{Executor, Membership, Observer},
     intent::{
         Footprint, Intent,
-        annotations::{NO_FLOATING_IP, full_name},
+        annotations::{ADDITIONAL, NO_FLOATING_IP, full_name},
         members::{self, Members},
     },
     layout::Layout,
-    plan::{Memory, Needs},
+    plan::Memory,
 };
-use crate::{Backend, Nodes, Request};
+use crate::{Backend, Nodes, Request, Survey};
 
 /// One installation serves one cluster. The rest is room for a name mistyped in a call by hand.
 const MOST_CLUSTERS: usize = 64;
@@ -43,15 +48,14 @@ pub struct Azure {
     settings: Arc<Settings>,
     observer: Arc<Observer>,
     executors: Mutex<HashMap<String, Arc<Executor>>>,
-    /// The Services of one `EnsureMany` share a node list, and so share what is made of it.
-    last_members: Mutex<(Weak<Nodes>, Arc<Members>)>,
+    membership: Membership,
 }
 
 impl Azure {
     pub fn new(settings: Settings, arm: Arm) -> Self {
         let settings = Arc::new(settings);
         let observer = Arc::new(Observer::new(arm.clone(), settings.clone()));
-        Self { arm, settings, observer, executors: Mutex::default(), last_members: Mutex::default() }
+        Self { arm, settings, observer, executors: Mutex::default(), membership: Membership::default() }
     }
 
     fn executor(&self, cluster: &Cluster) -> Result<Arc<Executor>, Failure> {
@@ -71,12 +75,22 @@ impl Azure {
         Ok(executor)
     }
 
-    fn members(&self, request: &Request) -> Option<Arc<Members>> {
-        let (nodes, mut last) = (request.nodes.as_ref()?, lock(&self.last_members));
-        if !last.0.ptr_eq(&Arc::downgrade(nodes)) {
-            *last = (Arc::downgrade(nodes), Arc::new(Members::of(nodes, &self.settings)));
-        }
-        Some(last.1.clone())
+    async fn members(&self, nodes: Option<&Arc<Nodes>>) -> Result<Option<Arc<Members>>, Failure> {
+        let Some(nodes) = nodes else { return Ok(None) };
+        self.membership.of(nodes, &self.settings, &self.arm).await.map(Some)
+    }
+
+    fn footprints(&self, live: &[Service]) -> Vec<Footprint> {
+        live.iter().map(|service| Footprint::read(service, &self.settings)).collect()
+    }
+
+    /// The labels that one kind of selector looks at, in any configuration.
+    fn labels(
+        &self,
+        selector: fn(&BalancerConfiguration) -> Option<&Selector>,
+    ) -> impl Iterator<Item = String> {
+        let selectors = self.settings.balancing.configurations.iter().filter_map(selector);
+        selectors.flat_map(Selector::keys).collect::<BTreeSet<_>>().into_iter().map(Into::into)
     }
 }
 
@@ -84,10 +98,24 @@ impl Backend for Azure {
     fn describe(&self) -> DescribeResponse {
         DescribeResponse {
             cloud: "azure".into(),
-            node_labels: members::LABELS.map(Into::into).into(),
-            // Without floating IP, the destinations of a Service's security rules are the nodes.
-            peer_annotations: vec![full_name(NO_FLOATING_IP)],
-            ..DescribeResponse::default()
+            node_labels: members::LABELS
+                .map(Into::into)
+                .into_iter()
+                .chain(self.labels(|pair| Some(&pair.nodes)))
+                .collect(),
+            // With these, Services that have different addresses share destinations of security rules.
+            peer_annotations: [NO_FLOATING_IP, ADDITIONAL].map(full_name).into(),
+            service_labels: self.labels(|pair| pair.services.as_ref()).collect(),
+            namespace_labels: self.labels(|pair| pair.namespaces.as_ref()).collect(),
+            endpoint_nodes: self.settings.has_several_pairs(),
+            // AKS takes it while it changes the cluster's load balancers and scale sets.
+            write_lease: Some(WriteLease {
+                namespace: "kube-system".into(),
+                name: "aks-managed-resource-locker".into(),
+                holder: "cloud-controller-manager".into(),
+                duration_seconds: 900,
+                previous_holder_annotation: "aks-managed-resource-locker-previous-holder".into(),
+            }),
         }
     }
 
@@ -105,15 +133,16 @@ impl Backend for Azure {
         })
     }
 
-    async fn plan(&self, request: Request) -> Result<PlanResponse, Failure> {
-        let mut warnings = Vec::new();
-        let (intent, members) =
-            (Intent::read(&request, &self.settings, &mut warnings)?, self.members(&request));
-        let executor = self.executor(&request.cluster)?;
-        let mut plan =
-            executor.study(&intent, members.as_ref(), &Memory::default(), plan::preview::preview).await?;
-        plan.warnings.splice(..0, warnings);
-        Ok(plan)
+    async fn plan(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
+        let (executor, members) =
+            (self.executor(&survey.cluster)?, self.members(survey.nodes.as_ref()).await?);
+        let read = |request: Result<Request, Failure>| {
+            let mut warnings = Vec::new();
+            (request.and_then(|request| Intent::read(&request, &self.settings, &mut warnings)), warnings)
+        };
+        let (services, live) =
+            (survey.requests.into_iter().map(read).collect(), survey.live.map(|live| self.footprints(&live)));
+        executor.plan(services, members.as_deref(), survey.syncs_nodes, live.as_deref()).await
     }
 
     async fn apply(
@@ -122,8 +151,8 @@ impl Backend for Azure {
         outcome: &mut Outcome,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let (intent, members) =
-            (Intent::read(&request, &self.settings, &mut outcome.warnings)?, self.members(&request));
+        let intent = Intent::read(&request, &self.settings, &mut outcome.warnings)?;
+        let members = self.members(request.nodes.as_ref()).await?;
         let executor = self.executor(&request.cluster)?;
         drop(request);
         executor.converge(&intent, members, outcome, cancel).await
@@ -135,20 +164,21 @@ impl Backend for Azure {
         nodes: Arc<Nodes>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        self.executor(&cluster)?.sync_nodes(Members::of(&nodes, &self.settings), cancel).await
+        let members = self.membership.of(&nodes, &self.settings, &self.arm).await?;
+        self.executor(&cluster)?.sync_nodes(Members::clone(&members), cancel).await
     }
 
     async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {
-        let layout = Layout::new(self.settings.clone(), &cluster.name)?;
-        let live: Vec<Footprint> =
-            live.iter().map(|service| Footprint::read(service, &self.settings)).collect();
-        let groups =
-            live.iter().map(|service| &service.address_group).chain([&self.settings.network.resource_group]);
-        let needs = Needs {
-            addresses: groups.map(|group| self.settings.addresses(group)).collect(),
-            ..Needs::default()
-        };
-        let world = self.observer.fresh(&needs).await?;
-        plan::orphans::find(&layout, &live, &needs, &world)
+        self.executor(&cluster)?.orphans(&self.footprints(&live)).await
+    }
+
+    async fn delete_orphan(
+        &self,
+        cluster: Cluster,
+        live: Vec<Service>,
+        resource: String,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        self.executor(&cluster)?.delete_orphan(&self.footprints(&live), &resource.trim().into(), cancel).await
     }
 }

@@ -4,18 +4,23 @@ use std::collections::BTreeSet;
 
 use md5::{Digest, Md5};
 
+use super::layout::Family;
+
 /// Azure allows 80 characters, of which stock keeps 5 for `-IPv6`.
 const MAX_LENGTH: usize = 75;
 const PREFIX_LENGTH: usize = 32;
 
 pub const SECURITY_RULE_PREFIX: &str = "k8s-azure-lb";
-pub const DENY_RULE: &str = "k8s-azure-lb_deny-all_IPv4";
+pub const SHARED_PROBE: &str = "cluster-service-shared-health-probe";
+/// Ends the names for the IPv6 half of a dual-stack Service, and that of any IPv6 pool.
+pub const IPV6_SUFFIX: &str = "-IPv6";
 
 /// A tag's key, and the older key that is still read.
 pub type TagKey = [&'static str; 2];
 pub const SERVICE_TAG: TagKey = ["k8s-azure-service", "service"];
 pub const CLUSTER_TAG: TagKey = ["k8s-azure-cluster-name", "kubernetes-cluster-name"];
 pub const DNS_TAG: TagKey = ["k8s-azure-dns-label-service", "kubernetes-dns-label-service"];
+pub const LINK_OWNER_TAG: &str = "k8s-azure-owner-service";
 
 /// What the names of a Service's frontends, rules and probes start with.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +45,10 @@ impl Prefix {
         name.get(..PREFIX_LENGTH).is_some_and(|head| head.eq_ignore_ascii_case(&self.0))
     }
 
-    pub fn address(&self, cluster: &str) -> String {
-        cut(&format!("{cluster}-{}", self.0), MAX_LENGTH)
+    /// `range` is the name of the public IP prefix that the address comes from.
+    pub fn address(&self, cluster: &str, range: Option<&str>) -> String {
+        let range = range.map(|range| format!("-{range}")).unwrap_or_default();
+        cut(&format!("{cluster}-{}{range}", self.0), MAX_LENGTH)
     }
 
     pub fn frontend(&self, subnet: Option<&str>) -> String {
@@ -67,11 +74,34 @@ fn cut(name: &str, length: usize) -> String {
 }
 
 /// Sources and ports are sorted as text, so 443 comes before 80.
-pub fn allow_rule(protocol: &str, sources: &BTreeSet<String>, ports: &BTreeSet<String>) -> String {
+pub fn allow_rule(
+    family: Family,
+    protocol: &str,
+    sources: &BTreeSet<String>,
+    ports: &BTreeSet<String>,
+) -> String {
     let list = |items: &BTreeSet<String>| Vec::from_iter(items.iter().map(String::as_str)).join(",");
     let digest = Md5::digest(format!("{protocol}_{}_{}", list(sources), list(ports)));
     let hash: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{SECURITY_RULE_PREFIX}_allow_IPv4_{hash}")
+    format!("{SECURITY_RULE_PREFIX}_allow_{family}_{hash}")
+}
+
+pub fn deny_rule(family: Family) -> String {
+    format!("{SECURITY_RULE_PREFIX}_deny-all_{family}")
+}
+
+/// The pool that holds only the nodes with a Service's endpoints. `service` is `namespace/name`.
+pub fn local_pool(service: &str, family: Family) -> String {
+    format!("{}{}", service.replace('/', "-"), family.suffix()).to_ascii_lowercase()
+}
+
+pub fn link(frontend: &str) -> String {
+    format!("pls-{frontend}")
+}
+
+/// `tail` is `static-<address>` or `dynamic-<number>`.
+pub fn link_address(subnet: &str, link: &str, tail: &str) -> String {
+    format!("{}-{tail}", cut(&format!("{subnet}-{link}"), MAX_LENGTH + IPV6_SUFFIX.len() - 1 - tail.len()))
 }
 
 #[cfg(test)]
@@ -84,7 +114,11 @@ mod tests {
     fn names_are_stocks() {
         let prefix = Prefix::of_uid("3f2b8c1e-7d4a-4e9b-a6c5-0123456789ab");
         let long = Some("snet-production-westeurope-internal-lb-01-blue");
-        assert_eq!(prefix.address("prod"), format!("prod-{P}"));
+        assert_eq!(prefix.address("prod", None), format!("prod-{P}"));
+        assert_eq!(prefix.address("prod", Some("edge")), format!("prod-{P}-edge"));
+        assert_eq!(local_pool("shop/web", Family::V6), "shop-web-ipv6");
+        assert_eq!(link_address("nodes", &link(P), "dynamic-0"), format!("nodes-pls-{P}-dynamic-0"));
+        assert_eq!(link_address(&"n".repeat(70), "pls-web", "static-10.0.0.9").len(), 80);
         assert_eq!(prefix.frontend(None), P);
         assert_eq!(prefix.frontend(Some("net-1")), format!("{P}-net-1"));
         assert_eq!(prefix.frontend(long), format!("{P}-snet-production-westeurope-internal-lb-01_"));
@@ -97,7 +131,7 @@ mod tests {
     fn security_rule_hashes_are_stocks() {
         let name = |sources: &[&str], ports: &[&str]| {
             let set = |items: &[&str]| items.iter().map(ToString::to_string).collect();
-            allow_rule("Tcp", &set(sources), &set(ports))
+            allow_rule(Family::V4, "Tcp", &set(sources), &set(ports))
         };
         assert_eq!(name(&["Internet"], &["80"]), "k8s-azure-lb_allow_IPv4_d39272f7f57ed937951650d93992ad77");
         assert_eq!(

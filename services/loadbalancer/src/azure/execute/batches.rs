@@ -38,8 +38,12 @@ pub trait Batches: Send + Sync + 'static {
     /// Takes back the changes from `before` to `after`, and leaves any others.
     fn revert(resource: &mut Self::Resource, before: &Self::Resource, after: &Self::Resource);
 
-    fn draft(&self, resource: &Self::Resource, jobs: &[&Self::Job])
-    -> Result<Draft<Self::Resource>, Failure>;
+    fn draft(
+        &self,
+        world: &World,
+        resource: &Self::Resource,
+        jobs: &[&Self::Job],
+    ) -> Result<Draft<Self::Resource>, Failure>;
 }
 
 pub struct Committing<B: Batches> {
@@ -71,7 +75,7 @@ impl<B: Batches> Committing<B> {
                 _ => {}
             }
             let jobs = Vec::from_iter(part.iter().map(|ticket| &ticket.job));
-            let Draft { write, mut refused, after } = self.batches.draft(&resource, &jobs)?;
+            let Draft { write, mut refused, after } = self.batches.draft(world, &resource, &jobs)?;
             refused.sort_by_key(|(position, _)| *position);
             for (position, failure) in refused.into_iter().rev() {
                 part.remove(position).answer(Err(failure));

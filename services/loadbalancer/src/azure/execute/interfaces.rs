@@ -22,11 +22,11 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use super::{Observer, failure, pause_after_conflicts};
 use crate::azure::{
     intent::members::Members,
-    layout::{Kind, Layout},
+    layout::Layout,
     plan::{
         Needs,
         interfaces::{Change, Holder},
-        pools,
+        pools::{self, PoolId},
     },
 };
 
@@ -74,7 +74,7 @@ impl Interfaces {
     /// it may be a new one that needs the pool to reach the API server.
     pub async fn sync(
         &self,
-        kind: Kind,
+        id: &PoolId,
         members: &Members,
         prune: bool,
         is_abandoned: &(dyn Fn() -> bool + Sync),
@@ -82,7 +82,7 @@ impl Interfaces {
         let mut known = self.known.lock().await;
         let (pool, present) = {
             let world = self.observer.fresh(&Needs::default()).await?;
-            let Some((balancer, pool)) = pools::find(&self.layout, kind, &world)? else {
+            let Some((balancer, pool)) = pools::find(&self.layout, id, &world)? else {
                 return Ok(Vec::new());
             };
             pools::check_type(&self.layout, pool)?;

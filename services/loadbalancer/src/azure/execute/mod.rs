@@ -3,34 +3,44 @@
 mod addresses;
 mod batches;
 mod interfaces;
+mod links;
+mod membership;
 mod nodes;
 mod observer;
 mod pool;
 mod service;
 mod shared;
+mod survey;
+mod usage;
 mod writer;
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use cloudgate_azure::Arm;
 use cloudgate_common::azure::{failure, pause_after_conflicts};
-use cloudgate_runtime::batch::Batcher;
+use cloudgate_proto::common::v1::Warning;
+use cloudgate_runtime::{CancellationToken, Failure, batch::Batcher, lock};
+pub use membership::Membership;
 pub use observer::Observer;
 
 use self::{
     batches::Committing,
     interfaces::Interfaces,
     nodes::NodeRegister,
-    pool::PoolCommitter,
+    pool::{PoolCommitter, PoolJob},
     shared::{BalancerBatches, SecurityBatches},
+    usage::UsageGauge,
     writer::Writer,
 };
 use super::{
-    layout::{Kind, Layout},
-    plan::Departed,
+    layout::{Kind, Layout, Site},
+    plan::{Departed, Needs, World, pools::PoolId, sites::Bookings},
 };
 
 /// Counts the tasks that are doing some one thing.
@@ -58,7 +68,8 @@ impl Drop for Counted {
 
 struct Queues {
     balancer: Batcher<Committing<BalancerBatches>>,
-    pool: Batcher<PoolCommitter>,
+    /// A pool is part of its load balancer, and ARM cancels or refuses overlapping writes.
+    writer: Writer,
 }
 
 /// The queues and the short-lived memory of one cluster. Losing it loses nothing that a retry cannot find.
@@ -66,8 +77,11 @@ pub struct Executor {
     layout: Arc<Layout>,
     arm: Arm,
     observer: Arc<Observer>,
-    public: Queues,
-    internal: Queues,
+    /// In the order of `Layout::sites`.
+    sites: Vec<Queues>,
+    pools: Mutex<BTreeMap<PoolId, Arc<Batcher<PoolCommitter>>>>,
+    bookings: Mutex<Bookings>,
+    usage: UsageGauge,
     security: Batcher<Committing<SecurityBatches>>,
     nodes: Arc<NodeRegister>,
     departed: Mutex<Arc<Departed>>,
@@ -84,20 +98,21 @@ impl Executor {
             .pools_hold_interfaces
             .then(|| Interfaces::new(layout.clone(), arm.clone(), observer.clone()).into());
         let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone(), interfaces.clone());
-        let queues = |kind| {
-            // A pool is part of its load balancer, and ARM cancels or refuses overlapping writes.
+        let queues = |site| {
             let writer = writer();
             Queues {
                 balancer: Batcher::new(Committing::new(
-                    BalancerBatches(layout.clone(), kind),
+                    BalancerBatches(layout.clone(), site),
                     writer.clone(),
                 )),
-                pool: Batcher::new(PoolCommitter::new(layout.clone(), kind, nodes.clone(), writer)),
+                writer,
             }
         };
         Self {
-            public: queues(Kind::Public),
-            internal: queues(Kind::Internal),
+            sites: layout.sites().map(queues).collect(),
+            pools: Mutex::default(),
+            bookings: Mutex::default(),
+            usage: UsageGauge::new(),
             security: Batcher::new(Committing::new(SecurityBatches(layout.settings.clone()), writer())),
             layout,
             arm,
@@ -110,7 +125,27 @@ impl Executor {
         }
     }
 
-    fn queues(&self, kind: Kind) -> &Queues {
-        if kind == Kind::Public { &self.public } else { &self.internal }
+    fn queues(&self, site: Site) -> &Queues {
+        &self.sites[site.pair * 2 + usize::from(site.kind == Kind::Internal)]
+    }
+
+    async fn look(&self, needs: &Needs) -> Result<Arc<World>, Failure> {
+        self.observer.fresh(needs).await.inspect(|world| self.usage.measure(&self.layout, world))
+    }
+
+    async fn fill(&self, job: PoolJob, cancel: &CancellationToken) -> Result<Vec<Warning>, Failure> {
+        let id = &job.fill.pool;
+        let queue = {
+            let mut pools = lock(&self.pools);
+            // The pools of single Services come and go.
+            pools.retain(|id, queue| self.layout.is_node_pool(&id.name) || Arc::strong_count(queue) > 1);
+            let writer = self.queues(id.site).writer.clone();
+            let new = || {
+                Batcher::new(PoolCommitter::new(self.layout.clone(), id.clone(), self.nodes.clone(), writer))
+                    .into()
+            };
+            pools.entry(id.clone()).or_insert_with(new).clone()
+        };
+        queue.submit(job, cancel).await
     }
 }

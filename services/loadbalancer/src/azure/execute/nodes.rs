@@ -10,11 +10,18 @@ use cloudgate_azure::compute::MachineId;
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 
+use futures::future::join_all;
+
 use super::{Executor, interfaces::STILL_IN_POOL, pool::PoolJob};
 use crate::azure::{
-    intent::members::Members,
-    layout::Kind,
-    plan::{Needs, node_rules, security_rules::Edit},
+    intent::{Hosts, members::Members},
+    limits::LIMIT_REACHED,
+    plan::{
+        Fill, Needs, node_rules,
+        pools::{self, PoolId},
+        rosters::Rosters,
+        security_rules::{Edit, NodeEdit},
+    },
 };
 
 /// The list of the last `SyncNodes`, so that an older `Ensure` cannot bring a removed node back.
@@ -28,6 +35,10 @@ pub struct NodeRegister {
 impl NodeRegister {
     pub fn newest(&self, sent: &Arc<Members>) -> Arc<Members> {
         lock(&self.synced).as_ref().filter(|synced| sent.order.precedes(synced.order)).unwrap_or(sent).clone()
+    }
+
+    pub fn synced(&self) -> Option<Arc<Members>> {
+        lock(&self.synced).clone()
     }
 
     /// Returns the new list, with the machines of deleted Nodes as leaving, and the one before it.
@@ -51,37 +62,80 @@ impl Executor {
         members: Members,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        if members.named.is_empty() && members.machines.is_empty() {
+        if members.is_empty() {
             return Ok(vec![Warning::new(
                 "NoNodes",
                 "no node can take traffic; the backend pools are left as they are",
             )]);
         }
         let (members, earlier) = self.nodes.replace(members);
-        let world = self.observer.fresh(&Needs::default()).await?;
+        let world = self.look(&Needs::default()).await?;
         let edit = node_rules::edit(&self.layout, &world, &members, earlier.as_deref())?;
+        let pools = Vec::from_iter(pools::managed(&self.layout, &world)?.into_iter().map(|(id, _)| id));
+        let homeless = Rosters::new(&self.layout, &world, &members)?
+            .homeless()
+            .next()
+            .filter(|_| !pools.is_empty())
+            .map(|node| {
+                Warning::new(
+                    "FailedToFindLoadBalancerForNode",
+                    format!("no existing load balancer takes node {node}"),
+                )
+            });
         drop(world);
-        // Being in the pool is the proof that an address in a security rule is a node, so it leaves there last.
-        let some_leave = matches!(&edit, Edit::Nodes { leaving, .. } if !leaving.is_empty());
-        let update_pools = async |prune| {
-            let job =
-                |kind| self.queues(kind).pool.submit(PoolJob { members: members.clone(), prune }, cancel);
-            let (public, internal) = tokio::join!(job(Kind::Public), job(Kind::Internal));
-            let mut warnings = [public?, internal?].concat();
-            warnings.dedup();
-            if prune && !warnings.iter().any(|warning| warning.reason == STILL_IN_POOL) {
-                lock(&self.nodes.leaving).clear();
-            }
-            Ok(warnings)
-        };
-        let securing = self.security.submit(edit, cancel);
-        let (secured, pooled) = if some_leave {
-            let secured = securing.await;
-            let pooled = update_pools(secured.is_ok()).await;
-            (secured, pooled)
+        // Being in a pool is the proof that an address in a security rule is a node, so it leaves there last.
+        let (secured, pooled) = if edit.leaving.is_empty() {
+            tokio::join!(self.secure_nodes(edit, cancel), self.sync_pools(&pools, &members, true, cancel))
         } else {
-            tokio::join!(securing, update_pools(true))
+            let secured = self.secure_nodes(edit, cancel).await;
+            let pooled = self.sync_pools(&pools, &members, secured.is_ok(), cancel).await;
+            (secured, pooled)
         };
-        secured.and(pooled)
+        Ok(secured?.into_iter().chain(pooled?).chain(homeless).collect())
+    }
+
+    /// A group without room for new nodes must still lose those that have left.
+    async fn secure_nodes(
+        &self,
+        edit: NodeEdit,
+        cancel: &CancellationToken,
+    ) -> Result<Option<Warning>, Failure> {
+        match self.security.submit(Edit::Nodes(edit.clone()), cancel).await {
+            Err(failure) if failure.detail().reason == LIMIT_REACHED => {
+                self.security.submit(Edit::Nodes(edit.only_closing()), cancel).await?;
+                Ok(Some(Warning::new(LIMIT_REACHED, format!("security rules lack some nodes: {failure}"))))
+            }
+            secured => secured.map(|()| None),
+        }
+    }
+
+    async fn sync_pools(
+        &self,
+        pools: &[PoolId],
+        members: &Arc<Members>,
+        prune: bool,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<Warning>, Failure> {
+        let job = |pool: &PoolId, joins, prune| {
+            let fill = Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins };
+            self.fill(PoolJob { members: members.clone(), fill, prune }, cancel)
+        };
+        // A node leaves one load balancer before it joins another. If it could not, the next writes say so.
+        if self.layout.settings.has_several_pairs() {
+            join_all(
+                pools
+                    .iter()
+                    .filter(|pool| self.layout.is_node_pool(&pool.name))
+                    .map(|pool| job(pool, false, false)),
+            )
+            .await;
+        }
+        let results = join_all(pools.iter().map(|pool| job(pool, true, prune))).await;
+        let mut warnings = results.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+        warnings.dedup();
+        if prune && !warnings.iter().any(|warning| warning.reason == STILL_IN_POOL) {
+            lock(&self.nodes.leaving).clear();
+        }
+        Ok(warnings)
     }
 }

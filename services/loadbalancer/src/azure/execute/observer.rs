@@ -11,7 +11,7 @@ use cloudgate_runtime::{
     batch::{Batcher, Committer, Ticket},
     lock,
 };
-use futures::future::{OptionFuture, join_all, join4};
+use futures::future::{OptionFuture, join_all, join5};
 use tokio::{
     sync::{OnceCell, oneshot},
     time::Instant,
@@ -124,17 +124,26 @@ impl Reader {
                 addresses
             )
         };
-        let zones = self.zones.get_or_try_init(|| arm.zones(&network.subscription, &network.location));
+        let zones = self.zones.get_or_try_init(async || match self.settings.balancing.edge_zone {
+            Some(_) => Ok(Vec::new()),
+            None => arm.zones(&network.subscription, &network.location).await,
+        });
         let addresses = needs
             .addresses
             .iter()
             .map(|collection| unless(&too_late, collection.group(), arm.list(collection)));
         let subnets = needs.subnets.iter().map(|subnet| unless(&too_late, subnet.name(), arm.get(subnet)));
-        let reading = join4(
+        let reading = join5(
             common,
             unless(&too_late, "the region's zones", zones),
             join_all(addresses),
             join_all(subnets),
+            join_all(
+                needs
+                    .links
+                    .iter()
+                    .map(|collection| unless(&too_late, collection.group(), arm.list(collection))),
+            ),
         );
         let timing = async {
             let _ = common_ended.await;
@@ -142,7 +151,7 @@ impl Reader {
             too_late.cancel();
             std::future::pending().await
         };
-        let ((balancers, security, at_home), zones, addresses, subnets) = tokio::select! {
+        let ((balancers, security, at_home), zones, addresses, subnets, links) = tokio::select! {
             read = reading => read,
             never = timing => never,
         };
@@ -157,6 +166,7 @@ impl Reader {
                 .chain(home.zip(at_home.map(part)))
                 .collect(),
             subnets: needs.subnets.into_iter().zip(subnets).collect(),
+            links: needs.links.into_iter().zip(links).collect(),
         }
     }
 

@@ -16,9 +16,14 @@ use super::{
     writer::{Attempt, WriteError, Writer},
 };
 use crate::azure::{
-    intent::members::Members,
-    layout::{Kind, Layout},
-    plan::{World, pools},
+    intent::{Hosts, members::Members},
+    layout::Layout,
+    limits::{LIMIT_REACHED, POOL_MEMBERS},
+    plan::{
+        Fill, World,
+        pools::{self, PoolId},
+        rosters::Rosters,
+    },
 };
 
 /// Past this many refused writes the fault is taken to be the pool's, not some node's.
@@ -27,12 +32,13 @@ const MOST_WARNINGS: usize = 5;
 
 pub struct PoolJob {
     pub members: Arc<Members>,
+    pub fill: Fill,
     pub prune: bool,
 }
 
 pub struct PoolCommitter {
     layout: Arc<Layout>,
-    kind: Kind,
+    id: PoolId,
     register: Arc<NodeRegister>,
     writer: Writer,
     quarantine: Quarantine<IpAddr>,
@@ -48,7 +54,7 @@ impl Committer for PoolCommitter {
         let (wanted, prune) = (self.merged(&batch), batch.iter().any(|ticket| ticket.job.prune));
         let result = match self.writer.interfaces.clone() {
             Some(interfaces) => {
-                interfaces.sync(self.kind, &wanted, prune, &|| batch.iter().all(Ticket::abandoned)).await
+                interfaces.sync(&self.id, &wanted, prune, &|| batch.iter().all(Ticket::abandoned)).await
             }
             None => self.write(&batch, wanted, prune).await,
         };
@@ -62,8 +68,8 @@ impl Committer for PoolCommitter {
 }
 
 impl PoolCommitter {
-    pub fn new(layout: Arc<Layout>, kind: Kind, register: Arc<NodeRegister>, writer: Writer) -> Self {
-        Self { layout, kind, register, writer, quarantine: Quarantine::default() }
+    pub fn new(layout: Arc<Layout>, id: PoolId, register: Arc<NodeRegister>, writer: Writer) -> Self {
+        Self { layout, id, register, writer, quarantine: Quarantine::default() }
     }
 
     fn merged(&self, batch: &[Ticket<PoolJob, Vec<Warning>>]) -> Members {
@@ -71,14 +77,7 @@ impl PoolCommitter {
             batch.iter().map(|ticket| self.register.newest(&ticket.job.members)).collect();
         lists.dedup_by(|left, right| Arc::ptr_eq(left, right) || left == right);
         let mut merged = Members::default();
-        for list in lists {
-            merged.named.extend(list.named.clone());
-            merged.without_address.extend(list.without_address.clone());
-            merged.machines.extend(list.machines.clone());
-            merged.leaving.extend(list.leaving.clone());
-            merged.unidentified.extend(list.unidentified.clone());
-        }
-        merged.leaving.retain(|machine| !merged.machines.contains_key(machine));
+        lists.iter().for_each(|list| merged.include(list));
         merged
     }
 
@@ -88,9 +87,16 @@ impl PoolCommitter {
         wanted: Members,
         prune: bool,
     ) -> Result<Vec<Warning>, Failure> {
+        let (members, layout) = (&wanted, &self.layout);
+        let wanted = members.roster(self.id.family);
+        let joins = batch.iter().any(|ticket| ticket.job.fill.joins);
+        // Only the Service knows the nodes of its own pool.
+        let hosts =
+            batch.iter().map(|ticket| &ticket.job.fill.hosts).rfind(|hosts| **hosts != Hosts::Assigned);
+        let mut roster_size = 0;
         let name = |address: &IpAddr| wanted.named.get(address).map_or("", String::as_str);
         let (mut joining, mut left_out) = (Vec::new(), Vec::new());
-        for address in wanted.named.keys() {
+        for address in wanted.named.keys().filter(|_| joins) {
             match self.quarantine.standing(name(address), address) {
                 Standing::Held(failure) => left_out.push((*address, failure)),
                 Standing::Trusted | Standing::Suspect => joining.push(*address),
@@ -101,7 +107,7 @@ impl PoolCommitter {
         let mut next = Some(joining);
         while let Some(mut part) = next {
             let draft = |world: &World| {
-                let Some((balancer, pool)) = pools::find(&self.layout, self.kind, world)? else {
+                let Some((balancer, pool)) = pools::find(layout, &self.id, world)? else {
                     return Ok(Attempt::Nothing);
                 };
                 if batch.iter().all(Ticket::abandoned) {
@@ -110,9 +116,15 @@ impl PoolCommitter {
                 if balancer.shell.state == State::Changing {
                     return Ok(Attempt::Wait(balancer.shell.id.clone()));
                 }
-                let missing = pools::missing(&pool.view, &wanted, prune);
+                let roster = Rosters::new(layout, world, members)?.of(
+                    &self.id,
+                    &pool.view,
+                    hosts.unwrap_or(&Hosts::Assigned),
+                );
+                roster_size = roster.named.len();
+                let missing = pools::missing(layout, &pool.view, &roster, prune);
                 part.retain(|address| missing.binary_search(address).is_ok());
-                let edited = pools::edited(&self.layout, pool, &wanted, &part, prune)?;
+                let edited = pools::edited(layout, pool, &roster, &part, prune)?;
                 // The members of a failed pool may never have taken effect.
                 let rewrite = || (pool.view.state == State::Failed).then(|| pool.to_value().ok()).flatten();
                 Ok(edited
@@ -141,7 +153,7 @@ impl PoolCommitter {
             }
             next = parts.next_part();
         }
-        if let Some((_, failure)) = left_out.first().filter(|_| left_out.len() == wanted.named.len()) {
+        if let Some((_, failure)) = left_out.first().filter(|_| left_out.len() >= roster_size) {
             return Err(failure.clone());
         }
         let warning = |(address, failure): &(IpAddr, Failure)| {
@@ -150,6 +162,14 @@ impl PoolCommitter {
                 format!("node {} ({address}) gets no traffic: {failure}", name(address)),
             )
         };
-        Ok(left_out.iter().take(MOST_WARNINGS).map(warning).collect())
+        let fits = layout.settings.limits.check(
+            &self.id.resource(layout),
+            || [(POOL_MEMBERS, 0)],
+            [(POOL_MEMBERS, roster_size)],
+        );
+        let overflow = fits
+            .err()
+            .map(|failure| Warning::new(LIMIT_REACHED, format!("some nodes get no traffic: {failure}")));
+        Ok(left_out.iter().take(MOST_WARNINGS).map(warning).chain(overflow).collect())
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cloudgate_azure::network::State;
+use cloudgate_azure::{ArmError, ResourceId, network::State};
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{Ingress, Outcome},
@@ -23,13 +23,12 @@ use super::{
 };
 use crate::azure::{
     intent::{Intent, members::Members},
-    layout::Kind,
     names::Prefix,
-    plan::{self, Memory, Needs, Next, Shared, Situation, Step, World, pools},
+    plan::{self, Fill, Memory, Needs, Next, Shared, Situation, Step, World, pools, sites},
 };
 
-/// A Service takes at most six phases. Many more mean that something keeps undoing them.
-const MOST_PHASES: u32 = 20;
+/// A Service takes at most a dozen phases. Many more mean that something keeps undoing them.
+const MOST_PHASES: u32 = 24;
 const WAIT_FOR_MORE_MACHINES: Duration = Duration::from_secs(10);
 const REMEMBER_DEPARTED: Duration = Duration::from_secs(3600);
 
@@ -38,7 +37,8 @@ pub type Unfinished = Mutex<BTreeMap<Prefix, Needs>>;
 
 /// What came of one step.
 #[derive(Default)]
-struct Progress {
+pub(super) struct Progress {
+    deleted_address: Option<ResourceId>,
     confirmed: Option<Shared>,
     warnings: Vec<Warning>,
     conflicted: bool,
@@ -46,10 +46,30 @@ struct Progress {
 
 /// Whether the frontend was lost, and its private address, which nobody pinned, has gone to something else.
 fn lost_its_address(intent: &Intent, memory: &Memory, failure: &Failure) -> bool {
-    let is_unpinned = intent.goal.as_ref().is_some_and(|goal| goal.fixed.is_none());
+    let is_unpinned = intent
+        .goal
+        .as_ref()
+        .is_some_and(|goal| goal.halves.iter().all(|half| half.address.fixed().is_none()));
     let is_taken = ["PrivateIPAddressInUse", "PrivateIPAddressIsAllocated"]
         .contains(&failure.detail().cloud_code.as_str());
     is_taken && is_unpinned && memory.former_addresses.is_empty() && !intent.own.published.is_empty()
+}
+
+pub(super) fn keeps_changing() -> Failure {
+    let message = "the cloud keeps changing back; is another controller or Service setting the same things?";
+    Failure::new(Code::Aborted, "CloudConflict", message)
+}
+
+/// A conflict is progress too: after a pause, the next look shows what has changed.
+async fn unless_refused(
+    written: Result<(), ArmError>,
+    conflicts: u32,
+    cancel: &CancellationToken,
+) -> Result<Progress, Failure> {
+    let Err(error) = written else { return Ok(Progress::default()) };
+    let pause = pause_after_conflicts(conflicts + 1, &error).ok_or_else(|| failure(&error))?;
+    cancel.run_until_cancelled(sleep(pause)).await;
+    Ok(Progress { conflicted: true, ..Progress::default() })
 }
 
 impl Executor {
@@ -57,7 +77,7 @@ impl Executor {
     async fn observe(&self, intent: &Intent, needs: &mut Needs) -> Result<Arc<World>, Failure> {
         needs.include(&plan::needs(&self.layout, intent, None));
         loop {
-            let world = self.observer.fresh(needs).await?;
+            let world = self.look(needs).await?;
             if !needs.include(&plan::needs(&self.layout, intent, Some(&world))) {
                 return Ok(world);
             }
@@ -78,13 +98,18 @@ impl Executor {
         planner: impl FnOnce(&Situation<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut needs = lock(&self.unfinished).get(&intent.own.prefix).cloned().unwrap_or_default();
+        if memory.needs_links {
+            needs.links = plan::link_groups(&self.layout, intent);
+        }
         let world = self.observe(intent, &mut needs).await?;
+        let site = sites::choose(&self.layout, intent, &world, &mut lock(&self.bookings))?;
         let (members, departed) =
             (members.map(|members| self.nodes.newest(members)), lock(&self.departed).clone());
         let layout = &self.layout;
         planner(&Situation {
             layout,
             intent,
+            site,
             members: members.as_deref(),
             departed: &departed,
             needs: &needs,
@@ -102,6 +127,18 @@ impl Executor {
     ) -> Result<(), Failure> {
         let _counted = self.requests.enter();
         self.note_departure(&intent.own.prefix, intent.goal.is_none());
+        let ended = self.run_phases(intent, members, outcome, cancel).await;
+        lock(&self.bookings).remove(&intent.own.prefix);
+        ended
+    }
+
+    async fn run_phases(
+        &self,
+        intent: &Intent,
+        members: Option<Arc<Members>>,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
         let (mut memory, mut phases, mut conflicts) = (Memory::default(), 0, 0);
         let give_up = Instant::now() + PATIENCE;
         while phases < MOST_PHASES {
@@ -109,19 +146,17 @@ impl Executor {
             let steps = match cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?? {
                 _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
                 Next::Steps(steps) => steps,
-                Next::Done { address, warnings } => {
+                Next::Done { addresses, warnings } => {
                     lock(&self.unfinished).remove(&intent.own.prefix);
-                    outcome.ingress.extend(address.map(|address| Ingress { ip: address.to_string() }));
+                    outcome
+                        .ingress
+                        .extend(addresses.iter().map(|address| Ingress { ip: address.to_string() }));
                     outcome.warnings.extend(warnings);
                     return Ok(());
                 }
             };
-            phases += u32::from(!steps.iter().all(|step| matches!(step, Step::AwaitAddress(_))));
-            for step in &steps {
-                if let Step::Place(_, _, addresses) = step {
-                    memory.former_addresses.extend(addresses);
-                }
-            }
+            phases += u32::from(!steps.iter().all(|step| matches!(step, Step::Await(_))));
+            steps.iter().for_each(|step| memory.note(step));
             // Every step is awaited, even after one fails, so that no write outlives the request.
             let running =
                 steps.into_iter().map(|step| self.run(step, members.as_ref(), conflicts, give_up, cancel));
@@ -140,15 +175,12 @@ impl Executor {
                     progress => progress?,
                 };
                 memory.confirmed.extend(progress.confirmed);
+                memory.deleted_addresses.extend(progress.deleted_address);
                 outcome.warnings.extend(progress.warnings);
                 conflicts += u32::from(progress.conflicted);
             }
         }
-        Err(Failure::new(
-            Code::Aborted,
-            "CloudConflict",
-            "the cloud keeps changing back; is another controller or Service setting the same things?",
-        ))
+        Err(keeps_changing())
     }
 
     fn note_departure(&self, prefix: &Prefix, is_departing: bool) {
@@ -162,7 +194,7 @@ impl Executor {
         }
     }
 
-    async fn run(
+    pub(super) async fn run(
         &self,
         step: Step,
         members: Option<&Arc<Members>>,
@@ -172,30 +204,38 @@ impl Executor {
     ) -> Result<Progress, Failure> {
         let confirm = |resource| Progress { confirmed: Some(resource), ..Progress::default() };
         match step {
-            Step::PutAddress(ref address) | Step::DeleteAddress(ref address) => {
-                let written = self.write_address(address, matches!(step, Step::DeleteAddress(_))).await;
-                let Err(error) = written else { return Ok(Progress::default()) };
-                let pause = pause_after_conflicts(conflicts + 1, &error).ok_or_else(|| failure(&error))?;
-                cancel.run_until_cancelled(sleep(pause)).await;
-                Ok(Progress { conflicted: true, ..Progress::default() })
+            Step::PutAddress(address) => {
+                unless_refused(self.write_address(&address, false).await, conflicts, cancel).await
             }
-            Step::AwaitAddress(id) if Instant::now() > give_up => Err(still_changing(&id)),
-            Step::AwaitAddress(_) => {
+            Step::DeleteAddress(address) => {
+                let progress =
+                    unless_refused(self.write_address(&address, true).await, conflicts, cancel).await?;
+                Ok(Progress { deleted_address: (!progress.conflicted).then_some(address.id), ..progress })
+            }
+            Step::Link(site, step) => {
+                unless_refused(self.write_link(site, step).await, conflicts, cancel).await
+            }
+            Step::LookAtLinks => Ok(Progress::default()),
+            Step::Await(id) if Instant::now() > give_up => Err(still_changing(&id)),
+            Step::Await(_) => {
                 cancel.run_until_cancelled(sleep(LOOK_AGAIN)).await;
                 Ok(Progress::default())
             }
-            Step::Place(kind, placement, _) => self
-                .queues(kind)
+            Step::Place { site, placement, .. } => self
+                .queues(site)
                 .balancer
                 .submit(placement, cancel)
                 .await
-                .map(|()| confirm(Shared::Balancer(kind))),
+                .map(|()| confirm(Shared::Balancer(site))),
             Step::Secure(edit) => {
                 self.security.submit(edit, cancel).await.map(|()| confirm(Shared::Security))
             }
-            Step::AddNodes(kind) => {
-                let warnings = self.add_nodes(kind, members.cloned().unwrap_or_default(), cancel).await?;
-                Ok(Progress { warnings, ..confirm(Shared::Pool(kind)) })
+            Step::Fill(fill) => {
+                let confirmed = confirm(Shared::of(&fill));
+                Ok(Progress {
+                    warnings: self.add_nodes(fill, members.cloned().unwrap_or_default(), cancel).await?,
+                    ..confirmed
+                })
             }
         }
     }
@@ -203,13 +243,14 @@ impl Executor {
     /// A pool that has members serves the Service, so failing to add more is only a warning.
     async fn add_nodes(
         &self,
-        kind: Kind,
+        fill: Fill,
         members: Arc<Members>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
+        let id = fill.pool.clone();
         let is_serving = async || {
             let world = self.observer.fresh(&Needs::default()).await?;
-            let pool = pools::find(&self.layout, kind, &world)?;
+            let pool = pools::find(&self.layout, &id, &world)?;
             Ok::<_, Failure>(
                 pool.is_some_and(|(_, pool)| !pool.view.is_empty() && pool.view.state != State::Failed),
             )
@@ -217,8 +258,7 @@ impl Executor {
         // Machines can take minutes each to join, and `SyncNodes` sees to any that are left.
         let is_optional = self.layout.settings.pools_hold_interfaces && is_serving().await?;
         let patience = if is_optional { WAIT_FOR_MORE_MACHINES } else { Duration::MAX };
-        let adding =
-            timeout(patience, self.queues(kind).pool.submit(PoolJob { members, prune: false }, cancel));
+        let adding = timeout(patience, self.fill(PoolJob { members, fill, prune: false }, cancel));
         match adding.await.unwrap_or(Ok(Vec::new())) {
             Err(failure) if !cancel.is_cancelled() && is_serving().await? => {
                 Ok(vec![Warning::new("NodeNotInPool", format!("some nodes get no traffic: {failure}"))])

@@ -7,7 +7,7 @@ use cloudgate_runtime::Failure;
 
 use super::batches::Batches;
 use crate::azure::{
-    layout::{Kind, Layout, Settings},
+    layout::{Layout, Settings, Site},
     plan::{
         Draft, World,
         frontends::Source,
@@ -16,7 +16,7 @@ use crate::azure::{
     },
 };
 
-pub struct BalancerBatches(pub Arc<Layout>, pub Kind);
+pub struct BalancerBatches(pub Arc<Layout>, pub Site);
 
 impl Batches for BalancerBatches {
     type Job = Placement;
@@ -29,20 +29,19 @@ impl Batches for BalancerBatches {
     }
 
     fn names(job: &Placement) -> Vec<String> {
-        let address = job.goal.as_ref().and_then(|(frontend, _)| match &frontend.source {
+        let addresses = job.berths.iter().filter_map(|berth| match &berth.frontend.source {
             Source::Public(id) => Some(id.to_string().to_lowercase()),
             Source::Private(private) => private.fixed.map(|address| address.to_string()),
         });
-        address.into_iter().chain([job.prefix.as_str().into()]).collect()
+        addresses.chain([job.prefix.as_str().into()]).collect()
     }
 
     fn only_removes(job: &Placement) -> bool {
-        job.goal.is_none()
+        job.berths.is_empty()
     }
 
     fn observed(&self, world: &World) -> Result<Balancer, Failure> {
-        let Self(layout, kind) = self;
-        placement::base(layout, *kind, world.balancer(&layout.balancer(*kind))?)
+        placement::base(&self.0, self.1, world)
     }
 
     fn shell(balancer: &Balancer) -> &Shell {
@@ -55,8 +54,13 @@ impl Batches for BalancerBatches {
         balancer.probes.revert(&before.probes, &after.probes);
     }
 
-    fn draft(&self, balancer: &Balancer, jobs: &[&Placement]) -> Result<Draft<Balancer>, Failure> {
-        placement::draft(&self.0, balancer, jobs)
+    fn draft(
+        &self,
+        world: &World,
+        balancer: &Balancer,
+        jobs: &[&Placement],
+    ) -> Result<Draft<Balancer>, Failure> {
+        placement::draft(&self.0, self.1, world, balancer, jobs)
     }
 }
 
@@ -74,13 +78,13 @@ impl Batches for SecurityBatches {
 
     fn names(job: &Edit) -> Vec<String> {
         match job {
-            Edit::Service { rules, .. } => rules.iter().map(|shape| shape.name().to_lowercase()).collect(),
-            Edit::Nodes { .. } => Vec::new(),
+            Edit::Service(edit) => edit.rules.iter().map(|shape| shape.name().to_lowercase()).collect(),
+            Edit::Nodes(_) => Vec::new(),
         }
     }
 
     fn only_removes(job: &Edit) -> bool {
-        matches!(job, Edit::Service { only_closes: true, .. })
+        matches!(job, Edit::Service(edit) if edit.only_closes)
     }
 
     fn observed(&self, world: &World) -> Result<SecurityGroup, Failure> {
@@ -95,7 +99,12 @@ impl Batches for SecurityBatches {
         group.rules.revert(&before.rules, &after.rules);
     }
 
-    fn draft(&self, group: &SecurityGroup, jobs: &[&Edit]) -> Result<Draft<SecurityGroup>, Failure> {
+    fn draft(
+        &self,
+        _: &World,
+        group: &SecurityGroup,
+        jobs: &[&Edit],
+    ) -> Result<Draft<SecurityGroup>, Failure> {
         security_rules::draft(&self.0, group, jobs)
     }
 }

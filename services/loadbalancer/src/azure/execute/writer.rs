@@ -120,6 +120,13 @@ impl Turn {
         }
     }
 
+    /// For a write to another resource that changes this one too.
+    pub async fn write_once(&mut self, write: Write) -> Result<(), ArmError> {
+        let written = self.write(write).await;
+        *self.changed_at = Instant::now();
+        written
+    }
+
     async fn write(&self, write: Write) -> Result<(), ArmError> {
         let operation = match write {
             Write::Put { id, etag, json } => {
@@ -151,9 +158,7 @@ impl Turn {
                     .await?
                     .filter(|address| address.state() == State::Failed);
                 match failed {
-                    Some(address) => {
-                        self.write(Write::Put { id, json: address.json().into(), etag: address.etag }).await
-                    }
+                    Some(address) => self.write(Write::put(&address)).await,
                     None => Ok(()),
                 }
             };

@@ -4,25 +4,34 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_proto::{common::v1::Warning, loadbalancer::v1::Service};
 use cloudgate_runtime::Failure;
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
 use super::annotations::{
-    self, ALLOWED_RANGES, ALLOWED_TAGS, Annotations, DENY_OTHERS, INTERNAL, SOURCE_RANGES,
+    self, ALLOWED_RANGES, ALLOWED_TAGS, Annotations, DENY_OTHERS, INTERNAL, NO_SECURITY_RULES, SOURCE_RANGES,
 };
+use crate::azure::layout::Family;
 
 const SPEC_FIELD: &str = "spec.loadBalancerSourceRanges";
 /// All that one security group can hold.
 const MAX_SOURCES: usize = 4000;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
-    /// The sources of each allow rule: a service tag alone, or all the ranges together.
-    pub sources: Vec<BTreeSet<String>>,
+    tags: BTreeSet<String>,
+    ranges: Vec<IpNet>,
     /// Whether everyone else is denied, even where a broader rule would let them in.
     pub deny_others: bool,
 }
 
 impl Access {
+    /// The sources of each allow rule: a service tag alone, or all the ranges together.
+    pub fn sources(&self, family: Family) -> Vec<BTreeSet<String>> {
+        let ranges = self.ranges.iter().filter(|range| Family::of(range.addr()) == family);
+        let ranges: BTreeSet<String> = ranges.map(ToString::to_string).collect();
+        let tags = self.tags.iter().map(|tag| BTreeSet::from([tag.clone()]));
+        tags.chain((!ranges.is_empty()).then_some(ranges)).collect()
+    }
+
     pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Self, Failure> {
         let annotations = Annotations(&service.annotations);
         let list = |key| annotations.raw(key).into_iter().flat_map(|list| list.split(',')).map(str::trim);
@@ -44,7 +53,7 @@ impl Access {
         // A range that was mistyped must close the Service, never open it.
         let any_invalid = warnings.len() > warnings_before;
 
-        let tags: BTreeSet<&str> = list(ALLOWED_TAGS).collect();
+        let mut tags: BTreeSet<String> = list(ALLOWED_TAGS).map(Into::into).collect();
         if tags.contains("") || tags.len() > MAX_SOURCES {
             return Err(annotations::invalid(
                 ALLOWED_TAGS,
@@ -60,20 +69,22 @@ impl Access {
 
         let field =
             if in_spec.is_empty() { annotations::full_name(ALLOWED_RANGES) } else { SPEC_FIELD.into() };
-        let ranges = [in_spec, annotated].concat();
-        let merged: BTreeSet<String> = merge(&ranges).iter().map(ToString::to_string).collect();
-        if merged.len() > MAX_SOURCES {
+        let ranges = merge(&[in_spec, annotated].concat());
+        if ranges.len() > MAX_SOURCES {
             return Err(Failure::invalid(
                 &field,
                 format!("has more ranges than a security group's limit of {MAX_SOURCES}"),
             ));
         }
-        let mut sources: Vec<_> = tags.iter().map(|tag| BTreeSet::from([(*tag).to_owned()])).collect();
         if tags.is_empty() && ranges.is_empty() && !any_invalid && !annotations.flag(INTERNAL)? {
-            sources.push(BTreeSet::from(["Internet".into()]));
+            tags.insert("Internet".into());
         }
-        sources.extend((!merged.is_empty()).then_some(merged));
-        Ok(Self { sources, deny_others: annotations.flag(DENY_OTHERS)? && !ranges.is_empty() || any_invalid })
+        let deny_others = annotations.flag(DENY_OTHERS)? && !ranges.is_empty() || any_invalid;
+        Ok(if annotations.flag(NO_SECURITY_RULES)? {
+            Self::default()
+        } else {
+            Self { tags, ranges, deny_others }
+        })
     }
 }
 
@@ -101,12 +112,10 @@ fn range(text: &str) -> Option<IpNet> {
     (range == range.trunc() && range.prefix_len().to_string() == length).then_some(range)
 }
 
-/// The IPv4 ranges with contained ones dropped and sibling halves joined. Rule names hash the result.
-fn merge(ranges: &[IpNet]) -> Vec<Ipv4Net> {
-    let ipv4 =
-        ranges.iter().filter_map(|range| if let IpNet::V4(range) = range { Some(*range) } else { None });
-    let mut merged: Vec<Ipv4Net> = Vec::new();
-    for mut range in ipv4.collect::<BTreeSet<_>>() {
+/// The ranges with contained ones dropped and sibling halves joined. Rule names hash the result.
+fn merge(ranges: &[IpNet]) -> Vec<IpNet> {
+    let mut merged: Vec<IpNet> = Vec::new();
+    for mut range in ranges.iter().copied().collect::<BTreeSet<_>>() {
         if merged.last().is_some_and(|last| last.contains(&range)) {
             continue;
         }
@@ -123,6 +132,7 @@ fn merge(ranges: &[IpNet]) -> Vec<Ipv4Net> {
 mod tests {
     use std::net::Ipv4Addr;
 
+    use ipnet::Ipv4Net;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -139,7 +149,7 @@ mod tests {
             let merged = merge(&ranges);
             for address in (0..=255).map(address) {
                 let allowed = ranges.iter().any(|range| range.contains(&IpAddr::from(address)));
-                prop_assert_eq!(merged.iter().filter(|range| range.contains(&address)).count(), usize::from(allowed));
+                prop_assert_eq!(merged.iter().filter(|range| range.contains(&IpAddr::from(address))).count(), usize::from(allowed));
             }
             prop_assert!(merged.windows(2).all(|pair| !pair[0].is_sibling(&pair[1])));
         }

@@ -23,39 +23,72 @@ pub const SOURCE_RANGES: &str = "load-balancer-source-ranges";
 pub const ALLOWED_TAGS: &str = "azure-allowed-service-tags";
 pub const DENY_OTHERS: &str = "azure-deny-all-except-load-balancer-source-ranges";
 pub const PROBE: &str = "azure-load-balancer-health-probe-";
+pub const ADDRESS_V6: &str = "azure-load-balancer-ipv6";
+pub const ADDRESS_NAME_V6: &str = "azure-pip-name-ipv6";
+pub const ADDRESS_RANGE: &str = "azure-pip-prefix-id";
+pub const ADDRESS_RANGE_V6: &str = "azure-pip-prefix-id-ipv6";
+pub const IP_TAGS: &str = "azure-pip-ip-tags";
+pub const ADDITIONAL: &str = "azure-additional-public-ips";
+pub const NO_SECURITY_RULES: &str = "azure-disable-load-balancer-nsg-rule";
+pub const HA_PORTS: &str = "azure-load-balancer-enable-high-availability-ports";
+pub const CONFIGURATIONS: &str = "azure-load-balancer-configurations";
+pub const LINK: &str = "azure-pls-create";
+pub const LINK_GROUP: &str = "azure-pls-resource-group";
+pub const LINK_NAME: &str = "azure-pls-name";
+pub const LINK_SUBNET: &str = "azure-pls-ip-configuration-subnet";
+pub const LINK_ADDRESS_COUNT: &str = "azure-pls-ip-configuration-ip-address-count";
+pub const LINK_ADDRESSES: &str = "azure-pls-ip-configuration-ip-address";
+pub const LINK_FQDNS: &str = "azure-pls-fqdns";
+pub const LINK_PROXY: &str = "azure-pls-proxy-protocol";
+pub const LINK_VISIBILITY: &str = "azure-pls-visibility";
+pub const LINK_APPROVAL: &str = "azure-pls-auto-approval";
 
-const KNOWN: [&str; 16] = [
+/// What only the Service that made a Private Link Service may set.
+pub const LINK_SETTINGS: [&str; 8] = [
+    LINK_NAME,
+    LINK_SUBNET,
+    LINK_ADDRESS_COUNT,
+    LINK_ADDRESSES,
+    LINK_FQDNS,
+    LINK_PROXY,
+    LINK_VISIBILITY,
+    LINK_APPROVAL,
+];
+
+const KNOWN: &[&str] = &[
     INTERNAL,
     SUBNET,
     ADDRESS,
+    ADDRESS_V6,
     ADDRESS_NAME,
+    ADDRESS_NAME_V6,
+    ADDRESS_RANGE,
+    ADDRESS_RANGE_V6,
     ADDRESS_GROUP,
     ADDRESS_TAGS,
+    IP_TAGS,
+    ADDITIONAL,
     DNS_LABEL,
     IDLE_TIMEOUT,
     NO_TCP_RESET,
     NO_FLOATING_IP,
+    NO_SECURITY_RULES,
+    HA_PORTS,
+    CONFIGURATIONS,
     ALLOWED_RANGES,
     ALLOWED_TAGS,
     DENY_OTHERS,
-    // These have no effect on an IPv4 Service behind one Standard load balancer.
+    LINK,
+    LINK_GROUP,
+    // It has an effect only with the Basic SKU.
     "azure-load-balancer-mode",
-    "azure-pip-name-ipv6",
-    "azure-pip-prefix-id-ipv6",
 ];
 const PROBE_SETTINGS: [&str; 4] = ["protocol", "request-path", "interval", "num-of-probe"];
 
-/// Each would change the result, and is refused unless it is empty or `false`.
-const NOT_SUPPORTED: [(&str, &str); 8] = [
-    ("azure-additional-public-ips", "additional addresses"),
-    ("azure-disable-load-balancer-nsg-rule", "leaving out security rules"),
-    ("azure-load-balancer-configurations", "multiple load balancers"),
-    ("azure-load-balancer-enable-high-availability-ports", "HA ports"),
-    ("azure-load-balancer-ipv6", "IPv6"),
-    ("azure-pip-ip-tags", "IP tags"),
-    ("azure-pip-prefix-id", "public IP prefixes"),
-    ("azure-pls-create", "Private Link Services"),
-];
+/// For an annotation that is valid, but means nothing for this Service.
+pub fn without_effect(key: &str, why: &str) -> Warning {
+    Warning::new("AnnotationWithoutEffect", format!("{}: ignored, since {why}", full_name(key)))
+}
 
 pub fn full_name(key: &str) -> String {
     format!("{DOMAIN}{key}")
@@ -107,12 +140,9 @@ impl<'a> Annotations<'a> {
         }
     }
 
-    pub fn refuse_unsupported(self) -> Result<(), Failure> {
-        let is_set = |key| self.text(key).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
-        match NOT_SUPPORTED.iter().find(|(key, _)| is_set(key)) {
-            Some((key, what)) => Err(Failure::unsupported(&full_name(key), what)),
-            None => Ok(()),
-        }
+    /// The items of a list, trimmed, without empty ones.
+    pub fn items(self, key: &str, separator: char) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.raw(key).unwrap_or_default().split(separator).map(str::trim).filter(|item| !item.is_empty())
     }
 
     /// One warning for all the annotations that look like ours and are not, which are mostly typing errors.
@@ -133,7 +163,6 @@ fn is_known(key: &str) -> bool {
     }
     !key.starts_with("azure-")
         || KNOWN.contains(&key)
-        || key.starts_with("azure-pls-")
+        || LINK_SETTINGS.contains(&key)
         || key.strip_prefix(PROBE).is_some_and(|setting| PROBE_SETTINGS.contains(&setting))
-        || NOT_SUPPORTED.iter().any(|(known, _)| *known == key)
 }

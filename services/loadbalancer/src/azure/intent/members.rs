@@ -1,4 +1,4 @@
-//! Which nodes belong in the backend pool. Readiness plays no part: a node may need the pool to reach
+//! Which nodes belong in backend pools. Readiness plays no part: a node may need a pool to reach
 //! the internet and recover, and health probes decide which nodes get traffic.
 
 use std::{
@@ -9,7 +9,10 @@ use std::{
 use cloudgate_azure::compute::{MANAGED_LABEL, MachineId, is_unmanaged};
 use cloudgate_proto::{common::v1::Order, loadbalancer::v1::Node};
 
-use crate::{Nodes, azure::layout::Settings};
+use crate::{
+    Nodes,
+    azure::layout::{Family, Settings},
+};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const MASTER: &str = "node-role.kubernetes.io/master";
@@ -17,12 +20,40 @@ const ROLE: &str = "kubernetes.io/role";
 
 pub const LABELS: [&str; 4] = [CONTROL_PLANE, MASTER, ROLE, MANAGED_LABEL];
 
+/// The availability set or flexible scale set of single machines. Empty for one that has neither.
+pub type MachineSets = BTreeMap<MachineId, String>;
+
+/// The nodes for one pool of addresses.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Members {
+pub struct Roster {
     /// Node names by address.
     pub named: BTreeMap<IpAddr, String>,
     /// Nodes that report no address at the moment. They cannot join, and are not made to leave.
     pub without_address: BTreeSet<String>,
+    /// Live nodes that are known not to belong in this pool.
+    pub elsewhere: BTreeSet<IpAddr>,
+}
+
+impl Roster {
+    pub fn only(&self, belongs: impl Fn(&str) -> bool) -> Self {
+        let (named, others): (BTreeMap<_, _>, _) =
+            self.named.clone().into_iter().partition(|(_, name)| belongs(name));
+        Self { named, without_address: self.without_address.clone(), elsewhere: others.into_keys().collect() }
+    }
+}
+
+/// Which of several load balancer configurations want a node, by position.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Affinity {
+    pub by_primary_set: Option<usize>,
+    pub by_selector: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Members {
+    rosters: [Roster; 2],
+    /// By node name. Empty unless there are several configurations.
+    pub affinities: BTreeMap<String, Affinity>,
     /// For pools of interfaces: node names by machine, and the machines that must not be in the pool.
     pub machines: BTreeMap<MachineId, String>,
     pub leaving: BTreeSet<MachineId>,
@@ -33,14 +64,13 @@ pub struct Members {
     pub order: Order,
 }
 
+pub fn machine_of(node: &Node) -> Option<MachineId> {
+    MachineId::from_provider_id(&node.provider_id).ok().flatten()
+}
+
 impl Members {
-    pub fn of(nodes: &Nodes, settings: &Settings) -> Self {
-        let machine = |node: &Node| {
-            MachineId::from_provider_id(&node.provider_id)
-                .ok()
-                .flatten()
-                .filter(|_| settings.pools_hold_interfaces)
-        };
+    pub fn of(nodes: &Nodes, settings: &Settings, sets: &MachineSets) -> Self {
+        let machine = |node: &Node| machine_of(node).filter(|_| settings.pools_hold_interfaces);
         let mut members = Self {
             order: nodes.order,
             leaving: nodes.excluded.iter().filter_map(machine).collect(),
@@ -67,13 +97,49 @@ impl Members {
                     }
                     None => {}
                 }
-                match node.internal_ips.iter().filter_map(|text| text.parse().ok()).find(IpAddr::is_ipv4) {
-                    Some(address) => members.named.extend([(address, node.name.clone())]),
-                    None => members.without_address.extend([node.name.clone()]),
+                for (roster, family) in members.rosters.iter_mut().zip(Family::BOTH) {
+                    let mut addresses = node.internal_ips.iter().filter_map(|text| text.parse().ok());
+                    match addresses.find(|address| Family::of(*address) == family) {
+                        Some(address) => roster.named.extend([(address, node.name.clone())]),
+                        None => roster.without_address.extend([node.name.clone()]),
+                    }
+                }
+                if settings.has_several_pairs() {
+                    members.affinities.insert(node.name.clone(), Affinity::of(node, settings, sets));
                 }
             }
         }
         members
+    }
+
+    pub fn roster(&self, family: Family) -> &Roster {
+        &self.rosters[usize::from(family == Family::V6)]
+    }
+
+    /// Node names by address, in both families.
+    pub fn named(&self) -> impl Iterator<Item = (&IpAddr, &String)> {
+        self.rosters.iter().flat_map(|roster| &roster.named)
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.named().map(|(address, _)| *address)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.named().next().is_none() && self.machines.is_empty()
+    }
+
+    /// Adds the nodes of another list.
+    pub fn include(&mut self, other: &Self) {
+        for (own, other) in self.rosters.iter_mut().zip(&other.rosters) {
+            own.named.extend(other.named.clone());
+            own.without_address.extend(other.without_address.clone());
+        }
+        self.affinities.extend(other.affinities.clone());
+        self.machines.extend(other.machines.clone());
+        self.unidentified.extend(other.unidentified.clone());
+        self.leaving.extend(other.leaving.clone());
+        self.leaving.retain(|machine| !self.machines.contains_key(machine));
     }
 
     /// Counts those of `former` as leaving that this list does not mention.
@@ -83,5 +149,23 @@ impl Members {
                 .filter(|machine| !self.machines.contains_key(machine) && !self.draining.contains(machine))
                 .cloned(),
         );
+    }
+}
+
+impl Affinity {
+    fn of(node: &Node, settings: &Settings, sets: &MachineSets) -> Self {
+        let set = match machine_of(node) {
+            Some(MachineId::InSet { set, .. }) => set.name().to_owned(),
+            single => single.and_then(|single| sets.get(&single).cloned()).unwrap_or_default(),
+        };
+        let all = &settings.balancing.configurations;
+        let selecting = all
+            .iter()
+            .enumerate()
+            .filter(|(_, pair)| !pair.nodes.is_empty() && pair.nodes.matches(&node.labels));
+        Self {
+            by_primary_set: all.iter().position(|pair| pair.primary_set.eq_ignore_ascii_case(&set)),
+            by_selector: selecting.map(|(position, _)| position).collect(),
+        }
     }
 }

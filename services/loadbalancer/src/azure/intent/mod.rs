@@ -1,7 +1,10 @@
 //! What a request asks for, read from the Service without a look at the cloud.
 
 mod access;
+pub mod addresses;
 pub mod annotations;
+mod eligibility;
+mod link;
 pub mod members;
 mod probes;
 mod rules;
@@ -9,21 +12,26 @@ mod rules;
 use std::{collections::BTreeSet, net::IpAddr};
 
 pub use access::Access;
-use cloudgate_azure::Tags;
+use cloudgate_azure::{ResourceId, Tags};
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{IpFamily, Port, Protocol, Service},
 };
 use cloudgate_runtime::Failure;
+pub use eligibility::Eligibility;
+pub use link::Link;
 pub use rules::Rules;
 
-use self::annotations::{
-    ADDRESS, ADDRESS_GROUP, ADDRESS_NAME, ADDRESS_TAGS, Annotations, DNS_LABEL, INTERNAL, NO_FLOATING_IP,
-    SUBNET, full_name,
+use self::{
+    addresses::{Choice, IpTags},
+    annotations::{
+        ADDITIONAL, ADDRESS_GROUP, Annotations, DNS_LABEL, INTERNAL, LINK_GROUP, NO_FLOATING_IP, SUBNET,
+        full_name,
+    },
 };
 use super::{
-    layout::{Kind, Settings},
-    names::{CLUSTER_TAG, DNS_TAG, Prefix, SERVICE_TAG},
+    layout::{Family, Kind, Settings},
+    names::Prefix,
 };
 use crate::Request;
 
@@ -99,8 +107,13 @@ pub struct Footprint {
     pub name: String,
     pub kind: Kind,
     pub address_group: String,
-    /// The addresses in its status.
+    /// Where its Private Link Service is or would be.
+    pub links: ResourceId,
+    pub families: BTreeSet<Family>,
+    /// The addresses in its status, but for `additional`.
     pub published: Vec<IpAddr>,
+    /// Addresses that somebody else routes to the Service. They only enter its status and security rules.
+    pub additional: Vec<IpAddr>,
     /// With floating IP, packets arrive for the frontend and `ports`; without, for nodes and `node_ports`.
     pub floating: bool,
     pub ports: Ports,
@@ -119,16 +132,32 @@ impl Footprint {
                 .collect()
         };
         let group = annotations.resource_name(ADDRESS_GROUP).ok().flatten();
+        let additional: Vec<IpAddr> =
+            annotations.items(ADDITIONAL, ',').filter_map(|item| item.parse().ok()).collect();
+        let published = service.ingress.iter().filter_map(|ingress| ingress.ip.parse().ok());
+        let mut families: BTreeSet<Family> =
+            service.ip_families().map(|family| Family::ipv6_if(family == IpFamily::Ipv6)).collect();
+        if families.is_empty() {
+            families.insert(Family::V4);
+        }
         Self {
             prefix: Prefix::of_uid(&service.uid),
             name: format!("{}/{}", service.namespace, service.name),
             kind: if annotations.raw(INTERNAL) == Some("true") { Kind::Internal } else { Kind::Public },
             address_group: group.unwrap_or(&settings.network.resource_group).into(),
-            published: service.ingress.iter().filter_map(|ingress| ingress.ip.parse().ok()).collect(),
+            links: settings.links(annotations.resource_name(LINK_GROUP).ok().flatten()),
+            families,
+            published: published.filter(|address| !additional.contains(address)).collect(),
+            additional,
             floating: !annotations.flag(NO_FLOATING_IP).unwrap_or(false),
             ports: ports(|port| port.port),
             node_ports: ports(|port| port.node_port),
         }
+    }
+
+    /// What ends the names of its entries of one family.
+    pub fn suffix(&self, family: Family) -> &'static str {
+        if self.families.len() > 1 { family.suffix() } else { "" }
     }
 
     /// The ports that its security rules name.
@@ -156,25 +185,39 @@ impl Peer {
     }
 }
 
-/// An address that the user chose, and the field in which they did.
+/// What a live Service should have in one address family.
 #[derive(Clone, Debug)]
-pub struct Fixed {
-    pub address: IpAddr,
-    pub field: String,
+pub struct Half {
+    pub family: Family,
+    pub address: Choice,
+    pub rules: Rules,
+}
+
+/// The nodes that a pool should hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Hosts {
+    /// Those of its load balancer.
+    #[default]
+    Assigned,
+    /// For a Service's own pool: those with its endpoints, in lower case, or all if they are not known.
+    Endpoints(Option<BTreeSet<String>>),
 }
 
 /// What a live Service should have.
 #[derive(Clone, Debug)]
 pub struct Goal {
-    pub fixed: Option<Fixed>,
-    pub address_name: Option<String>,
+    pub halves: Vec<Half>,
     pub address_tags: Tags,
+    /// `None` leaves them.
+    pub ip_tags: Option<IpTags>,
     /// Empty clears the label, and `None` leaves it.
     pub dns_label: Option<String>,
     /// The annotated subnet of an internal Service.
     pub subnet: Option<String>,
-    pub rules: Rules,
     pub access: Access,
+    pub link: Option<Link>,
+    pub eligibility: Eligibility,
+    pub hosts: Hosts,
 }
 
 #[derive(Clone, Debug)]
@@ -208,13 +251,8 @@ impl Goal {
     ) -> Result<Self, Failure> {
         let annotations = Annotations(&service.annotations);
         warnings.extend(annotations.unknown());
-        annotations.refuse_unsupported()?;
-        if service
-            .ip_families
-            .iter()
-            .any(|family| !matches!(IpFamily::try_from(*family), Ok(IpFamily::Ipv4 | IpFamily::Unspecified)))
-        {
-            return Err(Failure::unsupported("spec.ipFamilies", "IPv6"));
+        if service.ip_families().count() != service.ip_families.len() {
+            return Err(Failure::invalid("spec.ipFamilies", "has an unknown address family"));
         }
         if annotations.flag(INTERNAL)? && own.kind == Kind::Public {
             // Reading it as internal would move the address of a Service that stock has set up.
@@ -227,50 +265,30 @@ impl Goal {
         }
         annotations.resource_name(ADDRESS_GROUP)?;
         let subnet = if own.kind == Kind::Internal { annotations.resource_name(SUBNET)? } else { None };
+        addresses::check(service, own, warnings)?;
+        let mut halves = Vec::new();
+        for &family in &own.families {
+            let rules = Rules::read(service, own, family, subnet, settings, warnings)?;
+            halves.push(Half { family, address: Choice::read(service, own, family)?, rules });
+        }
+        let mut said = BTreeSet::new();
+        warnings.retain(|warning| said.insert(warning.message.clone()));
+        let is_pinned = halves.iter().any(|half| half.address.pin().is_some());
+        let endpoints = service
+            .endpoint_nodes
+            .as_ref()
+            .map(|nodes| nodes.items.iter().map(|name| name.to_lowercase()).collect());
+        let has_own_pool = service.local_traffic_only && settings.has_several_pairs();
         Ok(Self {
-            fixed: fixed_address(service)?,
-            address_name: annotations.resource_name(ADDRESS_NAME)?.map(Into::into),
-            address_tags: address_tags(annotations, settings, warnings)?,
+            halves,
+            address_tags: addresses::tags(annotations, settings, warnings)?,
+            ip_tags: addresses::ip_tags(annotations, warnings),
             dns_label: annotations.raw(DNS_LABEL).map(|label| label.trim().into()),
             subnet: subnet.map(Into::into),
-            rules: Rules::read(service, own, subnet, settings, warnings)?,
             access: Access::read(service, warnings)?,
+            link: Link::read(annotations, own, subnet)?,
+            eligibility: Eligibility::read(service, is_pinned, settings, warnings)?,
+            hosts: if has_own_pool { Hosts::Endpoints(endpoints) } else { Hosts::Assigned },
         })
     }
-}
-
-fn fixed_address(service: &Service) -> Result<Option<Fixed>, Failure> {
-    let (field, text) = match Annotations(&service.annotations).text(ADDRESS) {
-        Some(text) => (full_name(ADDRESS), text),
-        None if service.load_balancer_ip.is_empty() => return Ok(None),
-        None => ("spec.loadBalancerIP".into(), service.load_balancer_ip.trim()),
-    };
-    match text.parse() {
-        Ok(address @ IpAddr::V4(_)) => Ok(Some(Fixed { address, field })),
-        _ => Err(Failure::invalid(&field, format!("{text:?} is not an IPv4 address"))),
-    }
-}
-
-fn address_tags(
-    annotations: Annotations<'_>,
-    settings: &Settings,
-    warnings: &mut Vec<Warning>,
-) -> Result<Tags, Failure> {
-    let (annotated, skipped) = Tags::parse(annotations.raw(ADDRESS_TAGS).unwrap_or_default());
-    if let Some(item) = skipped.first() {
-        warnings.push(Warning::new(
-            "InvalidTags",
-            format!("{}: {item:.60?} is not key=value; skipped", full_name(ADDRESS_TAGS)),
-        ));
-    }
-    let mut tags = settings.network.tags.clone();
-    tags.include(&annotated);
-    // These tags decide who may delete an address. Their older keys count only where the current are missing.
-    for [key, _] in [SERVICE_TAG, CLUSTER_TAG, DNS_TAG] {
-        if annotated.get(key).is_some() {
-            return Err(annotations::invalid(ADDRESS_TAGS, format!("the tag {key} is reserved")));
-        }
-        tags.remove(key);
-    }
-    Ok(tags)
 }

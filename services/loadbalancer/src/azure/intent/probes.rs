@@ -1,5 +1,7 @@
 //! Which health probe each port gets.
 
+use std::collections::BTreeMap;
+
 use cloudgate_azure::network::models::{ProbePropertiesFormat, probe_properties_format::Protocol};
 use cloudgate_proto::{
     common::v1::Warning,
@@ -16,9 +18,10 @@ use super::{
 /// Azure's limit on interval times count.
 const MAX_SECONDS_TO_FAIL: i32 = 119;
 
+#[derive(Clone)]
 pub struct Probe {
-    /// The port in the probe's name, which is not always the one that is probed.
-    pub named_after: u16,
+    /// The port in the probe's name, which is not always the one that is probed. None for the shared probe.
+    pub named_after: Option<u16>,
     pub properties: ProbePropertiesFormat,
 }
 
@@ -64,31 +67,47 @@ impl Settings<'_> {
     }
 }
 
+/// The probe that tells whether a node serves the whole Service, if it is probed that way.
+pub fn for_service(service: &Service, shared: Option<&(u16, String)>) -> Result<Option<Probe>, Failure> {
+    let annotations = Annotations(&service.annotations);
+    if !service.local_traffic_only {
+        let plain = Settings { annotations: Annotations(&BTreeMap::new()), port: 0 };
+        let properties = shared.map(|(port, path)| plain.timed(Protocol::Http, (*port).into(), Some(path)));
+        return Ok(properties.transpose()?.map(|properties| Probe { named_after: None, properties }));
+    }
+    // Probes then carry a PROXY header too, which kube-proxy cannot read.
+    if annotations.flag(annotations::LINK)? && annotations.flag(annotations::LINK_PROXY)? {
+        return Ok(None);
+    }
+    let port = service.health_check_node_port;
+    let properties = Settings { annotations, port }.timed(Protocol::Http, port, Some("/healthz"))?;
+    Ok(Some(Probe { named_after: Some(number(port)), properties }))
+}
+
+/// `whole` is what `for_service` gave.
 pub fn for_port(
     service: &Service,
     port: &Port,
+    whole: Option<&Probe>,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<Probe>, Failure> {
-    let annotations = Annotations(&service.annotations);
-    if annotations.flag(&format!("port_{}_no_probe_rule", port.port))? {
-        return Ok(None);
+    if Transport::of(port) != Transport::Tcp || whole.is_some_and(|probe| probe.named_after.is_none()) {
+        return Ok(whole.cloned());
     }
+    let annotations = Annotations(&service.annotations);
     let settings = Settings { annotations, port: port.port };
-    let is_tcp = Transport::of(port) == Transport::Tcp;
-    let target = match chosen_port(service, &settings).transpose().filter(|_| is_tcp).transpose()? {
+    let target = match chosen_port(service, &settings)? {
         Some(chosen) => chosen,
-        None if service.local_traffic_only => {
-            let port = service.health_check_node_port;
-            let properties = Settings { annotations, port }.timed(Protocol::Http, port, Some("/healthz"))?;
-            return Ok(Some(Probe { named_after: number(port), properties }));
-        }
-        None if is_tcp => super::node_port(port, "its health probe")?.into(),
-        None => return Ok(None),
+        None if whole.is_some() => return Ok(whole.cloned()),
+        None => super::node_port(port, "its health probe")?.into(),
     };
     let protocol = protocol(port, &settings, warnings);
     let path = annotations.text(&settings.key("request-path")).unwrap_or("/");
     let path = (protocol != Protocol::Tcp).then_some(path);
-    Ok(Some(Probe { named_after: number(port.port), properties: settings.timed(protocol, target, path)? }))
+    Ok(Some(Probe {
+        named_after: Some(number(port.port)),
+        properties: settings.timed(protocol, target, path)?,
+    }))
 }
 
 /// The name or number of a Service port stands for its node port. Any other number is taken as it is.
@@ -122,8 +141,7 @@ fn protocol(port: &Port, settings: &Settings<'_>, warnings: &mut Vec<Warning>) -
                     "{}: {other:.60?} is not tcp, http or https; probing by TCP",
                     annotations::full_name(&key)
                 );
-                let warning = Warning::new("UnknownProbeProtocol", message);
-                warnings.extend((!warnings.contains(&warning)).then_some(warning));
+                warnings.push(Warning::new("UnknownProbeProtocol", message));
             }
             Protocol::Tcp
         }

@@ -1,19 +1,21 @@
 //! Public addresses: which one a Service gets, whose it is, and when it goes.
 
 use cloudgate_azure::{
-    Tags,
+    ResourceId, Tags,
     network::{PublicAddress, State},
 };
+use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
-use super::{Situation, defect};
+use super::{Situation, Step, World, defect, frontends, holdings::Holdings};
 use crate::azure::{
     intent::{
-        Goal,
-        annotations::{ADDRESS_NAME, DNS_LABEL, full_name},
+        Goal, Half,
+        addresses::{Choice, IpTags},
+        annotations::{DNS_LABEL, IP_TAGS, full_name},
     },
-    layout::Kind,
+    layout::{Family, Layout},
     names::{CLUSTER_TAG, DNS_TAG, SERVICE_TAG, TagKey},
 };
 
@@ -36,75 +38,184 @@ pub fn users<'a>(address: &'a PublicAddress, cluster: &str) -> Vec<&'a str> {
     if ours { users } else { Vec::new() }
 }
 
+/// What holds an address. It can still name a frontend that its load balancer has already lost.
+pub fn holder<'a>(
+    layout: &Layout,
+    world: &World,
+    address: &'a PublicAddress,
+) -> Result<Option<&'a ResourceId>, Failure> {
+    let Some((holder, site)) = address.holder().and_then(|holder| Some((holder, layout.site_of(holder)?)))
+    else {
+        return Ok(address.holder());
+    };
+    let balancer = world.balancer(layout.balancer(site))?;
+    Ok(balancer.and_then(|balancer| balancer.frontends.named(holder.name())).map(|_| holder))
+}
+
+/// The address that the user chose by name or number, if it exists.
+pub fn pinned<'a>(listed: &'a [PublicAddress], choice: &Choice) -> Option<&'a PublicAddress> {
+    match choice {
+        Choice::Named { name, .. } => listed.iter().find(|public| public.id.is_named(name)),
+        Choice::Fixed { address, .. } => listed.iter().find(|public| public.address() == Some(*address)),
+        Choice::Any { .. } => None,
+    }
+}
+
 /// The address that a public Service should be on.
+#[derive(Clone)]
 pub struct Target {
     /// As it should be.
     pub address: PublicAddress,
-    pub needs_write: bool,
+    needs_write: bool,
+    /// Whether it must be deleted and made again.
+    pub is_outdated: bool,
+    pub warning: Option<Warning>,
 }
 
-/// `held` are the addresses that are tagged for the Service.
-pub fn target(situation: &Situation<'_>, goal: &Goal, held: &[&PublicAddress]) -> Result<Target, Failure> {
+impl Target {
+    pub fn step(&self) -> Option<Step> {
+        match self.address.state() {
+            State::Changing => Some(Step::Await(self.address.id.clone())),
+            _ => self.needs_write.then(|| Step::PutAddress(self.address.clone())),
+        }
+    }
+}
+
+pub fn target(
+    situation: &Situation<'_>,
+    goal: &Goal,
+    half: &Half,
+    holdings: &Holdings<'_>,
+) -> Result<Target, Failure> {
     let (own, layout) = (&situation.intent.own, situation.layout);
     let collection = layout.settings.addresses(&own.address_group);
     let listed = situation.world.addresses_in(&collection)?;
-    let generated = own.prefix.address(&layout.cluster);
-    let missing = |field: &str, what: String| {
+    let chosen = |field: &str, what: String| {
         let message = format!("{field}: resource group {} has no public IP {what}", own.address_group);
-        Failure::precondition("AddressNotFound", message).at(field)
-    };
-    let found = match (&goal.address_name, &goal.fixed) {
-        (Some(name), _) => {
-            let found = listed.iter().find(|address| address.id.is_named(name));
-            Some(found.ok_or_else(|| missing(&full_name(ADDRESS_NAME), format!("named {name}")))?)
-        }
-        (None, Some(fixed)) => {
-            let found = listed.iter().find(|address| address.address() == Some(fixed.address));
-            Some(found.ok_or_else(|| missing(&fixed.field, format!("with the address {}", fixed.address)))?)
-        }
-        (None, None) => listed.iter().find(|address| address.id.is_named(&generated)),
+        pinned(listed, &half.address)
+            .ok_or_else(|| Failure::precondition("AddressNotFound", message).at(field))
     };
     // A label is unique, so it can follow the Service to a new address only once the old one has gone.
-    let is_old = |address: &&&PublicAddress| found.is_none_or(|found| found.id != address.id);
-    let is_free = |label: &&str| {
-        label.is_empty() || !held.iter().filter(is_old).any(|old| old.dns_label().eq_ignore_ascii_case(label))
+    let label = |id: &ResourceId| {
+        let mut old = holdings
+            .tagged
+            .iter()
+            .filter(|old| old.id != *id && Family::ipv6_if(old.is_ipv6()) == half.family);
+        goal.dns_label
+            .as_deref()
+            .filter(|label| label.is_empty() || !old.any(|old| old.dns_label().eq_ignore_ascii_case(label)))
     };
-    let label = goal.dns_label.as_deref().filter(is_free);
-    let Some(existing) = found else {
-        let mut json = json!({
-            "id": collection.join(&generated),
-            "name": generated,
-            "location": layout.settings.network.location,
-            "sku": {"name": "Standard"},
-            "tags": {SERVICE_TAG[0]: own.name, CLUSTER_TAG[0]: layout.cluster},
-            "properties": {"publicIPAllocationMethod": "Static", "publicIPAddressVersion": "IPv4"},
-        });
-        let zones = situation.world.zones.as_ref().map_err(Clone::clone)?;
-        if !zones.is_empty() {
-            json["zones"] = json!(zones);
+    let (existing, field) = match &half.address {
+        Choice::Named { name, field } => (chosen(field, format!("named {name}"))?, field.as_str()),
+        Choice::Fixed { address, field } => {
+            (chosen(field, format!("with the address {address}"))?, field.as_str())
         }
-        let bare = PublicAddress::from_value(&json).map_err(defect)?;
-        return Ok(Target {
-            address: adopted(situation, goal, label, &bare)?.unwrap_or(bare),
-            needs_write: true,
-        });
+        Choice::Any { range } => {
+            let name = own.prefix.address(&layout.cluster, range.as_ref().map(ResourceId::name))
+                + own.suffix(half.family);
+            let Some(existing) = listed.iter().find(|address| address.id.is_named(&name)) else {
+                let bare = new(situation, goal, half.family, collection.join(&name), range.as_ref())?;
+                let address = adopted(situation, goal, label(&bare.id), &bare)?.unwrap_or(bare);
+                return Ok(Target { address, needs_write: true, is_outdated: false, warning: None });
+            };
+            (existing, "spec.ipFamilies")
+        }
     };
-    if let Some(holder) = existing.holder().filter(|holder| !holder.is_within(&layout.balancer(Kind::Public)))
-    {
+    let name = existing.id.name();
+    if let Some(holder) = existing.holder().filter(|holder| layout.site_of(holder).is_none()) {
         return Err(Failure::precondition(
             "AddressInUse",
-            format!("public IP {} is attached to {holder}", existing.id.name()),
+            format!("public IP {name} is attached to {holder}"),
         ));
     }
-    if existing.address().is_some_and(|address| address.is_ipv6()) {
-        return Err(Failure::invalid(
-            &full_name(ADDRESS_NAME),
-            format!("public IP {} is not IPv4", existing.id.name()),
-        ));
+    if Family::ipv6_if(existing.is_ipv6()) != half.family {
+        return Err(Failure::invalid(field, format!("public IP {name} is not {}", half.family)));
     }
-    let edited = adopted(situation, goal, label, existing)?;
+    let edited = adopted(situation, goal, label(&existing.id), existing)?;
     let needs_write = edited.is_some() || existing.state() == State::Failed;
-    Ok(Target { address: edited.unwrap_or_else(|| existing.clone()), needs_write })
+    let target = Target {
+        address: edited.unwrap_or_else(|| existing.clone()),
+        needs_write,
+        is_outdated: false,
+        warning: None,
+    };
+    with_ip_tags(situation, goal, half, holdings, target)
+}
+
+fn new(
+    situation: &Situation<'_>,
+    goal: &Goal,
+    family: Family,
+    id: ResourceId,
+    range: Option<&ResourceId>,
+) -> Result<PublicAddress, Failure> {
+    let mut json = situation.layout.settings.located();
+    (json["name"], json["id"], json["sku"]) = (json!(id.name()), json!(id), json!({"name": "Standard"}));
+    json["tags"] =
+        json!({SERVICE_TAG[0]: situation.intent.own.name, CLUSTER_TAG[0]: situation.layout.cluster});
+    json["properties"] =
+        json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": family.to_string()});
+    if let Some(range) = range {
+        json["properties"]["publicIPPrefix"] = json!({"id": range});
+    }
+    if let Some(tags) = goal.ip_tags.as_ref().filter(|tags| !tags.is_empty()) {
+        json["properties"]["ipTags"] = ip_tags_json(tags);
+    }
+    let zones = situation.world.zones.as_ref().map_err(Clone::clone)?;
+    if !zones.is_empty() {
+        json["zones"] = json!(zones);
+    }
+    PublicAddress::from_value(&json).map_err(defect)
+}
+
+fn ip_tags_json(tags: &IpTags) -> Value {
+    tags.iter().map(|(kind, value)| json!({"ipTagType": kind, "tag": value})).collect()
+}
+
+/// Only an address that nobody has pinned or shares is replaced for its IP tags, and only once in a request.
+fn with_ip_tags(
+    situation: &Situation<'_>,
+    goal: &Goal,
+    half: &Half,
+    holdings: &Holdings<'_>,
+    mut target: Target,
+) -> Result<Target, Failure> {
+    let (own, address) = (&situation.intent.own, &target.address);
+    let users = users(address, &situation.layout.cluster);
+    let Some(wanted) =
+        goal.ip_tags.as_ref().filter(|_| !users.is_empty() && address.state() != State::Changing)
+    else {
+        return Ok(target);
+    };
+    let (field, mut present) = (full_name(IP_TAGS), address.ip_tags());
+    // Azure adds this one by itself in some subscriptions, and would add it to a replacement too.
+    present.retain(|kind, _| kind != "FirstPartyUsage" || wanted.contains_key(kind));
+    let was_replaced = situation.memory.deleted_addresses.contains(&address.id);
+    if present == *wanted {
+        let message = format!("{field}: public IP {} was replaced to change its IP tags", address.id.name());
+        target.warning = was_replaced.then(|| Warning::new("AddressChanged", message));
+        return Ok(target);
+    }
+    let mut frontends = holdings.seats.iter().filter(|seat| seat.address == address.address());
+    let is_shared = frontends.any(|seat| {
+        frontends::foreign_rules(seat.balancer, &seat.frontend.name, &own.prefix).next().is_some()
+    });
+    if situation.layout.settings.balancing.edits_ip_tags
+        && users.first().is_some_and(|first| first.eq_ignore_ascii_case(&own.name))
+    {
+        let mut json = address.to_value().map_err(defect)?;
+        json["properties"]["ipTags"] = ip_tags_json(wanted);
+        (target.address, target.needs_write) = (PublicAddress::from_value(&json).map_err(defect)?, true);
+    } else if half.address.pin().is_none() && users.len() == 1 && !is_shared && !was_replaced {
+        target.is_outdated = true;
+    } else {
+        let message = format!(
+            "{field}: public IP {} has other IP tags, and is not replaced while it is pinned or shared",
+            address.id.name()
+        );
+        target.warning = Some(Warning::new("IpTagsNotApplied", message));
+    }
+    Ok(target)
 }
 
 /// The address with the Service's tags and DNS label, unless it has them already.
@@ -127,6 +238,16 @@ fn adopted(
             address.tags.iter().for_each(|(key, _)| wanted.remove(key));
         }
         tags.include(&wanted);
+        // Nothing says which tags a sharer asks for.
+        if users.len() == 1 {
+            let claims = [SERVICE_TAG, CLUSTER_TAG, DNS_TAG];
+            let is_claim =
+                |key: &str| claims.as_flattened().iter().any(|claim| claim.eq_ignore_ascii_case(key));
+            situation
+                .layout
+                .settings
+                .drop_stray_tags(&mut tags, |key| is_claim(key) || wanted.get(key).is_some());
+        }
     }
     let mut new_label = None;
     if let Some(label) = label {

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::defect;
-use crate::azure::names::Prefix;
+use crate::azure::{layout::Family, names::Prefix};
 
 /// The frontend that a Service asks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,7 @@ pub enum Source {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Private {
+    pub family: Family,
     pub subnet: ResourceId,
     /// Changing the default subnet moves no Service. Only an annotation does.
     pub subnet_is_annotated: bool,
@@ -40,7 +41,7 @@ pub struct Private {
 }
 
 /// The rules on a frontend that are not the Service's.
-fn foreign_rules<'a>(
+pub fn foreign_rules<'a>(
     balancer: &'a Balancer,
     frontend: &'a str,
     prefix: &'a Prefix,
@@ -49,6 +50,21 @@ fn foreign_rules<'a>(
         .all_rules()
         .filter(|rule| !prefix.owns(&rule.name) && rule.view.uses(frontend))
         .map(|rule| rule.name.as_str())
+}
+
+/// `change` is what the address cannot do while other rules are on its frontend.
+pub fn refuse_if_shared(
+    balancer: &Balancer,
+    frontend: &str,
+    prefix: &Prefix,
+    change: &str,
+) -> Result<(), Failure> {
+    foreign_rules(balancer, frontend, prefix).next().map_or(Ok(()), |rule| {
+        let message = format!(
+            "the address cannot {change} while others share it: rule {rule} is on frontend {frontend}; move them off it first"
+        );
+        Err(Failure::precondition("AddressShared", message))
+    })
 }
 
 /// Whether a frontend was made for the Service, or carries its rules.
@@ -72,8 +88,7 @@ impl Wanted {
             Source::Private(private) => {
                 let in_subnet =
                     frontend.view.subnet.as_ref().is_some_and(|subnet| subnet.id == private.subnet);
-                let is_ipv6 = frontend.view.private_address.is_some_and(|address| address.is_ipv6());
-                prefix.owns(&frontend.name) && !is_ipv6 && (in_subnet || !private.subnet_is_annotated)
+                private.is_own(frontend, prefix) && (in_subnet || !private.subnet_is_annotated)
             }
         };
         // The Service's own frontend is rebuilt under its proper name, unless others rely on it.
@@ -86,25 +101,28 @@ impl Wanted {
         )
     }
 
-    /// Makes the frontend if it does not exist, and returns its name.
-    pub fn provide(&self, balancer: &mut Balancer, prefix: &Prefix) -> Result<String, Failure> {
+    /// Makes the frontend if it does not exist, and returns its name. `before` still has a frontend that
+    /// the Service's other address family has just taken the name of.
+    pub fn provide(
+        &self,
+        balancer: &mut Balancer,
+        before: &Balancer,
+        prefix: &Prefix,
+    ) -> Result<String, Failure> {
         if let Some(frontend) = self.find(balancer, prefix) {
             return Ok(frontend.name.clone());
         }
-        if let Some(rule) = foreign_rules(balancer, &self.name, prefix).next() {
-            let message = format!(
-                "the address cannot change while others share it: rule {rule} is on frontend {}; move them off it first",
-                self.name
-            );
-            return Err(Failure::precondition("AddressShared", message));
-        }
+        refuse_if_shared(balancer, &self.name, prefix, "change")?;
         let mut json = json!({"name": self.name});
         match &self.source {
             Source::Public(id) => json["properties"] = json!({"publicIPAddress": {"id": id}}),
             Source::Private(private) => {
-                let former = balancer.frontends.iter().find(|frontend| prefix.owns(&frontend.name));
+                let former = before.frontends.iter().find(|frontend| private.is_own(frontend, prefix));
                 json["properties"] =
                     json!({"subnet": {"id": private.subnet}, "privateIPAllocationMethod": "Dynamic"});
+                if private.family == Family::V6 {
+                    json["properties"]["privateIPAddressVersion"] = "IPv6".into();
+                }
                 if let Some(address) =
                     private.fixed.or_else(|| private.address_to_keep(balancer, former, prefix))
                 {
@@ -123,6 +141,10 @@ impl Wanted {
 }
 
 impl Private {
+    fn is_own(&self, frontend: &Entry<Frontend>, prefix: &Prefix) -> bool {
+        prefix.owns(&frontend.name) && Family::ipv6_if(frontend.view.is_private_ipv6()) == self.family
+    }
+
     fn address_to_keep(
         &self,
         balancer: &Balancer,
@@ -140,10 +162,7 @@ impl Private {
             .and_then(|former| former.view.private_address)
             .into_iter()
             .chain(self.published.iter().copied());
-        earlier.find(|address| {
-            address.is_ipv4()
-                && self.ranges.iter().any(|range| range.contains(address))
-                && !stays_taken(*address)
-        })
+        earlier
+            .find(|address| self.ranges.iter().any(|range| range.contains(address)) && !stays_taken(*address))
     }
 }

@@ -11,20 +11,21 @@ use super::{
 };
 use crate::azure::{
     intent::{Peer, Ports, Transport},
-    layout::Kind,
+    layout::{Family, Kind, Site},
     names::Prefix,
 };
 
 /// A frontend that the Service is on.
 pub struct Seat<'a> {
-    pub kind: Kind,
+    pub site: Site,
+    pub balancer: &'a Balancer,
     pub frontend: &'a Entry<Frontend>,
     pub address: Option<IpAddr>,
 }
 
 pub struct Holdings<'a> {
     situation: &'a Situation<'a>,
-    balancers: Vec<(Kind, &'a Balancer)>,
+    balancers: Vec<(Site, &'a Balancer)>,
     pub seats: Vec<Seat<'a>>,
     /// The public addresses whose tags name the Service.
     pub tagged: Vec<&'a PublicAddress>,
@@ -71,14 +72,18 @@ impl<'a> Holdings<'a> {
                 .any(|public| public.id.is_named(reference.id.name()) && public.id == reference.id),
             None => frontend.private_address.is_some_and(|address| own.published.contains(&address)),
         };
-        for kind in Kind::BOTH {
-            let Some(balancer) = world.balancer(&situation.layout.balancer(kind))? else { continue };
-            holdings.balancers.push((kind, balancer));
+        for (site, balancer) in world.sites(situation.layout)? {
+            holdings.balancers.push((site, balancer));
             let belongs = frontends::belongs_to(balancer, &own.prefix);
             for frontend in
                 balancer.frontends.iter().filter(|frontend| belongs(frontend) || is_published(&frontend.view))
             {
-                holdings.seats.push(Seat { kind, frontend, address: situation.address_of(frontend) });
+                holdings.seats.push(Seat {
+                    site,
+                    balancer,
+                    frontend,
+                    address: world.address_of(&frontend.view),
+                });
             }
         }
         Ok(holdings)
@@ -97,16 +102,25 @@ impl<'a> Holdings<'a> {
         self.tagged.iter().any(|public| public.address() == Some(address))
     }
 
-    /// The Service's holds on the addresses that it has, or has had.
-    pub fn holds_on_addresses(&self) -> Vec<Hold> {
-        let situation = self.situation;
-        let mut proven = situation.memory.former_addresses.clone();
+    fn proven(&self) -> BTreeSet<IpAddr> {
+        let mut proven = self.situation.memory.former_addresses.clone();
         proven.extend(self.seats.iter().filter_map(|seat| seat.address));
         proven.extend(self.tagged.iter().filter_map(|public| public.address()));
-        let lost = situation.intent.own.published.iter().filter(|address| !proven.contains(address));
-        let mut holds: Vec<Hold> = lost.filter_map(|address| self.hold_on_lost(*address)).collect();
-        holds.extend(proven.into_iter().map(|address| self.hold_on(address)));
+        proven.extend(&self.situation.intent.own.additional);
+        proven
+    }
+
+    /// The Service's holds on the addresses that it has, or has had.
+    pub fn holds_on_addresses(&self) -> Vec<Hold> {
+        let mut holds = self.holds_on_lost();
+        holds.extend(self.proven().into_iter().map(|address| self.hold_on(address)));
         holds
+    }
+
+    pub fn holds_on_lost(&self) -> Vec<Hold> {
+        let proven = self.proven();
+        let lost = self.situation.intent.own.published.iter().filter(|address| !proven.contains(address));
+        lost.filter_map(|address| self.hold_on_lost(*address)).collect()
     }
 
     /// An address that only the status shows may have gone to somebody else since, so only rules for
@@ -116,6 +130,9 @@ impl<'a> Holdings<'a> {
             return None;
         }
         let mut hold = Hold { own_ports_only: true, ..self.hold_on(address) };
+        // It may have been an additional address, which has the rules of all the Service's ports.
+        let own_rules = self.rules().filter(|(_, rule)| self.situation.intent.own.prefix.owns(&rule.name));
+        hold.own_ports.extend(own_rules.filter_map(|(_, rule)| guarded_port(&rule.view)));
         let rules = security_rules::naming(self.situation.world.security.as_ref().ok()?, &hold.addresses);
         let mut allowed = rules.filter_map(|rule| security_rules::allowed_ports(&rule.view));
         let has_other_user = allowed.any(|ports| ports.is_disjoint(&hold.own_ports));
@@ -134,8 +151,15 @@ impl<'a> Holdings<'a> {
             .filter(move |public| public.address() == Some(address))
     }
 
-    fn rules(&self) -> impl Iterator<Item = &'a Entry<Rule>> {
-        self.balancers.iter().flat_map(|(_, balancer)| balancer.rules.iter())
+    /// Each with whether its security rules name the frontend, and not nodes. An internal IPv6 rule never has
+    /// floating IP, so it does not show; only peers can say that it is otherwise.
+    fn rules(&self) -> impl Iterator<Item = (bool, &'a Entry<Rule>)> {
+        self.balancers.iter().flat_map(|(site, balancer)| {
+            balancer.rules.iter().map(|rule| {
+                let is_ipv6 = || rule.view.pool().is_some_and(|pool| Family::of_pool(pool) == Family::V6);
+                (rule.view.floating_ip || site.kind == Kind::Internal && is_ipv6(), rule)
+            })
+        })
     }
 
     pub fn live_peers(&self) -> impl Iterator<Item = &'a Peer> {
@@ -148,15 +172,16 @@ impl<'a> Holdings<'a> {
         &self,
         addresses: BTreeSet<IpAddr>,
         rules: &[&Entry<Rule>],
+        port_of: fn(&Rule) -> Option<(Transport, u16)>,
         is_user: impl Fn(&Peer) -> bool,
     ) -> Hold {
         let own = &self.situation.intent.own;
         let (mut own_ports, mut others_ports, mut others) = (Ports::new(), Ports::new(), BTreeSet::new());
         for rule in rules {
             match Prefix::of_name(&rule.name) {
-                Some(prefix) if prefix == own.prefix => own_ports.extend(guarded_port(&rule.view)),
+                Some(prefix) if prefix == own.prefix => own_ports.extend(port_of(&rule.view)),
                 Some(prefix) if !self.situation.departed.contains_key(&prefix) => {
-                    others_ports.extend(guarded_port(&rule.view));
+                    others_ports.extend(port_of(&rule.view));
                     others.insert(prefix);
                 }
                 _ => {}
@@ -171,15 +196,7 @@ impl<'a> Holdings<'a> {
         }
         // Nothing says whether a sharer that the caller did not mention needs the deny rule.
         keeps_deny |= !others.is_empty();
-        Hold {
-            addresses,
-            are_nodes: false,
-            own_ports_only: false,
-            own_ports,
-            others_ports,
-            kept_rules: Vec::new(),
-            keeps_deny,
-        }
+        Hold { addresses, own_ports, others_ports, keeps_deny, ..Hold::default() }
     }
 
     /// The Service's hold on a frontend address, wanting nothing.
@@ -191,16 +208,19 @@ impl<'a> Holdings<'a> {
         };
         let all = self.balancers.iter().flat_map(|(_, balancer)| balancer.frontends.iter());
         let frontends: Vec<&str> = all.filter(has_address).map(|frontend| frontend.name.as_str()).collect();
-        let rules: Vec<_> = self
+        let rules = self
             .rules()
-            .filter(|rule| rule.view.floating_ip && frontends.iter().any(|name| rule.view.uses(name)))
-            .collect();
-        let is_sole_user = self.is_sole_user(address);
+            .filter(|(is_floating, rule)| *is_floating && frontends.iter().any(|name| rule.view.uses(name)));
+        let rules: Vec<_> = rules.map(|(_, rule)| rule).collect();
+        let (own, is_sole_user) = (&self.situation.intent.own, self.is_sole_user(address));
         let is_user = |peer: &Peer| {
-            !is_sole_user && peer.footprint.floating && peer.footprint.published.contains(&address)
+            let peer = &peer.footprint;
+            !is_sole_user && peer.floating && peer.published.contains(&address)
+                || peer.additional.contains(&address)
         };
-        let mut hold = self.hold([address].into(), &rules, is_user);
-        hold.own_ports.extend(&self.situation.intent.own.ports);
+        let frontend_port = |rule: &Rule| Transport::parse(&rule.protocol).zip(rule.frontend_port);
+        let mut hold = self.hold([address].into(), &rules, frontend_port, is_user);
+        hold.own_ports.extend(own.ports.iter().chain(own.guarded_ports()));
         hold
     }
 
@@ -208,21 +228,25 @@ impl<'a> Holdings<'a> {
     pub fn hold_on_nodes(&self) -> Result<Option<Hold>, Failure> {
         let situation = self.situation;
         let own = &situation.intent.own;
-        let rules: Vec<_> = self.rules().filter(|rule| !rule.view.floating_ip).collect();
-        let mut nodes: BTreeSet<IpAddr> = pools::all_members(situation.layout, situation.world)?
-            .filter_map(|member| member.address())
-            .collect();
-        nodes.extend(situation.members.iter().flat_map(|members| members.named.keys()));
+        let to_nodes = self.rules().filter(|(is_floating, rule)| {
+            !is_floating || !rule.view.floating_ip && !own.floating && own.prefix.owns(&rule.name)
+        });
+        let rules: Vec<_> = to_nodes.map(|(_, rule)| rule).collect();
+        let mut nodes = pools::addresses(situation.layout, situation.world)?;
+        nodes.extend(situation.members.iter().flat_map(|members| members.addresses()));
         let nodes = &nodes - &pools::frontend_addresses(situation.layout, situation.world)?;
-        let mut hold = self.hold(nodes, &rules, |peer| !peer.footprint.floating);
+        let mut hold = self.hold(nodes, &rules, guarded_port, |peer| !peer.footprint.floating);
         let has_node_rules = !own.floating || !hold.own_ports.is_empty();
         (hold.are_nodes, hold.own_ports_only) = (true, true);
         hold.own_ports.extend(&own.node_ports);
-        let left_over = |group| {
-            let mut allowed = security_rules::naming(group, &hold.addresses)
-                .filter_map(|rule| security_rules::allowed_ports(&rule.view));
-            allowed.any(|ports| !ports.is_disjoint(&hold.own_ports))
-        };
-        Ok((has_node_rules || situation.world.security.as_ref().is_ok_and(left_over)).then_some(hold))
+        let naming =
+            situation.world.security.iter().flat_map(|group| security_rules::naming(group, &hold.addresses));
+        let allowed = naming.filter_map(|rule| security_rules::allowed_ports(&rule.view));
+        let own_rules: Vec<Ports> = allowed.filter(|ports| !ports.is_disjoint(&hold.own_ports)).collect();
+        let is_left_over = !own_rules.is_empty();
+        // A former port without a load-balancing rule shows only by the company that it keeps.
+        hold.own_ports
+            .extend(own_rules.into_iter().filter(|ports| ports.is_disjoint(&hold.others_ports)).flatten());
+        Ok((has_node_rules || is_left_over).then_some(hold))
     }
 }

@@ -9,7 +9,7 @@ use cloudgate_azure::{
 };
 use serde_json::{Value, json};
 
-use crate::azure::intent::members::Members;
+use crate::azure::{intent::members::Members, layout::Family};
 
 const POOLS: &str = "loadBalancerBackendAddressPools";
 
@@ -103,6 +103,12 @@ pub fn missing(pool: &Pool, members: &Members) -> usize {
     absent.count() + singles.len().saturating_sub(interfaces)
 }
 
+/// How many scale set instances are in the pool and should leave it.
+pub fn surplus(pool: &Pool, members: &Members) -> usize {
+    let present: BTreeSet<Holder> = Holder::all_in(pool).collect();
+    members.leaving.iter().filter(|machine| present.contains(&Holder::Instance(machine.resource()))).count()
+}
+
 fn list<'a>(json: &'a mut Value, pointer: &str) -> &'a mut [Value] {
     json.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
 }
@@ -129,10 +135,18 @@ fn edit(interfaces: &mut [Value], change: Change<'_>) -> Result<bool, String> {
     const CONFIGURATIONS: &str = "/properties/ipConfigurations";
     match change {
         Change::Join(pool) => {
-            let configuration = primary_of(
-                list(primary_of(interfaces, "network interface")?, CONFIGURATIONS),
-                "IP configuration",
-            )?;
+            let configurations = list(primary_of(interfaces, "network interface")?, CONFIGURATIONS);
+            let is_ipv6 = |item: &&mut Value| {
+                item["properties"]["privateIPAddressVersion"]
+                    .as_str()
+                    .is_some_and(|version| version.eq_ignore_ascii_case("IPv6"))
+            };
+            let configuration = match Family::of_pool(pool.name()) {
+                Family::V4 => primary_of(configurations, "IP configuration")?,
+                Family::V6 => {
+                    configurations.iter_mut().find(is_ipv6).ok_or("it has no IPv6 configuration")?
+                }
+            };
             let mut pools = configuration["properties"][POOLS].as_array().cloned().unwrap_or_default();
             if pools.iter().any(|present| pool_of(present) == *pool) {
                 return Ok(false);

@@ -8,13 +8,16 @@ mod entries;
 pub mod frontends;
 mod holdings;
 pub mod interfaces;
+pub mod links;
 pub mod node_rules;
 pub mod orphans;
 mod phases;
 pub mod placement;
 pub mod pools;
 pub mod preview;
+pub mod rosters;
 pub mod security_rules;
+pub mod sites;
 mod world;
 
 use std::{
@@ -24,7 +27,7 @@ use std::{
 
 use cloudgate_azure::{
     ResourceId,
-    network::{Entry, Frontend, PublicAddress},
+    network::{PublicAddress, Resource, Subnet},
 };
 use cloudgate_proto::common::v1 as api;
 use cloudgate_runtime::Failure;
@@ -34,11 +37,11 @@ pub use world::{Needs, World};
 
 use super::{
     intent::{
-        Goal, Intent,
+        Hosts, Intent,
         annotations::{ADDRESS_GROUP, full_name},
         members::Members,
     },
-    layout::{Kind, Layout},
+    layout::{Kind, Layout, Site},
     names::Prefix,
 };
 
@@ -49,6 +52,8 @@ pub type Departed = BTreeMap<Prefix, Instant>;
 pub struct Situation<'a> {
     pub layout: &'a Layout,
     pub intent: &'a Intent,
+    /// The load balancer that the Service belongs on.
+    pub site: Site,
     pub members: Option<&'a Members>,
     pub departed: &'a Departed,
     pub needs: &'a Needs,
@@ -64,33 +69,79 @@ pub struct Memory {
     pub former_addresses: BTreeSet<IpAddr>,
     /// Whether ARM has said that the private address in its status now belongs to something else.
     pub published_is_taken: bool,
+    /// Whether a frontend is to go, which is the only reason to read Private Link Services unasked.
+    pub needs_links: bool,
+    /// A pre-configured pool that turns out to be missing is filled by the request that makes it.
+    pub made_pools: bool,
+    pub deleted_addresses: BTreeSet<ResourceId>,
+}
+
+impl Memory {
+    /// Takes note of a step that is about to be run.
+    pub fn note(&mut self, step: &Step) {
+        match step {
+            Step::Place { former_addresses, new_pools, .. } => {
+                self.former_addresses.extend(former_addresses);
+                self.made_pools |= new_pools;
+            }
+            Step::LookAtLinks => self.needs_links = true,
+            _ => {}
+        }
+    }
 }
 
 /// A resource that is written through a queue. Once its queue has confirmed a request, a `Failed` or
 /// changing state seen later is some other request's concern.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shared {
-    Balancer(Kind),
-    Pool(Kind),
+    Balancer(Site),
+    Pool { id: pools::PoolId, joins: bool },
     Security,
+}
+
+impl Shared {
+    pub fn of(fill: &Fill) -> Self {
+        Self::Pool { id: fill.pool.clone(), joins: fill.joins }
+    }
+}
+
+/// Takes the nodes that belong elsewhere out of a pool, and with `joins` adds its own.
+#[derive(Clone, Debug)]
+pub struct Fill {
+    pub pool: pools::PoolId,
+    pub hosts: Hosts,
+    pub joins: bool,
 }
 
 #[derive(Debug)]
 pub enum Step {
     PutAddress(PublicAddress),
     DeleteAddress(PublicAddress),
-    /// Someone else's operation on an address has to end first.
-    AwaitAddress(ResourceId),
-    /// With the addresses that the Service has on that load balancer now.
-    Place(Kind, placement::Placement, Vec<IpAddr>),
+    /// Someone else's operation on a resource has to end first.
+    Await(ResourceId),
+    Place {
+        site: Site,
+        placement: placement::Placement,
+        /// The addresses that the Service has on that load balancer now.
+        former_addresses: Vec<IpAddr>,
+        new_pools: bool,
+    },
     Secure(security_rules::Edit),
-    AddNodes(Kind),
+    Fill(Fill),
+    LookAtLinks,
+    Link(Site, links::LinkStep),
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Write {
     Put { id: ResourceId, etag: Option<String>, json: String },
     Delete { id: ResourceId, etag: String },
+}
+
+impl Write {
+    pub fn put<V>(resource: &Resource<V>) -> Self {
+        Self::Put { id: resource.id.clone(), etag: resource.etag.clone(), json: resource.json().into() }
+    }
 }
 
 /// What a batch of jobs for one shared resource comes to.
@@ -107,36 +158,53 @@ pub fn defect(cause: impl std::fmt::Display) -> Failure {
     Failure::new(tonic::Code::Internal, "Internal", cause.to_string())
 }
 
-/// The subnet of an internal Service.
-fn subnet_of(layout: &Layout, goal: &Goal) -> Option<ResourceId> {
-    let name = goal.subnet.as_ref().or(layout.settings.network.subnet.as_ref())?;
+/// The annotated subnet, or else the cluster's.
+fn subnet_id(layout: &Layout, annotated: Option<&str>) -> Option<ResourceId> {
+    let name = annotated.or(layout.settings.network.subnet.as_deref())?;
     Some(layout.settings.vnet.child("subnets", name))
+}
+
+/// Where a Private Link Service on one of the Service's frontends may be.
+pub fn link_groups(layout: &Layout, intent: &Intent) -> BTreeSet<ResourceId> {
+    [layout.settings.links(None), intent.own.links.clone()].into()
 }
 
 /// What must be read to plan for a Service. Its frontends in `world` may point to further groups.
 pub fn needs(layout: &Layout, intent: &Intent, world: Option<&World>) -> Needs {
     let (settings, own) = (&layout.settings, &intent.own);
     let mut groups = vec![settings.network.resource_group.as_str(), &own.address_group];
-    if let Some(Ok(Some(balancer))) = world.map(|world| world.balancer(&layout.balancer(Kind::Public))) {
+    for (_, balancer) in world.and_then(|world| world.sites(layout).ok()).into_iter().flatten() {
         let belongs = frontends::belongs_to(balancer, &own.prefix);
         let frontends = balancer.frontends.iter().filter(|frontend| belongs(frontend));
         groups
             .extend(frontends.filter_map(|frontend| Some(frontend.view.public_address.as_ref()?.id.group())));
     }
-    let subnet =
-        intent.goal.as_ref().filter(|_| own.kind == Kind::Internal).and_then(|goal| subnet_of(layout, goal));
+    let link = intent.goal.as_ref().and_then(|goal| goal.link.as_ref());
+    let internal = intent.goal.as_ref().filter(|_| own.kind == Kind::Internal);
+    let subnets = internal.map(|goal| &goal.subnet).into_iter().chain(link.map(|link| &link.subnet));
     Needs {
         addresses: groups.into_iter().map(|group| settings.addresses(group)).collect(),
-        subnets: subnet.into_iter().collect(),
+        subnets: subnets.filter_map(|annotated| subnet_id(layout, annotated.as_deref())).collect(),
+        links: if link.is_some() || intent.goal.is_none() {
+            link_groups(layout, intent)
+        } else {
+            BTreeSet::new()
+        },
     }
 }
 
-impl Situation<'_> {
-    fn address_of(&self, frontend: &Entry<Frontend>) -> Option<IpAddr> {
-        match &frontend.view.public_address {
-            Some(public) => self.world.address(&public.id)?.address(),
-            None => frontend.view.private_address,
-        }
+impl<'a> Situation<'a> {
+    /// The subnet that the annotation `key` names, or else the cluster's.
+    fn subnet(&self, annotated: Option<&str>, key: &str) -> Result<&'a Subnet, Failure> {
+        let field = if annotated.is_some() { full_name(key) } else { "subnetName".into() };
+        let problem =
+            |text: String| Failure::precondition("SubnetNotFound", format!("{field}: {text}")).at(&field);
+        let id = subnet_id(self.layout, annotated)
+            .ok_or_else(|| problem("must be set in the cloud config".into()))?;
+        let network = self.layout.settings.vnet.name();
+        self.world
+            .subnet(&id)?
+            .ok_or_else(|| problem(format!("virtual network {network} has no subnet {}", id.name())))
     }
 
     /// Points the user to the annotation, if it names the group that could not be read.

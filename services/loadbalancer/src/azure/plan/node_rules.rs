@@ -4,10 +4,16 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_runtime::Failure;
 
-use super::{World, holdings::guarded_port, pools, security_rules::Edit};
+use super::{
+    World,
+    holdings::guarded_port,
+    pools,
+    rosters::Rosters,
+    security_rules::{Backends, NodeEdit},
+};
 use crate::azure::{
-    intent::{Ports, members::Members},
-    layout::{Kind, Layout},
+    intent::{Hosts, members::Members},
+    layout::Layout,
     names::Prefix,
 };
 
@@ -17,21 +23,30 @@ pub fn edit(
     world: &World,
     members: &Members,
     earlier: Option<&Members>,
-) -> Result<Edit, Failure> {
-    let mut wanted: BTreeSet<IpAddr> = members.named.keys().copied().collect();
-    let mut known: BTreeSet<IpAddr> =
-        earlier.iter().flat_map(|earlier| earlier.named.keys().copied()).collect();
-    for member in pools::all_members(layout, world)? {
-        let addresses = if pools::stays(member, members) { &mut wanted } else { &mut known };
-        addresses.extend(member.address());
-    }
-    let mut node_ports = Ports::new();
-    for kind in Kind::BOTH {
+) -> Result<NodeEdit, Failure> {
+    let (rosters, frontends) =
+        (Rosters::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
+    let mut live: BTreeSet<IpAddr> = members.addresses().collect();
+    let mut known: BTreeSet<IpAddr> = earlier.into_iter().flat_map(Members::addresses).collect();
+    let mut backends = Vec::new();
+    for (id, pool) in pools::all(layout, world)? {
+        let roster = rosters.of(&id, &pool.view, &Hosts::Assigned);
+        let is_fixed = layout.settings.is_preconfigured(id.site.kind) && !pool.view.holds_interfaces();
+        let staying =
+            pool.view.members.iter().filter(|member| is_fixed || pools::stays(member, &roster, true));
+        let mut nodes: BTreeSet<IpAddr> = staying.filter_map(|member| member.address()).collect();
+        nodes.extend(roster.named.keys().filter(|_| !is_fixed));
+        known.extend(pool.view.addresses());
+        live.extend(&nodes);
         let rules =
-            world.balancer(&layout.balancer(kind))?.into_iter().flat_map(|balancer| balancer.rules.iter());
-        let to_nodes = rules.filter(|rule| !rule.view.floating_ip && Prefix::of_name(&rule.name).is_some());
-        node_ports.extend(to_nodes.filter_map(|rule| guarded_port(&rule.view)));
+            world.balancer(layout.balancer(id.site))?.into_iter().flat_map(|balancer| balancer.rules.iter());
+        let to_nodes = rules.filter(|rule| {
+            !rule.view.floating_ip && rule.view.sends_to(&id.name) && Prefix::of_name(&rule.name).is_some()
+        });
+        let ports: BTreeSet<_> = to_nodes.filter_map(|rule| guarded_port(&rule.view)).collect();
+        if !ports.is_empty() {
+            backends.push(Backends { family: id.family, ports, nodes: &nodes - &frontends });
+        }
     }
-    let frontends = pools::frontend_addresses(layout, world)?;
-    Ok(Edit::Nodes { leaving: &(&known - &wanted) - &frontends, wanted: &wanted - &frontends, node_ports })
+    Ok(NodeEdit { leaving: &(&known - &live) - &frontends, live: &live - &frontends, backends })
 }

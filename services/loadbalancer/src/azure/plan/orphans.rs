@@ -1,68 +1,229 @@
-//! What was made for a Service that no longer exists. It is reported, never deleted.
+//! What was made for a Service that no longer exists. It is deleted only by a request that names it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use cloudgate_azure::network::Balancer;
+use cloudgate_azure::{
+    ResourceId,
+    network::{Balancer, PrivateLink, PublicAddress},
+};
 use cloudgate_proto::{
     common::v1::Warning,
-    loadbalancer::v1::{ListOrphansResponse, Orphan},
+    loadbalancer::v1::{self as api, ListOrphansResponse},
 };
 use cloudgate_runtime::Failure;
 
-use super::{Needs, World, addresses};
+use super::{
+    Needs, Step, World, addresses,
+    links::{self, LinkStep},
+    placement::{self, Placement},
+    pools,
+    security_rules::{self, Edit, Hold, ServiceEdit},
+};
 use crate::azure::{
     intent::Footprint,
-    layout::{Kind, Layout},
+    layout::{Layout, Site},
     names::Prefix,
 };
 
-pub fn find(
-    layout: &Layout,
-    live: &[Footprint],
-    needs: &Needs,
-    world: &World,
-) -> Result<ListOrphansResponse, Failure> {
-    let prefixes: BTreeSet<&Prefix> = live.iter().map(|service| &service.prefix).collect();
-    let names: BTreeSet<&str> = live.iter().map(|service| service.name.as_str()).collect();
-    let is_dead = |name: &str| Prefix::of_name(name).is_some_and(|prefix| !prefixes.contains(&prefix));
-    let (mut orphans, mut warnings) = (Vec::new(), Vec::new());
-    for kind in Kind::BOTH {
-        let Some(balancer) = world.balancer(&layout.balancer(kind))? else { continue };
-        // A shared frontend keeps the name of the Service that it was made for.
-        let is_unused = |frontend: &str| {
-            !balancer.all_rules().any(|rule| !is_dead(&rule.name) && rule.view.uses(frontend))
-        };
-        let frontends =
-            balancer.frontends.iter().filter(|frontend| is_dead(&frontend.name) && is_unused(&frontend.name));
-        let entries = (frontends.map(|entry| (Balancer::FRONTENDS, &entry.name)))
-            .chain(balancer.rules.iter().map(|entry| (Balancer::RULES, &entry.name)))
-            .chain(balancer.probes.iter().map(|entry| (Balancer::PROBES, &entry.name)));
-        orphans.extend(entries.filter(|(_, name)| is_dead(name)).map(|(list, name)| Orphan {
-            resource: balancer.shell.id.child(list, name).to_string(),
-            reason: "its name holds the UID of no live Service".into(),
-        }));
+enum Remnant<'a> {
+    Entry { site: Site, list: &'static str, name: &'a str, prefix: Prefix },
+    Link(Site, &'a PrivateLink),
+    Address(&'a PublicAddress),
+    Destination,
+}
+
+struct Orphan<'a> {
+    id: ResourceId,
+    reason: String,
+    remnant: Remnant<'a>,
+    /// The address that goes with it, which must first leave the security rules.
+    address: Option<IpAddr>,
+}
+
+pub struct Orphans<'a> {
+    layout: &'a Layout,
+    world: &'a World,
+    found: Vec<Orphan<'a>>,
+    warnings: Vec<Warning>,
+}
+
+pub fn needs(layout: &Layout, live: &[Footprint]) -> Needs {
+    let settings = &layout.settings;
+    let groups = live.iter().map(|service| &service.address_group).chain([&settings.network.resource_group]);
+    Needs {
+        addresses: groups.map(|group| settings.addresses(group)).collect(),
+        links: live.iter().map(|service| service.links.clone()).chain([settings.links(None)]).collect(),
+        ..Needs::default()
     }
-    for collection in &needs.addresses {
-        let listed = match world.addresses_in(collection) {
-            // One Service's mistyped group must not hide the orphans in the others.
-            Err(failure)
-                if *collection != layout.settings.addresses(&layout.settings.network.resource_group) =>
+}
+
+impl<'a> Orphans<'a> {
+    pub fn find(layout: &'a Layout, live: &[Footprint], world: &'a World) -> Result<Self, Failure> {
+        let mut orphans = Self { layout, world, found: Vec::new(), warnings: Vec::new() };
+        let in_use: BTreeSet<IpAddr> = live
+            .iter()
+            .flat_map(|service| service.published.iter().chain(&service.additional))
+            .copied()
+            .collect();
+        orphans.find_entries(live, &in_use)?;
+        let names: BTreeSet<&str> = live.iter().map(|service| service.name.as_str()).collect();
+        for collection in &needs(layout, live).addresses {
+            let listed = match world.addresses_in(collection) {
+                // One Service's mistyped group must not hide the orphans in the others.
+                Err(failure)
+                    if *collection != layout.settings.addresses(&layout.settings.network.resource_group) =>
+                {
+                    orphans.warnings.push(Warning::new("NotSearched", failure.to_string()));
+                    continue;
+                }
+                listed => listed?,
+            };
+            for public in listed
+                .iter()
+                .filter(|public| public.address().is_none_or(|address| !in_use.contains(&address)))
             {
-                warnings.push(Warning::new("NotSearched", failure.to_string()));
-                continue;
-            }
-            listed => listed?,
-        };
-        for address in listed {
-            let users = addresses::users(address, &layout.cluster);
-            if !users.is_empty()
-                && !users.iter().any(|user| names.contains(user.to_ascii_lowercase().as_str()))
-            {
-                let reason = format!("it is tagged only for {}, which no longer exists", users.join(", "));
-                orphans.push(Orphan { resource: address.id.to_string(), reason });
+                let users = addresses::users(public, &layout.cluster);
+                if !users.is_empty()
+                    && !users.iter().any(|user| names.contains(user.to_ascii_lowercase().as_str()))
+                {
+                    let reason =
+                        format!("it is tagged only for {}, which no longer exists", users.join(", "));
+                    orphans.found.push(Orphan {
+                        id: public.id.clone(),
+                        reason,
+                        remnant: Remnant::Address(public),
+                        address: public.address(),
+                    });
+                }
             }
         }
+        if orphans.warnings.is_empty() {
+            orphans.find_destinations(in_use)?;
+        }
+        orphans.found.sort_by_key(|orphan| orphan.id.to_string());
+        Ok(orphans)
     }
-    orphans.sort_by(|left, right| left.resource.cmp(&right.resource));
-    Ok(ListOrphansResponse { orphans, warnings })
+
+    fn find_entries(&mut self, live: &[Footprint], in_use: &BTreeSet<IpAddr>) -> Result<(), Failure> {
+        let prefixes: BTreeSet<&Prefix> = live.iter().map(|service| &service.prefix).collect();
+        let dead = |name: &str| Prefix::of_name(name).filter(|prefix| !prefixes.contains(prefix));
+        for (site, balancer) in self.world.sites(self.layout)? {
+            let mut entries = Vec::new();
+            for frontend in balancer.frontends.iter().filter(|frontend| dead(&frontend.name).is_some()) {
+                // A shared frontend keeps the name of the Service that it was made for.
+                let address = self.world.address_of(&frontend.view);
+                let is_used = address.is_some_and(|address| in_use.contains(&address))
+                    || balancer
+                        .all_rules()
+                        .any(|rule| dead(&rule.name).is_none() && rule.view.uses(&frontend.name));
+                if is_used {
+                    continue;
+                }
+                entries.push((Balancer::FRONTENDS, frontend.name.as_str(), address));
+                let id = balancer.shell.id.child(Balancer::FRONTENDS, &frontend.name);
+                let attached = self.world.all_links().filter(|link| link.frontends().any(|held| *held == id));
+                self.found.extend(attached.filter(|link| links::is_ours(self.layout, link)).map(|link| {
+                    Orphan {
+                        id: link.id.clone(),
+                        reason: "no live Service uses its frontend".into(),
+                        remnant: Remnant::Link(site, link),
+                        address: None,
+                    }
+                }));
+            }
+            entries.extend(balancer.rules.iter().map(|entry| (Balancer::RULES, entry.name.as_str(), None)));
+            entries.extend(balancer.probes.iter().map(|entry| (Balancer::PROBES, entry.name.as_str(), None)));
+            self.found.extend(entries.into_iter().filter_map(|(list, name, address)| {
+                Some(Orphan {
+                    remnant: Remnant::Entry { site, list, name, prefix: dead(name)? },
+                    id: balancer.shell.id.child(list, name),
+                    reason: "its name holds the UID of no live Service".into(),
+                    address,
+                })
+            }));
+        }
+        Ok(())
+    }
+
+    /// A private destination may be a node, and there is no telling with pools of interfaces.
+    fn find_destinations(&mut self, mut known: BTreeSet<IpAddr>) -> Result<(), Failure> {
+        let Ok(group) = self.world.security() else { return Ok(()) };
+        known.extend(self.world.addresses.values().flatten().flatten().filter_map(PublicAddress::address));
+        known.extend(pools::addresses(self.layout, self.world)?);
+        known.extend(pools::frontend_addresses(self.layout, self.world)?);
+        let is_public = |address: &&IpAddr| match address {
+            IpAddr::V4(address) => !address.is_private(),
+            IpAddr::V6(address) => !address.is_unique_local(),
+        };
+        let stray = &security_rules::destinations(group) - &known;
+        let may_be_nodes = self.layout.settings.pools_hold_interfaces;
+        self.found.extend(stray.iter().filter(|address| !may_be_nodes || is_public(address)).map(
+            |&address| Orphan {
+                id: group.shell.id.child("destinations", &address.to_string()),
+                reason: "the provider's security rules name it, and it is no address of this cluster".into(),
+                remnant: Remnant::Destination,
+                address: Some(address),
+            },
+        ));
+        Ok(())
+    }
+
+    pub fn listed(self) -> ListOrphansResponse {
+        let describe =
+            |orphan: Orphan<'_>| api::Orphan { resource: orphan.id.to_string(), reason: orphan.reason };
+        ListOrphansResponse {
+            orphans: self.found.into_iter().map(describe).collect(),
+            warnings: self.warnings,
+        }
+    }
+
+    /// The next step toward deleting `id`, and nothing else. `None` if it is not an orphan.
+    pub fn next_step(&self, id: &ResourceId) -> Result<Option<Step>, Failure> {
+        let Some(orphan) = self.found.iter().find(|orphan| orphan.id == *id) else { return Ok(None) };
+        let held = |holder: &dyn std::fmt::Display| {
+            Failure::precondition(
+                "OrphanInUse",
+                format!("{} is still used by {holder}; delete that first", id.name()),
+            )
+        };
+        let deletion = match &orphan.remnant {
+            Remnant::Destination => None,
+            Remnant::Link(site, link) => Some(Step::Link(*site, LinkStep::Delete((*link).clone()))),
+            Remnant::Address(public) => match addresses::holder(self.layout, self.world, public)? {
+                Some(holder) => return Err(held(holder)),
+                None => Some(Step::DeleteAddress((*public).clone())),
+            },
+            Remnant::Entry { site, list, name, prefix } => {
+                let balancer = placement::base(self.layout, *site, self.world)?;
+                let user = balancer.all_rules().find(|rule| match *list {
+                    Balancer::FRONTENDS => rule.view.uses(name),
+                    Balancer::PROBES => rule.view.is_probed_by(name),
+                    _ => false,
+                });
+                let link =
+                    self.world.all_links().find(|link| link.frontends().any(|frontend| frontend == id));
+                if let Some(holder) = user
+                    .map(|rule| balancer.shell.id.child(Balancer::RULES, &rule.name))
+                    .or(link.map(|link| link.id.clone()))
+                {
+                    return Err(held(&holder));
+                }
+                let placement = Placement {
+                    prefix: prefix.clone(),
+                    berths: Vec::new(),
+                    used: Vec::new(),
+                    spared: Vec::new(),
+                    own_pools: Vec::new(),
+                    only: Some((list, (*name).into())),
+                };
+                placement.applied(self.layout, *site, &balancer)?;
+                Some(Step::Place { site: *site, placement, former_addresses: Vec::new(), new_pools: false })
+            }
+        };
+        let Some(address) = orphan.address else { return Ok(deletion) };
+        let (group, key) = (self.world.security()?, Prefix::of_uid(&address.to_string()));
+        let close = Edit::Service(ServiceEdit::closing(&key, vec![Hold::sole(address)]));
+        let is_open = !close.applied(&self.layout.settings, group)?.is_same(group);
+        Ok(if is_open { Some(Step::Secure(close)) } else { deletion })
+    }
 }

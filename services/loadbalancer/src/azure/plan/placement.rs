@@ -1,64 +1,96 @@
 //! A Service's entries on one load balancer, and the write that a batch of them comes to.
 
-use cloudgate_azure::network::{Balancer, State};
+use cloudgate_azure::{
+    config::balancing::BASIC_IS_RETIRED,
+    network::{Balancer, State},
+};
 use cloudgate_runtime::Failure;
 use serde_json::json;
 
-use super::{Draft, Write, defect, entries, frontends};
+use super::{Draft, World, Write, defect, entries, frontends};
 use crate::azure::{
     intent::Rules,
-    layout::{Kind, Layout},
-    names::Prefix,
+    layout::{Layout, Site},
+    limits,
+    names::{Prefix, SHARED_PROBE},
 };
+
+/// What a Service has on a load balancer in one address family.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Berth {
+    pub frontend: frontends::Wanted,
+    pub rules: Rules,
+    pub pool: String,
+}
 
 /// What one Service wants of one load balancer. It can be applied to any later state of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub prefix: Prefix,
-    /// `None` takes the Service off the load balancer.
-    pub goal: Option<(frontends::Wanted, Rules)>,
+    /// With none, the Service is taken off the load balancer.
+    pub berths: Vec<Berth>,
     /// Frontends that the Service is known to use, though they may show no trace of it.
     pub used: Vec<String>,
     /// Frontends that another Service uses in that way.
     pub spared: Vec<String>,
+    /// The names that pools of its own would have.
+    pub own_pools: Vec<String>,
+    /// Removes just this entry of this list, which is how an orphan goes.
+    pub only: Option<(&'static str, String)>,
 }
 
 impl Placement {
     /// The load balancer with this placement made.
-    pub fn applied(&self, layout: &Layout, before: &Balancer) -> Result<Balancer, Failure> {
+    pub fn applied(&self, layout: &Layout, site: Site, before: &Balancer) -> Result<Balancer, Failure> {
         let (prefix, mut balancer) = (&self.prefix, before.clone());
-        let (mut frontend, no_rules) = (None, Rules::default());
-        let wanted = self.goal.as_ref().map_or(&no_rules, |(_, rules)| rules);
-        if let Some((wanted_frontend, _)) = &self.goal {
-            let name = wanted_frontend.provide(&mut balancer, prefix)?;
-            self.put_rules(layout, &mut balancer, &name, wanted)?;
-            frontend = Some(name);
+        let mut kept = self.spared.clone();
+        for berth in &self.berths {
+            let name = berth.frontend.provide(&mut balancer, before, prefix)?;
+            self.put_rules(layout, site, &mut balancer, &name, berth)?;
+            kept.push(name);
         }
+        let may_go = |list: &str, name: &str| {
+            self.only.as_ref().is_none_or(|(only, named)| *only == list && named.eq_ignore_ascii_case(name))
+        };
+        let wanted = || self.berths.iter().flat_map(|berth| &berth.rules.rules);
         balancer.rules.remove_if(|rule| {
-            prefix.owns(&rule.name) && !wanted.rules.iter().any(|kept| rule.is_named(&kept.name))
+            prefix.owns(&rule.name)
+                && may_go(Balancer::RULES, &rule.name)
+                && !wanted().any(|kept| rule.is_named(&kept.name))
         });
 
-        let rest = balancer.clone();
-        balancer.probes.remove_if(|probe| {
-            prefix.owns(&probe.name)
-                && !rest
-                    .rules
-                    .iter()
-                    .filter_map(|rule| rule.view.probe.as_ref())
-                    .any(|used| used.id.is_named(&probe.name))
-        });
-        let belongs = frontends::belongs_to(before, prefix);
+        let (rest, belongs) = (balancer.clone(), frontends::belongs_to(before, prefix));
         balancer.frontends.remove_if(|candidate| {
             (belongs(candidate) || self.used.iter().any(|name| candidate.is_named(name)))
-                && !frontend.iter().chain(&self.spared).any(|name| candidate.is_named(name))
+                && may_go(Balancer::FRONTENDS, &candidate.name)
+                && !kept.iter().any(|name| candidate.is_named(name))
                 // One that somebody made by hand is theirs, even when a Service has used it.
                 && Prefix::of_name(&candidate.name).is_some()
                 && !rest.all_rules().any(|rule| rule.view.uses(&candidate.name))
         });
+        let former = || before.rules.iter().filter(|rule| prefix.owns(&rule.name)).map(|rule| &rule.view);
+        let lost_last_frontend = balancer.frontends.is_empty() && !before.frontends.is_empty();
+        balancer.probes.remove_if(|probe| {
+            let is_own = prefix.owns(&probe.name) && may_go(Balancer::PROBES, &probe.name);
+            let was_shared = || {
+                probe.is_named(SHARED_PROBE)
+                    && (lost_last_frontend || former().any(|rule| rule.is_probed_by(SHARED_PROBE)))
+            };
+            (is_own || was_shared()) && !rest.rules.iter().any(|rule| rule.view.is_probed_by(&probe.name))
+        });
+        // The name alone proves nothing: a user's pool can have it too.
+        balancer.pools.remove_if(|pool| {
+            self.own_pools.iter().any(|name| pool.is_named(name))
+                && !layout.is_node_pool(&pool.name)
+                && (former().any(|rule| rule.sends_to(&pool.name))
+                    || layout.settings.has_several_pairs() && !self.used.is_empty())
+                && !self.berths.iter().any(|berth| pool.is_named(&berth.pool))
+                && !rest.all_rules().any(|rule| rule.view.sends_to(&pool.name))
+        });
 
-        if !before.is_standard && (self.goal.is_some() || !balancer.is_same(before)) {
+        if !before.is_standard && (!self.berths.is_empty() || !balancer.is_same(before)) {
             let message = format!(
-                "load balancer {} is not of the Standard SKU, and cloudgate leaves it alone",
+                "load balancer {} is not of the Standard SKU, and cloudgate leaves it alone. {BASIC_IS_RETIRED}",
                 before.shell.id.name()
             );
             return Err(Failure::precondition("UnsupportedSetting", message));
@@ -69,16 +101,18 @@ impl Placement {
     fn put_rules(
         &self,
         layout: &Layout,
+        site: Site,
         balancer: &mut Balancer,
         frontend: &str,
-        wanted: &Rules,
+        berth: &Berth,
     ) -> Result<(), Failure> {
-        balancer.shell.tags.include(&layout.settings.network.tags);
-        match balancer.pools.named(&layout.cluster) {
+        layout.settings.tag_shared(&mut balancer.shell.tags);
+        match balancer.pools.named(&berth.pool) {
+            Some(_) if layout.settings.is_preconfigured(site.kind) => {}
             Some(pool) => super::pools::check_type(layout, pool)?,
-            None => balancer.pools.put(&json!({"name": layout.cluster, "properties": {}})).map_err(defect)?,
+            None => balancer.pools.put(&json!({"name": berth.pool, "properties": {}})).map_err(defect)?,
         }
-        for (name, probe) in &wanted.probes {
+        for (name, probe) in &berth.rules.probes {
             entries::set(
                 &mut balancer.probes,
                 name,
@@ -87,23 +121,22 @@ impl Placement {
             )?;
         }
         let id = balancer.shell.id.clone();
-        for rule in &wanted.rules {
+        for rule in &berth.rules.rules {
             let mut others = balancer.all_rules().filter(|other| !self.prefix.owns(&other.name));
             if let Some(other) = others.find(|other| {
                 other.view.listens_on(rule.transport.in_rules(), rule.port) && other.view.uses(frontend)
             }) {
-                let message = format!(
-                    "{} port {} of this address is taken by rule {}",
-                    rule.transport.in_names(),
-                    rule.port,
-                    other.name
-                );
+                let port = match rule.port {
+                    0 => "the one HA port rule".into(),
+                    port => format!("{} port {port}", rule.transport.in_names()),
+                };
+                let message = format!("{port} of this address is taken by rule {}", other.name);
                 return Err(Failure::precondition("PortInUse", message).at("spec.ports"));
             }
             drop(others);
             let mut properties = serde_json::to_value(&rule.properties).map_err(defect)?;
             properties["frontendIPConfiguration"] = json!({"id": id.child(Balancer::FRONTENDS, frontend)});
-            properties["backendAddressPool"] = json!({"id": id.child(Balancer::POOLS, &layout.cluster)});
+            properties["backendAddressPool"] = json!({"id": id.child(Balancer::POOLS, &berth.pool)});
             if let Some(probe) = &rule.probe {
                 properties["probe"] = json!({"id": id.child(Balancer::PROBES, probe)});
             }
@@ -114,34 +147,49 @@ impl Placement {
 }
 
 /// The observed load balancer, or an empty one to start from.
-pub fn base(layout: &Layout, kind: Kind, observed: Option<&Balancer>) -> Result<Balancer, Failure> {
-    match observed {
+pub fn base(layout: &Layout, site: Site, world: &World) -> Result<Balancer, Failure> {
+    match world.balancer(layout.balancer(site))? {
         Some(balancer) => Ok(balancer.clone()),
-        None => Balancer::new(&layout.balancer(kind), &layout.settings.network.location).map_err(defect),
+        None => Balancer::new(layout.balancer(site), layout.settings.located()).map_err(defect),
     }
 }
 
 /// Whether nothing is left that anyone could miss.
-pub fn is_spent(layout: &Layout, balancer: &Balancer) -> bool {
-    let ipv6_pool = format!("{}-IPv6", layout.cluster);
+pub fn is_spent(layout: &Layout, site: Site, balancer: &Balancer) -> bool {
     balancer.frontends.is_empty()
         && balancer.probes.is_empty()
-        && balancer.pools.iter().all(|pool| pool.is_named(&layout.cluster) || pool.is_named(&ipv6_pool))
+        && balancer.pools.iter().all(|pool| layout.is_node_pool(&pool.name))
+        && !layout.settings.is_preconfigured(site.kind)
+}
+
+pub fn check_limits(
+    layout: &Layout,
+    site: Site,
+    world: &World,
+    [before, after]: [&Balancer; 2],
+    nodes: usize,
+) -> Result<(), Failure> {
+    let twin = world.balancer(layout.balancer(site.twin()))?;
+    let usage = |balancer| limits::of_balancer(layout, balancer, twin, nodes);
+    layout.settings.limits.check(&before.shell.id, || usage(before), usage(after))
 }
 
 /// The one write that makes all the placements that can be made. Their order does not matter.
 pub fn draft(
     layout: &Layout,
+    site: Site,
+    world: &World,
     before: &Balancer,
     placements: &[&Placement],
 ) -> Result<Draft<Balancer>, Failure> {
     let mut balancer = before.clone();
-    // Removals go first, since they free ports.
+    // Removals go first, since they free ports and room.
     let mut ordered: Vec<_> = placements.iter().enumerate().collect();
-    ordered.sort_by_key(|(_, placement)| (placement.goal.is_some(), &placement.prefix));
+    ordered.sort_by_key(|(_, placement)| (!placement.berths.is_empty(), &placement.prefix));
     let mut refused = Vec::new();
     for (index, placement) in ordered {
-        match placement.applied(layout, &balancer) {
+        let fits = |after| check_limits(layout, site, world, [&balancer, &after], 0).map(|()| after);
+        match placement.applied(layout, site, &balancer).and_then(fits) {
             Ok(after) => balancer = after,
             Err(failure) => refused.push((index, failure)),
         }
@@ -149,7 +197,7 @@ pub fn draft(
     let rewrite = before.shell.state == State::Failed && before.is_standard;
     let write = match &before.shell.etag {
         _ if balancer.is_same(before) && !rewrite => None,
-        Some(etag) if is_spent(layout, &balancer) => {
+        Some(etag) if is_spent(layout, site, &balancer) => {
             Some(Write::Delete { id: before.shell.id.clone(), etag: etag.clone() })
         }
         etag => Some(Write::Put {

@@ -1,18 +1,48 @@
-//! Who is in the backend pool. ARM takes address members only through the pool's own URL.
+//! Who is in a backend pool. ARM takes address members only through the pool's own URL.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use cloudgate_azure::network::{Balancer, Entry, Member, Pool};
+use cloudgate_azure::{
+    ResourceId,
+    network::{Balancer, Entry, Member, Pool},
+};
 use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
 use super::{World, Write, defect};
 use crate::azure::{
-    intent::members::Members,
-    layout::{Kind, Layout},
+    intent::{Footprint, Hosts, members::Roster},
+    layout::{Family, Layout, Site},
+    limits::POOL_MEMBERS,
+    names::{self, Prefix},
 };
 
 const MEMBERS: &str = "loadBalancerBackendAddresses";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PoolId {
+    pub site: Site,
+    pub name: String,
+    pub family: Family,
+}
+
+impl PoolId {
+    pub fn of_nodes(layout: &Layout, site: Site, family: Family) -> Self {
+        Self { site, name: layout.pool(family), family }
+    }
+
+    /// The pool that a Service's rules of one family send to.
+    pub fn of_service(layout: &Layout, site: Site, own: &Footprint, hosts: &Hosts, family: Family) -> Self {
+        match hosts {
+            Hosts::Assigned => Self::of_nodes(layout, site, family),
+            Hosts::Endpoints(_) => Self { site, name: names::local_pool(&own.name, family), family },
+        }
+    }
+
+    pub fn resource(&self, layout: &Layout) -> ResourceId {
+        layout.balancer(self.site).child(Balancer::POOLS, &self.name)
+    }
+}
 
 /// Changing a pool's type would cut its traffic, so a pool of the other type is left alone.
 pub fn check_type(layout: &Layout, pool: &Entry<Pool>) -> Result<(), Failure> {
@@ -28,66 +58,93 @@ pub fn check_type(layout: &Layout, pool: &Entry<Pool>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// The cluster's pool on a Standard load balancer, if there is one.
+/// The pool, if it exists on a Standard load balancer.
 pub fn find<'a>(
     layout: &Layout,
-    kind: Kind,
+    id: &PoolId,
     world: &'a World,
 ) -> Result<Option<(&'a Balancer, &'a Entry<Pool>)>, Failure> {
-    let balancer = world.balancer(&layout.balancer(kind))?.filter(|balancer| balancer.is_standard);
-    Ok(balancer.and_then(|balancer| Some((balancer, balancer.pools.named(&layout.cluster)?))))
+    let balancer = world.balancer(layout.balancer(id.site))?.filter(|balancer| balancer.is_standard);
+    Ok(balancer.and_then(|balancer| Some((balancer, balancer.pools.named(&id.name)?))))
 }
 
-/// The members of both pools.
-pub fn all_members<'a>(
-    layout: &Layout,
-    world: &'a World,
-) -> Result<impl Iterator<Item = &'a Member> + use<'a>, Failure> {
-    let pools = [find(layout, Kind::Public, world)?, find(layout, Kind::Internal, world)?];
-    Ok(pools.into_iter().flatten().flat_map(|(_, pool)| &pool.view.members))
+/// The pools of nodes, and with several configurations also the pools that Services have to themselves.
+pub fn all<'a>(layout: &Layout, world: &'a World) -> Result<Vec<(PoolId, &'a Entry<Pool>)>, Failure> {
+    let mut pools = Vec::new();
+    for (site, balancer) in world.sites(layout)?.filter(|(_, balancer)| balancer.is_standard) {
+        let mut ids = BTreeSet::from(Family::BOTH.map(|family| PoolId::of_nodes(layout, site, family)));
+        if layout.settings.has_several_pairs() {
+            let ours = balancer.rules.iter().filter(|rule| Prefix::of_name(&rule.name).is_some());
+            let local = ours.filter_map(|rule| rule.view.pool()).filter(|name| !layout.is_node_pool(name));
+            ids.extend(local.map(|name| PoolId {
+                site,
+                name: name.to_lowercase(),
+                family: Family::of_pool(name),
+            }));
+        }
+        pools.extend(ids.into_iter().filter_map(|id| balancer.pools.named(&id.name).map(|pool| (id, pool))));
+    }
+    Ok(pools)
+}
+
+/// Those of `all` whose members cloudgate chooses.
+pub fn managed<'a>(layout: &Layout, world: &'a World) -> Result<Vec<(PoolId, &'a Entry<Pool>)>, Failure> {
+    let mut pools = all(layout, world)?;
+    pools.retain(|(id, _)| !layout.settings.is_preconfigured(id.site.kind));
+    Ok(pools)
+}
+
+/// The addresses in any pool.
+pub fn addresses(layout: &Layout, world: &World) -> Result<BTreeSet<IpAddr>, Failure> {
+    Ok(all(layout, world)?.into_iter().flat_map(|(_, pool)| pool.view.addresses()).collect())
 }
 
 /// The private addresses of frontends. Azure may give one the address of a machine whose Node still exists.
 pub fn frontend_addresses(layout: &Layout, world: &World) -> Result<BTreeSet<IpAddr>, Failure> {
-    let frontends = world
-        .balancer(&layout.balancer(Kind::Internal))?
-        .into_iter()
-        .flat_map(|balancer| balancer.frontends.iter());
+    let frontends = world.sites(layout)?.flat_map(|(_, balancer)| balancer.frontends.iter());
     Ok(frontends.filter_map(|frontend| frontend.view.private_address).collect())
 }
 
-/// Whether pruning to `wanted` would keep a member.
-pub fn stays(member: &Member, wanted: &Members) -> bool {
-    member.address().is_none_or(|address| wanted.named.contains_key(&address))
-        || wanted.without_address.contains(&member.name)
+/// Whether a member stays. Only pruning removes one that `wanted` says nothing of.
+pub fn stays(member: &Member, wanted: &Roster, prune: bool) -> bool {
+    member.address().is_none_or(|address| {
+        wanted.named.contains_key(&address)
+            || !wanted.elsewhere.contains(&address)
+                && (!prune || wanted.without_address.contains(&member.name))
+    })
 }
 
 /// The nodes that can be added. Without pruning, a node whose old address is still in the pool cannot.
-pub fn missing(pool: &Pool, wanted: &Members, prune: bool) -> Vec<IpAddr> {
-    let kept = || pool.members.iter().filter(|member| !prune || stays(member, wanted));
+pub fn missing(layout: &Layout, pool: &Pool, wanted: &Roster, prune: bool) -> Vec<IpAddr> {
+    let kept = || pool.members.iter().filter(|member| stays(member, wanted, prune));
     let addresses: BTreeSet<IpAddr> = kept().filter_map(Member::address).collect();
     let names: BTreeSet<&str> = kept().map(|member| member.name.as_str()).collect();
     let is_missing = |(address, name): &(&IpAddr, &String)| {
         !addresses.contains(address) && (prune || !names.contains(name.as_str()))
     };
-    wanted.named.iter().filter(is_missing).map(|(address, _)| *address).collect()
+    let room = layout.settings.limits.of(POOL_MEMBERS).saturating_sub(addresses.len());
+    wanted.named.iter().filter(is_missing).map(|(address, _)| *address).take(room).collect()
 }
 
-/// The pool with `joining` added, and with `prune` those that are not wanted taken out. `None` if unchanged.
+/// The pool with `joining` added, and without those that do not stay. `None` if unchanged.
 pub fn edited(
     layout: &Layout,
     pool: &Entry<Pool>,
-    wanted: &Members,
+    wanted: &Roster,
     joining: &[IpAddr],
     prune: bool,
 ) -> Result<Option<Value>, Failure> {
     check_type(layout, pool)?;
     let joining: BTreeSet<&IpAddr> = joining.iter().collect();
-    let added: Vec<IpAddr> =
-        missing(&pool.view, wanted, prune).into_iter().filter(|address| joining.contains(address)).collect();
-    // Nodes may have no other way out to the internet, so a pool is never emptied.
-    let prune = prune && (!added.is_empty() || pool.view.members.iter().any(|member| stays(member, wanted)));
-    let keeps = |member: &Member| !prune || stays(member, wanted);
+    let mut added = missing(layout, &pool.view, wanted, prune);
+    added.retain(|address| joining.contains(address));
+    // Nodes may have no other way out to the internet, so their only pool is never emptied.
+    let may_empty = layout.settings.has_several_pairs();
+    let prune = prune
+        && (may_empty
+            || !added.is_empty()
+            || pool.view.members.iter().any(|member| stays(member, wanted, true)));
+    let keeps = |member: &Member| stays(member, wanted, prune);
     if added.is_empty() && pool.view.members.iter().all(keeps) {
         return Ok(None);
     }

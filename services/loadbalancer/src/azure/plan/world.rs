@@ -1,12 +1,17 @@
 //! The cloud as it was observed. Each part was read whole or failed, and fails only those who need it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use cloudgate_azure::{
     ResourceId,
-    network::{Balancer, PublicAddress, SecurityGroup, Subnet},
+    network::{Balancer, Frontend, PrivateLink, PublicAddress, SecurityGroup, Subnet},
 };
 use cloudgate_runtime::Failure;
+
+use crate::azure::layout::{Layout, Site};
 
 /// What to read besides the load balancers, the security group and the zones.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,15 +19,19 @@ pub struct Needs {
     /// Collections of public addresses.
     pub addresses: BTreeSet<ResourceId>,
     pub subnets: BTreeSet<ResourceId>,
+    /// Collections of Private Link Services.
+    pub links: BTreeSet<ResourceId>,
 }
 
 impl Needs {
     /// True if `more` added anything.
     pub fn include(&mut self, more: &Self) -> bool {
-        let before = self.addresses.len() + self.subnets.len();
+        let count = |needs: &Self| needs.addresses.len() + needs.subnets.len() + needs.links.len();
+        let before = count(self);
         self.addresses.extend(more.addresses.iter().cloned());
         self.subnets.extend(more.subnets.iter().cloned());
-        self.addresses.len() + self.subnets.len() > before
+        self.links.extend(more.links.iter().cloned());
+        count(self) > before
     }
 }
 
@@ -33,6 +42,7 @@ pub struct World {
     pub zones: Result<Vec<String>, Failure>,
     pub addresses: BTreeMap<ResourceId, Result<Vec<PublicAddress>, Failure>>,
     pub subnets: BTreeMap<ResourceId, Result<Option<Subnet>, Failure>>,
+    pub links: BTreeMap<ResourceId, Result<Vec<PrivateLink>, Failure>>,
 }
 
 fn part<'a, T>(read: Option<&'a Result<T, Failure>>, id: &ResourceId) -> Result<&'a T, Failure> {
@@ -42,6 +52,32 @@ fn part<'a, T>(read: Option<&'a Result<T, Failure>>, id: &ResourceId) -> Result<
 impl World {
     pub fn balancer(&self, id: &ResourceId) -> Result<Option<&Balancer>, Failure> {
         Ok(part(Some(&self.balancers), id)?.iter().find(|balancer| balancer.shell.id.is_named(id.name())))
+    }
+
+    /// The cluster's load balancers that exist.
+    pub fn sites<'a, 'l>(
+        &'a self,
+        layout: &'l Layout,
+    ) -> Result<impl Iterator<Item = (Site, &'a Balancer)> + use<'a, 'l>, Failure> {
+        let all = self.balancers.as_ref().map_err(Clone::clone)?;
+        let named = |id: &ResourceId| all.iter().find(|balancer| balancer.shell.id.is_named(id.name()));
+        Ok(layout.sites().filter_map(move |site| Some((site, named(layout.balancer(site))?))))
+    }
+
+    pub fn address_of(&self, frontend: &Frontend) -> Option<IpAddr> {
+        match &frontend.public_address {
+            Some(public) => self.address(&public.id)?.address(),
+            None => frontend.private_address,
+        }
+    }
+
+    pub fn links_in(&self, collection: &ResourceId) -> Result<&[PrivateLink], Failure> {
+        part(self.links.get(collection), collection).map(Vec::as_slice)
+    }
+
+    /// Those in any collection that could be read.
+    pub fn all_links(&self) -> impl Iterator<Item = &PrivateLink> {
+        self.links.values().flatten().flatten()
     }
 
     pub fn security(&self) -> Result<&SecurityGroup, Failure> {

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use cloudgate_azure::network::Pool;
 use cloudgate_runtime::Failure;
 
 use super::Planner;
 use crate::azure::{
     intent::{Goal, Transport},
+    layout::Family,
     plan::{
         Shared, Step, pools,
-        security_rules::{Edit, Hold, Shape},
+        rosters::Rosters,
+        security_rules::{Edit, Hold, ServiceEdit, Shape},
     },
 };
 
@@ -21,6 +24,7 @@ impl Planner<'_> {
         let seated = holdings.seats.iter().filter(|_| intent.goal.is_none()).filter_map(|seat| seat.address);
         let untraceable = seated.filter(|address| !holdings.is_tagged(*address));
         let mut holds: Vec<Hold> = untraceable.map(|address| holdings.hold_on(address)).collect();
+        holds.extend(holdings.holds_on_lost().into_iter().filter(|_| !holdings.seats.is_empty()));
         if let Some(mut hold) = holdings.hold_on_nodes()? {
             if intent.goal.is_some() {
                 // Rules with a port that is still in the spec can be found later, and are swapped in one write.
@@ -30,76 +34,100 @@ impl Planner<'_> {
             }
             holds.push(hold);
         }
-        self.edit(holds, Vec::new(), BTreeSet::new(), true)
+        self.edit(ServiceEdit::closing(&intent.own.prefix, holds))
+    }
+
+    /// The step that takes frontend addresses out of the Service's rules, if one is needed.
+    pub(super) fn close(&self, addresses: impl Iterator<Item = IpAddr>) -> Result<Option<Step>, Failure> {
+        let holds = addresses.map(|address| self.holdings.hold_on(address)).collect();
+        self.edit(ServiceEdit::closing(&self.situation.intent.own.prefix, holds))
     }
 
     /// The step that leaves the Service with exactly the security rules of `goal`, if one is needed.
-    pub(super) fn secure(
-        &self,
-        goal: Option<&Goal>,
-        address: Option<IpAddr>,
-    ) -> Result<Option<Step>, Failure> {
-        let (situation, own) = (self.situation, &self.situation.intent.own);
-        let rules = goal.map(|goal| self.shapes(goal)).unwrap_or_default();
-        let mut destinations: BTreeSet<IpAddr> =
-            match situation.members.filter(|members| !members.named.is_empty()) {
-                _ if own.floating => address.into_iter().collect(),
-                Some(members) => members.named.keys().copied().collect(),
-                None => pools::all_members(situation.layout, situation.world)?
-                    .filter_map(|member| member.address())
-                    .collect(),
-            };
+    pub(super) fn secure(&self, goal: Option<&Goal>, frontends: &[IpAddr]) -> Result<Option<Step>, Failure> {
+        let own = &self.situation.intent.own;
+        let mut edit = ServiceEdit::closing(&own.prefix, self.holdings.holds_on_addresses());
+        edit.holds.extend(self.holdings.hold_on_nodes()?);
+        let Some(goal) = goal else { return self.edit(edit) };
+        (edit.rules, edit.only_closes) = (self.shapes(goal), false);
+        edit.addresses =
+            own.additional.iter().chain(frontends.iter().filter(|_| own.floating)).copied().collect();
         if !own.floating {
-            destinations = &destinations - &pools::frontend_addresses(situation.layout, situation.world)?;
+            let elsewhere;
+            (edit.nodes, elsewhere) = self.nodes(goal)?;
+            let on_nodes = edit.holds.iter_mut().find(|hold| hold.are_nodes && !elsewhere.is_empty());
+            let rest = on_nodes.map(|hold| {
+                hold.addresses = &hold.addresses - &elsewhere;
+                Hold { addresses: elsewhere, ..hold.clone() }
+            });
+            keep(&mut edit, |hold| hold.are_nodes);
+            edit.holds.extend(rest);
         }
-        let mut holds = self.holdings.holds_on_addresses();
-        holds.extend(self.holdings.hold_on_nodes()?);
-        for hold in holds
-            .iter_mut()
-            .filter(|hold| if hold.are_nodes { !own.floating } else { hold.addresses == destinations })
-        {
-            hold.kept_rules = rules.iter().map(Shape::name).collect();
-            hold.keeps_deny |= rules.contains(&Shape::DenyAll);
-        }
-        self.edit(holds, rules, destinations, goal.is_none())
+        let addresses = edit.addresses.clone();
+        keep(&mut edit, |hold| !hold.are_nodes && hold.addresses.is_subset(&addresses));
+        self.edit(edit)
     }
 
+    /// The nodes that get the Service's traffic, and those that are known not to.
+    fn nodes(&self, goal: &Goal) -> Result<(BTreeSet<IpAddr>, BTreeSet<IpAddr>), Failure> {
+        let (situation, layout) = (self.situation, self.situation.layout);
+        let members = situation.members.filter(|members| members.named().next().is_some());
+        let rosters = members.map(|members| Rosters::new(layout, situation.world, members)).transpose()?;
+        let (mut nodes, mut elsewhere, empty) = (BTreeSet::new(), BTreeSet::new(), Pool::default());
+        for id in self.pools(goal) {
+            let pool = pools::find(layout, &id, situation.world)?.map_or(&empty, |(_, pool)| &pool.view);
+            let is_fixed =
+                layout.settings.is_preconfigured(id.site.kind) && pool.addresses().next().is_some();
+            match rosters.as_ref().filter(|_| !is_fixed).map(|rosters| rosters.of(&id, pool, &goal.hosts)) {
+                Some(roster) => {
+                    nodes.extend(roster.named.keys());
+                    elsewhere.extend(&roster.elsewhere);
+                }
+                None => nodes.extend(pool.addresses()),
+            }
+        }
+        let frontends = pools::frontend_addresses(layout, situation.world)?;
+        Ok((&nodes - &frontends, &elsewhere - &frontends))
+    }
+
+    /// For both families: an additional address, or a rule that stock made, can be of one that the Service lacks.
     fn shapes(&self, goal: &Goal) -> Vec<Shape> {
         let mut shapes = Vec::new();
-        for transport in Transport::ALL {
-            let guarded =
-                self.situation.intent.own.guarded_ports().iter().filter(|(known, _)| *known == transport);
-            let ports: BTreeSet<String> = guarded.map(|(_, port)| port.to_string()).collect();
-            let sources = goal.access.sources.iter().filter(|_| !ports.is_empty());
-            shapes.extend(sources.map(|sources| Shape::Allow {
-                transport,
-                sources: sources.clone(),
-                ports: ports.clone(),
-            }));
+        for family in Family::BOTH {
+            for transport in Transport::ALL {
+                let guarded =
+                    self.situation.intent.own.guarded_ports().iter().filter(|(known, _)| *known == transport);
+                let ports: BTreeSet<String> = guarded.map(|(_, port)| port.to_string()).collect();
+                let sources = if ports.is_empty() { Vec::new() } else { goal.access.sources(family) };
+                shapes.extend(sources.into_iter().map(|sources| Shape::Allow {
+                    family,
+                    transport,
+                    sources,
+                    ports: ports.clone(),
+                }));
+            }
+            shapes.extend(goal.access.deny_others.then_some(Shape::DenyAll(family)));
         }
-        shapes.extend(goal.access.deny_others.then_some(Shape::DenyAll));
         shapes
     }
 
-    fn edit(
-        &self,
-        holds: Vec<Hold>,
-        rules: Vec<Shape>,
-        destinations: BTreeSet<IpAddr>,
-        only_closes: bool,
-    ) -> Result<Option<Step>, Failure> {
+    fn edit(&self, edit: ServiceEdit) -> Result<Option<Step>, Failure> {
         let situation = self.situation;
         let group = situation.world.security()?;
-        let depends_on_it = !rules.is_empty() || situation.intent.goal.is_none() && !holds.is_empty();
-        let edit = Edit::Service {
-            prefix: situation.intent.own.prefix.clone(),
-            holds,
-            rules,
-            destinations,
-            only_closes,
-        };
+        let depends_on_it =
+            !edit.rules.is_empty() || situation.intent.goal.is_none() && !edit.holds.is_empty();
+        let edit = Edit::Service(edit);
         let differs = !edit.applied(&situation.layout.settings, group)?.is_same(group);
         let in_doubt = depends_on_it && self.is_in_doubt(Shared::Security, group.shell.state);
         Ok((differs || in_doubt).then_some(Step::Secure(edit)))
+    }
+}
+
+/// Lets the holds that are still wanted keep the edit's rules.
+fn keep(edit: &mut ServiceEdit, is_wanted: impl Fn(&Hold) -> bool) {
+    let denies = edit.rules.iter().any(|shape| matches!(shape, Shape::DenyAll(_)));
+    for hold in edit.holds.iter_mut().filter(|hold| is_wanted(hold)) {
+        hold.kept.clone_from(&edit.rules);
+        hold.keeps_deny |= denies;
     }
 }

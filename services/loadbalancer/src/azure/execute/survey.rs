@@ -1,0 +1,111 @@
+//! Looking at a whole cluster at once: previews and orphans.
+
+use std::sync::Arc;
+
+use cloudgate_azure::ResourceId;
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{ListOrphansResponse, PlanManyResponse, PlanResult},
+};
+use cloudgate_runtime::{CancellationToken, Failure, lock};
+use tokio::time::Instant;
+
+use super::{Executor, writer::PATIENCE};
+use crate::azure::{
+    intent::{Footprint, Intent, members::Members},
+    plan::{
+        self, Needs, Step, World,
+        orphans::{self, Orphans},
+        preview::Rehearsal,
+    },
+};
+
+/// An orphan takes two steps at most. The rest is room for conflicts.
+const MOST_STEPS: u32 = 10;
+
+/// A Service as it was read, with the warnings that reading it gave.
+pub type Read = (Result<Intent, Failure>, Vec<Warning>);
+
+impl Executor {
+    /// `syncs_nodes` also plans `SyncNodes`. With `live`, orphans are listed.
+    pub async fn plan(
+        &self,
+        services: Vec<Read>,
+        members: Option<&Members>,
+        syncs_nodes: bool,
+        live: Option<&[Footprint]>,
+    ) -> Result<PlanManyResponse, Failure> {
+        let layout = &self.layout;
+        let needs_of = |intent: &Intent, world: Option<&World>| Needs {
+            links: plan::link_groups(layout, intent),
+            ..plan::needs(layout, intent, world)
+        };
+        let (mut needs, mut world) =
+            (live.map(|live| orphans::needs(layout, live)).unwrap_or_default(), None::<Arc<World>>);
+        let world = loop {
+            let intents = services.iter().filter_map(|(intent, _)| intent.as_ref().ok());
+            let added = intents.filter(|intent| needs.include(&needs_of(intent, world.as_deref()))).count();
+            match world {
+                Some(world) if added == 0 => break world,
+                _ => world = Some(self.look(&needs).await?),
+            }
+        };
+        world.balancers.as_ref().map_err(Clone::clone)?;
+
+        let departed = lock(&self.departed).clone();
+        let (mut rehearsal, mut plan) =
+            (Rehearsal::new(layout, members, &departed, &world), PlanManyResponse::default());
+        if syncs_nodes {
+            match rehearsal.nodes(self.nodes.synced().as_deref()) {
+                Ok(changes) => plan.node_changes = changes,
+                Err(failure) => plan.warnings.push(Warning::new("NodesNotPlanned", failure.to_string())),
+            }
+        }
+        for (intent, mut warnings) in services {
+            plan.results.push(
+                match intent.and_then(|intent| rehearsal.service(&intent, &needs_of(&intent, Some(&world)))) {
+                    Ok(mut planned) => {
+                        warnings.append(&mut planned.warnings);
+                        PlanResult { changes: planned.changes, warnings, error: None }
+                    }
+                    Err(failure) => PlanResult { changes: Vec::new(), warnings, error: Some(failure.into()) },
+                },
+            );
+            tokio::task::yield_now().await;
+        }
+        if let Some(live) = live {
+            let mut listed = Orphans::find(layout, live, &world)?.listed();
+            plan.orphans = listed.orphans;
+            plan.warnings.append(&mut listed.warnings);
+        }
+        Ok(plan)
+    }
+
+    pub async fn orphans(&self, live: &[Footprint]) -> Result<ListOrphansResponse, Failure> {
+        let world = self.look(&orphans::needs(&self.layout, live)).await?;
+        Ok(Orphans::find(&self.layout, live, &world)?.listed())
+    }
+
+    pub async fn delete_orphan(
+        &self,
+        live: &[Footprint],
+        id: &ResourceId,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let (needs, give_up) = (orphans::needs(&self.layout, live), Instant::now() + PATIENCE);
+        for steps in 0..MOST_STEPS {
+            let world = self.look(&needs).await?;
+            let step: Option<Step> = Orphans::find(&self.layout, live, &world)?.next_step(id)?;
+            match step {
+                Some(step) => drop(self.run(step, None, steps, give_up, cancel).await?),
+                None if steps > 0 => return Ok(()),
+                None => {
+                    let message =
+                        format!("resource: {:.300} is not an orphan of this cluster", id.to_string());
+                    return Err(Failure::new(tonic::Code::NotFound, "NotAnOrphan", message).at("resource"));
+                }
+            }
+        }
+        Err(super::service::keeps_changing())
+    }
+}

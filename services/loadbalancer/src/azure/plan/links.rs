@@ -1,0 +1,227 @@
+//! Private Link Services. One belongs to a frontend, and is set up by the first Service that asks for it.
+
+use std::collections::BTreeSet;
+
+use cloudgate_azure::{
+    ResourceId,
+    network::{PrivateLink, State, Subnet},
+};
+use cloudgate_runtime::Failure;
+use serde_json::{Value, json};
+use tonic::Code;
+
+use super::{Situation, Step, World, defect};
+use crate::azure::{
+    intent::{
+        Link,
+        annotations::{LINK, LINK_NAME, LINK_SUBNET, full_name, invalid},
+    },
+    layout::{Layout, Site},
+    limits::LINKS,
+    names::{self, CLUSTER_TAG, LINK_OWNER_TAG},
+};
+
+#[derive(Debug)]
+pub enum LinkStep {
+    /// Writes the subnet with its policies for Private Link Services off.
+    OpenSubnet(Subnet),
+    Put(PrivateLink),
+    /// With its connections.
+    Delete(PrivateLink),
+}
+
+pub fn is_ours(layout: &Layout, link: &PrivateLink) -> bool {
+    link.tags.get(CLUSTER_TAG[0]).is_some_and(|cluster| cluster.trim().eq_ignore_ascii_case(&layout.cluster))
+}
+
+/// Those that were read and are on a load balancer.
+pub fn on<'a>(world: &'a World, balancer: &'a ResourceId) -> impl Iterator<Item = &'a PrivateLink> {
+    world.all_links().filter(|link| link.frontends().any(|frontend| frontend.is_within(balancer)))
+}
+
+fn foreign(link: &PrivateLink, consequence: &str) -> Failure {
+    let message = format!(
+        "Private Link Service {} is on the frontend and is not this cluster's, so {consequence}",
+        link.id.name()
+    );
+    Failure::precondition("PrivateLinkServiceInUse", message)
+}
+
+/// What must happen before `frontends` can go or change.
+pub fn release(
+    situation: &Situation<'_>,
+    site: Site,
+    frontends: &[ResourceId],
+) -> Result<Option<Step>, Failure> {
+    if frontends.is_empty() {
+        return Ok(None);
+    }
+    for collection in super::link_groups(situation.layout, situation.intent) {
+        match situation.world.links.get(&collection) {
+            None => return Ok(Some(Step::LookAtLinks)),
+            // A principal or cloud without them must still be able to delete. If there is one, ARM will refuse.
+            Some(Err(failure))
+                if !matches!(
+                    failure.code(),
+                    Code::PermissionDenied | Code::FailedPrecondition | Code::NotFound
+                ) =>
+            {
+                return Err(failure.clone());
+            }
+            Some(_) => {}
+        }
+    }
+    match situation
+        .world
+        .all_links()
+        .find(|link| link.frontends().any(|frontend| frontends.contains(frontend)))
+    {
+        None => Ok(None),
+        Some(link) if !is_ours(situation.layout, link) => {
+            Err(foreign(link, "the frontend stays until it is deleted"))
+        }
+        Some(link) if link.state() == State::Changing => Ok(Some(Step::Await(link.id.clone()))),
+        Some(link) => Ok(Some(Step::Link(site, LinkStep::Delete(link.clone())))),
+    }
+}
+
+/// The next step toward `wanted` on a frontend, if one is needed.
+pub fn ensure(
+    situation: &Situation<'_>,
+    wanted: &Link,
+    frontend: &ResourceId,
+) -> Result<Option<Step>, Failure> {
+    let (layout, own, world) = (situation.layout, &situation.intent.own, situation.world);
+    let listed = world.links_in(&own.links)?;
+    let existing = world.all_links().find(|link| link.frontends().any(|held| held == frontend));
+    let before = match existing {
+        Some(link) if !is_ours(layout, link) => {
+            return Err(foreign(link, "it is left alone").at(&full_name(LINK)));
+        }
+        Some(link) if link.state() == State::Changing => return Ok(Some(Step::Await(link.id.clone()))),
+        Some(link) => {
+            let owner = link.tags.get(LINK_OWNER_TAG).unwrap_or_default();
+            if !owner.eq_ignore_ascii_case(&own.name) {
+                let problem = format!(
+                    "Private Link Service {} is set up by Service {owner}, which shares the address",
+                    link.id.name()
+                );
+                return wanted.setting.map_or(Ok(None), |key| Err(invalid(key, problem)));
+            }
+            if wanted.name.as_ref().is_some_and(|name| !link.id.is_named(name)) {
+                return Err(invalid(
+                    LINK_NAME,
+                    format!("Private Link Service {} cannot be renamed", link.id.name()),
+                ));
+            }
+            link.clone()
+        }
+        None => {
+            let name = wanted.name.clone().unwrap_or_else(|| names::link(frontend.name()));
+            if listed.iter().any(|link| link.id.is_named(&name)) {
+                return Err(invalid(LINK_NAME, format!("{name} exists already, on another frontend")));
+            }
+            let (balancer, limits) = (layout.balancer(situation.site), &layout.settings.limits);
+            let count = on(world, balancer).count();
+            limits.check(balancer, || [(LINKS, count)], [(LINKS, count + 1)])?;
+            let mut json = layout.settings.located();
+            (json["id"], json["name"]) = (json!(own.links.join(&name)), json!(name));
+            json["tags"] = json!({CLUSTER_TAG[0]: layout.cluster, LINK_OWNER_TAG: own.name});
+            json["properties"] = json!({"loadBalancerFrontendIpConfigurations": [{"id": frontend}]});
+            PrivateLink::from_value(&json).map_err(defect)?
+        }
+    };
+    let subnet = situation.subnet(wanted.subnet.as_deref(), LINK_SUBNET)?;
+    let original = before.to_value().map_err(defect)?;
+    let json = configured(situation, wanted, &before, &subnet.id, original.clone());
+    if existing.is_some() && json == original && before.state() != State::Failed {
+        return Ok(None);
+    }
+    let step = if subnet.allows_links() {
+        LinkStep::Put(PrivateLink::from_value(&json).map_err(defect)?)
+    } else {
+        let mut json = subnet.to_value().map_err(defect)?;
+        json["properties"]["privateLinkServiceNetworkPolicies"] = "Disabled".into();
+        LinkStep::OpenSubnet(Subnet::from_value(&json).map_err(defect)?)
+    };
+    Ok(Some(Step::Link(situation.site, step)))
+}
+
+/// Changes only what differs.
+fn configured(
+    situation: &Situation<'_>,
+    wanted: &Link,
+    link: &PrivateLink,
+    subnet: &ResourceId,
+    mut json: Value,
+) -> Value {
+    let (settings, mut tags) = (&situation.layout.settings, link.tags.clone());
+    let is_claim =
+        |key: &str| [CLUSTER_TAG[0], LINK_OWNER_TAG].iter().any(|claim| claim.eq_ignore_ascii_case(key));
+    let mut configured = settings.network.tags.clone();
+    configured.retain(|key| !is_claim(key));
+    tags.include(&configured);
+    settings.drop_stray_tags(&mut tags, |key| is_claim(key) || configured.get(key).is_some());
+    if tags != link.tags {
+        json["tags"] = json!(tags);
+    }
+    let properties = &mut json["properties"];
+    if !has_addresses(&properties["ipConfigurations"], wanted, subnet) {
+        properties["ipConfigurations"] = addresses(wanted, link.id.name(), subnet);
+    }
+    if (properties["enableProxyProtocol"] == true) != wanted.proxy_protocol {
+        properties["enableProxyProtocol"] = wanted.proxy_protocol.into();
+    }
+    let lower = |items: &mut dyn Iterator<Item = &str>| items.map(str::to_lowercase).collect::<BTreeSet<_>>();
+    let differs = |present: &Value, wanted: &BTreeSet<String>| {
+        lower(&mut present.as_array().into_iter().flatten().filter_map(Value::as_str))
+            != lower(&mut wanted.iter().map(String::as_str))
+    };
+    if differs(&properties["fqdns"], &wanted.fqdns) {
+        properties["fqdns"] = json!(wanted.fqdns);
+    }
+    let lists = [("visibility", &wanted.visible_to), ("autoApproval", &wanted.approved)];
+    if lists
+        .iter()
+        .any(|(key, wanted)| differs(&properties.get(key).unwrap_or(&Value::Null)["subscriptions"], wanted))
+    {
+        for (key, wanted) in lists {
+            properties[key] = json!({"subscriptions": wanted});
+        }
+    }
+    json
+}
+
+fn has_addresses(present: &Value, wanted: &Link, subnet: &ResourceId) -> bool {
+    let present: Vec<&Value> =
+        present.as_array().into_iter().flatten().map(|item| &item["properties"]).collect();
+    let fixed = |item: &&Value| {
+        let is_static = item["privateIPAllocationMethod"].as_str()?.eq_ignore_ascii_case("Static");
+        item["privateIPAddress"].as_str().filter(|_| is_static)?.parse().ok()
+    };
+    let primary = present.iter().find(|item| item["primary"] == true).and_then(fixed);
+    present.len() == wanted.address_count
+        && present
+            .iter()
+            .all(|item| item["subnet"]["id"].as_str().is_some_and(|id| ResourceId::from(id) == *subnet))
+        && present.iter().filter_map(fixed).collect::<BTreeSet<_>>()
+            == wanted.static_addresses.iter().copied().collect()
+        && primary == wanted.static_addresses.first().copied()
+}
+
+fn addresses(wanted: &Link, link: &str, subnet: &ResourceId) -> Value {
+    let address = |position: usize| {
+        let mut properties = json!({"subnet": {"id": subnet}, "primary": position == 0,
+            "privateIPAddressVersion": "IPv4", "privateIPAllocationMethod": "Dynamic"});
+        let tail = match wanted.static_addresses.get(position) {
+            Some(address) => {
+                properties["privateIPAllocationMethod"] = "Static".into();
+                properties["privateIPAddress"] = json!(address);
+                format!("static-{address}")
+            }
+            None => format!("dynamic-{}", position - wanted.static_addresses.len()),
+        };
+        json!({"name": names::link_address(subnet.name(), link, &tail), "properties": properties})
+    };
+    (0..wanted.address_count).map(address).collect()
+}

@@ -1,0 +1,184 @@
+//! A Service's steps for load balancers.
+
+use std::net::IpAddr;
+
+use cloudgate_azure::network::Balancer;
+use cloudgate_runtime::Failure;
+use ipnet::IpNet;
+
+use super::Planner;
+use crate::azure::{
+    intent::{Goal, Half, addresses::Choice, annotations::SUBNET},
+    layout::{Family, Kind, Site},
+    names::{self, Prefix},
+    plan::{
+        Shared, Step, addresses,
+        frontends::{self, Private, Source, Wanted},
+        holdings::Seat,
+        links,
+        placement::{self, Berth, Placement},
+        pools::{self, PoolId},
+    },
+};
+
+/// One address family of a Service: what it should have, and what of that exists.
+#[derive(Clone)]
+pub struct Planned<'a> {
+    pub half: &'a Half,
+    pub public: Option<addresses::Target>,
+    pub berth: Berth,
+    pub frontend: Option<&'a str>,
+    /// The place of its frontend in the load balancer, which is the order of addresses in the status.
+    pub position: Option<usize>,
+    pub address: Option<IpAddr>,
+}
+
+impl Planner<'_> {
+    pub(super) fn plan_half<'a>(&'a self, goal: &Goal, half: &'a Half) -> Result<Planned<'a>, Failure> {
+        let (situation, own) = (self.situation, &self.situation.intent.own);
+        let public = (own.kind == Kind::Public)
+            .then(|| addresses::target(situation, goal, half, &self.holdings))
+            .transpose()?;
+        let source = match &public {
+            Some(target) => Source::Public(target.address.id.clone()),
+            None => Source::Private(self.private_source(goal, half)?),
+        };
+        let wanted =
+            Wanted { name: own.prefix.frontend(goal.subnet.as_deref()) + own.suffix(half.family), source };
+        let balancer = self.balancer(situation.site)?;
+        let seat = balancer.and_then(|balancer| wanted.find(balancer, &own.prefix));
+        let pool = PoolId::of_service(situation.layout, situation.site, own, &goal.hosts, half.family).name;
+        Ok(Planned {
+            half,
+            address: public
+                .as_ref()
+                .map_or_else(|| seat?.view.private_address, |target| target.address.address()),
+            public,
+            frontend: seat.map(|seat| seat.name.as_str()),
+            position: balancer.zip(seat).and_then(|(balancer, seat)| {
+                balancer.frontends.iter().position(|known| known.name == seat.name)
+            }),
+            berth: Berth { frontend: wanted, rules: half.rules.clone(), pool },
+        })
+    }
+
+    fn private_source(&self, goal: &Goal, half: &Half) -> Result<Private, Failure> {
+        let situation = self.situation;
+        let subnet = situation.subnet(goal.subnet.as_deref(), SUBNET)?;
+        let ranges = subnet.prefixes().filter_map(|prefix| prefix.parse::<IpNet>().ok());
+        let ranges: Vec<IpNet> = ranges.filter(|range| Family::of(range.addr()) == half.family).collect();
+        let taken = pools::frontend_addresses(situation.layout, situation.world)?;
+        // Stock leaves a frontend in another subnet as long as it has the address, and so do we.
+        if let Choice::Fixed { address, field } = &half.address
+            && !taken.contains(address)
+            && !ranges.iter().any(|range| range.contains(address))
+        {
+            return Err(Failure::invalid(field, format!("{address} is outside subnet {}", subnet.id.name())));
+        }
+        let earlier =
+            situation.intent.own.published.iter().chain(&situation.memory.former_addresses).copied();
+        let is_here = |address: &IpAddr| {
+            self.holdings
+                .seats
+                .iter()
+                .any(|seat| seat.site == situation.site && seat.address == Some(*address))
+        };
+        Ok(Private {
+            family: half.family,
+            subnet: subnet.id.clone(),
+            subnet_is_annotated: goal.subnet.is_some(),
+            ranges,
+            fixed: half.address.fixed(),
+            published: earlier
+                .filter(|address| {
+                    !situation.memory.published_is_taken && (!taken.contains(address) || is_here(address))
+                })
+                .collect(),
+            zones: situation.world.zones.clone()?,
+        })
+    }
+
+    /// Takes the Service off the load balancers that have an address which it takes along to another.
+    pub(super) fn make_way(&self, halves: &[Planned<'_>]) -> Result<Vec<Step>, Failure> {
+        let (site, prefix) = (self.situation.site, &self.situation.intent.own.prefix);
+        let is_taken_along = |seat: &&Seat<'_>| {
+            let keeps = |half: &Planned<'_>| match (half.address, half.half.address.fixed()) {
+                (None, None) if half.public.is_none() => prefix.owns(&seat.frontend.name),
+                (known, fixed) => known.or(fixed).is_some_and(|address| seat.address == Some(address)),
+            };
+            seat.site != site && seat.site.kind == site.kind && halves.iter().any(keeps)
+        };
+        let moving: Vec<&Seat<'_>> = self.holdings.seats.iter().filter(is_taken_along).collect();
+        for seat in &moving {
+            if let Some(balancer) = self.balancer(seat.site)? {
+                frontends::refuse_if_shared(
+                    balancer,
+                    &seat.frontend.name,
+                    prefix,
+                    "move to another load balancer",
+                )?;
+            }
+        }
+        self.leave(|other| moving.iter().any(|seat| seat.site == other))
+    }
+
+    pub(super) fn leave(&self, leaves: impl Fn(Site) -> bool) -> Result<Vec<Step>, Failure> {
+        let sites = self.situation.layout.sites().filter(|site| leaves(*site));
+        sites.filter_map(|site| self.place(site, &[]).transpose()).collect()
+    }
+
+    /// The next step toward having exactly `halves` on a load balancer, if one is needed.
+    pub(super) fn place(&self, site: Site, halves: &[Planned<'_>]) -> Result<Option<Step>, Failure> {
+        let (situation, own) = (self.situation, &self.situation.intent.own);
+        let seats = || self.holdings.seats.iter().filter(|seat| seat.site == site);
+        let has_silent_peer = |address: IpAddr| {
+            !self.holdings.is_sole_user(address)
+                && self
+                    .holdings
+                    .live_peers()
+                    .any(|peer| !peer.has_rules && peer.footprint.published.contains(&address))
+        };
+        let name = |seat: &Seat<'_>| seat.frontend.name.clone();
+        let placement = Placement {
+            prefix: own.prefix.clone(),
+            berths: halves.iter().map(|half| half.berth.clone()).collect(),
+            used: seats().map(name).collect(),
+            spared: seats().filter(|seat| seat.address.is_some_and(has_silent_peer)).map(name).collect(),
+            own_pools: Family::BOTH.map(|family| names::local_pool(&own.name, family)).into(),
+            only: None,
+        };
+        let before = placement::base(situation.layout, site, situation.world)?;
+        let after = placement.applied(situation.layout, site, &before)?;
+        // Matching entries on a failed or changing load balancer may never have taken effect.
+        let in_doubt = site == situation.site && self.is_in_doubt(Shared::Balancer(site), before.shell.state);
+        if after.is_same(&before) && !in_doubt {
+            return Ok(None);
+        }
+        let nodes = situation.members.filter(|_| !situation.layout.settings.has_several_pairs());
+        let nodes = nodes.map_or(0, |members| members.roster(Family::V4).named.len());
+        placement::check_limits(situation.layout, site, situation.world, [&before, &after], nodes)?;
+
+        // Sharers that leave together take the frontend away in one write, though none does so alone.
+        let is_leaving =
+            |rule: &str| Prefix::of_name(rule).is_some_and(|prefix| situation.departed.contains_key(&prefix));
+        let is_deserted = |frontend: &&String| {
+            halves.is_empty()
+                && !placement.spared.contains(frontend)
+                && Prefix::of_name(frontend).is_some()
+                && after.all_rules().all(|rule| !rule.view.uses(frontend) || is_leaving(&rule.name))
+        };
+        let changed =
+            after.frontends.changes_since(&before.frontends).filter_map(|[old, _]| Some(&old?.name));
+        let doomed = changed.chain(placement.used.iter().filter(is_deserted));
+        let doomed: Vec<_> =
+            doomed.map(|frontend| before.shell.id.child(Balancer::FRONTENDS, frontend)).collect();
+        let new_pools = after.pools.changes_since(&before.pools).any(|[old, _]| old.is_none());
+        let former_addresses = seats().filter_map(|seat| seat.address).collect();
+        Ok(links::release(situation, site, &doomed)?.or(Some(Step::Place {
+            site,
+            placement,
+            former_addresses,
+            new_pools,
+        })))
+    }
+}

@@ -1,0 +1,162 @@
+//! A dry run: every phase is played out on a copy of the world, and the copy compared with the original.
+
+mod play;
+mod report;
+mod risks;
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use cloudgate_proto::{
+    common::v1::{Action, Change},
+    loadbalancer::v1::PlanResponse,
+};
+use cloudgate_runtime::Failure;
+
+use self::{play::Stage, risks::Risks};
+use super::{
+    Departed, Fill, Memory, Needs, Next, Situation, Step, World, current, defect, interfaces, next,
+    node_rules,
+    pools::{self, PoolId},
+    security_rules::Edit,
+    sites::{self, Bookings},
+};
+use crate::azure::{
+    intent::{Hosts, Intent, members::Members},
+    layout::{Family, Layout},
+    limits::LIMIT_REACHED,
+};
+
+const MOST_PHASES: usize = 20;
+
+/// Stands for an address that Azure has yet to choose. The ranges are reserved, so no real one is like it.
+fn placeholder(family: Family, number: u32) -> IpAddr {
+    match family {
+        Family::V4 => Ipv4Addr::from_bits(0xf000_0000 | number).into(),
+        Family::V6 => Ipv6Addr::from_bits(0x100 << 112 | u128::from(number)).into(),
+    }
+}
+
+fn is_placeholder(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.octets()[0] == 240,
+        IpAddr::V6(address) => address.segments()[0] == 0x100,
+    }
+}
+
+/// Plans one thing after another, each on the world as those before it would leave it.
+pub struct Rehearsal<'a> {
+    layout: &'a Layout,
+    members: Option<&'a Members>,
+    departed: &'a Departed,
+    world: World,
+    placeholders: u32,
+    /// Pools of interfaces whose missing machines have been reported.
+    joined: BTreeSet<PoolId>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(
+        layout: &'a Layout,
+        members: Option<&'a Members>,
+        departed: &'a Departed,
+        world: &World,
+    ) -> Self {
+        Self { layout, members, departed, world: world.clone(), placeholders: 0, joined: BTreeSet::new() }
+    }
+
+    /// A Service that would be refused leaves the world as it was.
+    pub fn service(&mut self, intent: &Intent, needs: &Needs) -> Result<PlanResponse, Failure> {
+        let (layout, members, departed, fresh) =
+            (self.layout, self.members, self.departed, Memory::default());
+        let site = sites::choose(layout, intent, &self.world, &mut Bookings::new())?;
+        let start =
+            Situation { layout, intent, site, members, departed, needs, world: &self.world, memory: &fresh };
+        let (mut stage, mut memory) =
+            (Stage::new(layout, members, &self.world, self.placeholders), Memory::default());
+        for _ in 0..MOST_PHASES {
+            let (addresses, warnings) =
+                match next(&Situation { world: &stage.world, memory: &memory, ..start })? {
+                    Next::Done { addresses, warnings } => (addresses, warnings),
+                    Next::Steps(steps) => {
+                        steps.into_iter().try_for_each(|step| stage.play(step, &mut memory))?;
+                        continue;
+                    }
+                };
+            let mut held = current(&start)?.1.into_iter().chain(intent.own.published.iter().copied());
+            let loses_address = held.any(|address| !addresses.contains(&address));
+            let mut changes = self.keep(stage.finish(), loses_address)?;
+            for (goal, half) in
+                intent.goal.iter().flat_map(|goal| goal.halves.iter().map(move |half| (goal, half)))
+            {
+                changes.extend(
+                    self.joins(
+                        PoolId::of_service(layout, site, &intent.own, &goal.hosts, half.family),
+                        false,
+                    )?,
+                );
+            }
+            return Ok(PlanResponse { changes, warnings });
+        }
+        Err(defect("the plan does not come to an end"))
+    }
+
+    /// What `SyncNodes` would change. `earlier` is the list that it was last given.
+    pub fn nodes(&mut self, earlier: Option<&Members>) -> Result<Vec<Change>, Failure> {
+        let Some(members) = self.members.filter(|members| !members.is_empty()) else { return Ok(Vec::new()) };
+        let (mut stage, mut memory) =
+            (Stage::new(self.layout, self.members, &self.world, self.placeholders), Memory::default());
+        let edit = node_rules::edit(self.layout, &self.world, members, earlier)?;
+        match stage.play(Step::Secure(Edit::Nodes(edit.clone())), &mut memory) {
+            Err(failure) if failure.detail().reason == LIMIT_REACHED => {
+                stage.play(Step::Secure(Edit::Nodes(edit.only_closing())), &mut memory)?;
+            }
+            played => played?,
+        }
+        let pools = Vec::from_iter(pools::managed(self.layout, &self.world)?.into_iter().map(|(id, _)| id));
+        for pool in &pools {
+            stage.fill(&Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true }, true)?;
+        }
+        let mut changes = self.keep(stage.finish(), false)?;
+        for pool in pools {
+            changes.extend(self.joins(pool, true)?);
+        }
+        Ok(changes)
+    }
+
+    fn keep(&mut self, played: Option<(World, u32)>, loses_address: bool) -> Result<Vec<Change>, Failure> {
+        let Some((after, placeholders)) = played else { return Ok(Vec::new()) };
+        let risks = Risks { loses_address, security: after.security.as_ref().ok() };
+        let changes = report::changes(self.layout, &self.world, &after, risks)?;
+        (self.world, self.placeholders) = (after, placeholders);
+        Ok(changes)
+    }
+
+    /// Machines join a pool of interfaces by writes to themselves, which the copy of the world does not hold.
+    fn joins(&mut self, id: PoolId, prune: bool) -> Result<Option<Change>, Failure> {
+        let members = self.members.filter(|_| !self.layout.settings.is_preconfigured(id.site.kind));
+        let Some(((_, pool), members)) = pools::find(self.layout, &id, &self.world)?.zip(members) else {
+            return Ok(None);
+        };
+        let resource = id.resource(self.layout).to_string();
+        if !self.layout.settings.pools_hold_interfaces || !self.joined.insert(id) {
+            return Ok(None);
+        }
+        let leaving = if prune { interfaces::surplus(&pool.view, members) } else { 0 };
+        let counts = [("join", interfaces::missing(&pool.view, members)), ("leave", leaving)];
+        let details = counts
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(verb, count)| format!("machines to {verb}: {count} -> 0"));
+        let change = Change {
+            action: Action::Update.into(),
+            resource,
+            details: details.collect(),
+            can_cut_traffic: leaving > 0,
+            changes_address: false,
+        };
+        Ok(Some(change).filter(|change| !change.details.is_empty()))
+    }
+}

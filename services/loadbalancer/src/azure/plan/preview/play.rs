@@ -1,0 +1,155 @@
+//! Doing to a copy of the world what a step would do to the cloud.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use cloudgate_azure::{
+    ResourceId,
+    network::{Balancer, Resource},
+};
+use cloudgate_runtime::Failure;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::placeholder;
+use crate::azure::{
+    intent::members::Members,
+    layout::{Family, Kind, Layout},
+    plan::{Fill, Memory, Shared, Step, World, defect, links::LinkStep, placement, pools, rosters::Rosters},
+};
+
+pub struct Stage<'a> {
+    layout: &'a Layout,
+    members: Option<&'a Members>,
+    /// Copied only once a step changes it.
+    pub world: Cow<'a, World>,
+    placeholders: u32,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(
+        layout: &'a Layout,
+        members: Option<&'a Members>,
+        world: &'a World,
+        placeholders: u32,
+    ) -> Self {
+        Self { layout, members, world: Cow::Borrowed(world), placeholders }
+    }
+
+    /// The world and the count of placeholders, unless no step was played.
+    pub fn finish(self) -> Option<(World, u32)> {
+        if let Cow::Owned(world) = self.world { Some((world, self.placeholders)) } else { None }
+    }
+
+    fn allocate(&mut self, is_ipv6: bool) -> Value {
+        self.placeholders += 1;
+        json!(placeholder(Family::ipv6_if(is_ipv6), self.placeholders))
+    }
+
+    pub fn play(&mut self, step: Step, memory: &mut Memory) -> Result<(), Failure> {
+        memory.note(&step);
+        let layout = self.layout;
+        match step {
+            Step::PutAddress(address) => {
+                let mut json = address.to_value().map_err(defect)?;
+                if address.address().is_none() {
+                    json["properties"]["ipAddress"] = self.allocate(address.is_ipv6());
+                }
+                replace(&mut self.world.to_mut().addresses, &address.id, Some(json))?;
+            }
+            Step::DeleteAddress(address) => {
+                replace(&mut self.world.to_mut().addresses, &address.id, None)?;
+                memory.deleted_addresses.insert(address.id);
+            }
+            Step::Await(id) => {
+                let link = self.world.all_links().find(|link| link.id == id).cloned();
+                match (self.world.address(&id).cloned(), link) {
+                    (Some(address), _) => self.play(Step::PutAddress(address), memory)?,
+                    (_, link) => replace(
+                        &mut self.world.to_mut().links,
+                        &id,
+                        link.and_then(|link| link.to_value().ok()),
+                    )?,
+                }
+            }
+            Step::Secure(edit) => {
+                let after = edit.applied(&layout.settings, self.world.security()?)?;
+                self.world.to_mut().security = Ok(after);
+                memory.confirmed.insert(Shared::Security);
+            }
+            Step::Place { site, placement, .. } => {
+                let mut after =
+                    placement.applied(layout, site, &placement::base(layout, site, &self.world)?)?;
+                let frontends = after.frontends.clone();
+                for frontend in frontends
+                    .iter()
+                    .filter(|frontend| site.kind == Kind::Internal && frontend.view.private_address.is_none())
+                {
+                    let mut json = frontend.to_value().map_err(defect)?;
+                    json["properties"]["privateIPAddress"] = self.allocate(frontend.view.is_private_ipv6());
+                    after.frontends.put(&json).map_err(defect)?;
+                }
+                self.replace_balancer(
+                    layout.balancer(site),
+                    Some(after).filter(|after| !placement::is_spent(layout, site, after)),
+                );
+                memory.confirmed.insert(Shared::Balancer(site));
+            }
+            Step::Fill(fill) => {
+                self.fill(&fill, false)?;
+                memory.confirmed.insert(Shared::of(&fill));
+            }
+            Step::LookAtLinks => return Err(defect("Private Link Services were not read")),
+            Step::Link(_, LinkStep::OpenSubnet(subnet)) => {
+                drop(self.world.to_mut().subnets.insert(subnet.id.clone(), Ok(Some(subnet))))
+            }
+            Step::Link(_, LinkStep::Put(link)) => {
+                replace(&mut self.world.to_mut().links, &link.id, Some(link.to_value().map_err(defect)?))?
+            }
+            Step::Link(_, LinkStep::Delete(link)) => replace(&mut self.world.to_mut().links, &link.id, None)?,
+        }
+        Ok(())
+    }
+
+    pub fn fill(&mut self, fill: &Fill, prune: bool) -> Result<(), Failure> {
+        let (layout, members) =
+            (self.layout, self.members.filter(|_| !self.layout.settings.pools_hold_interfaces));
+        let Some(((balancer, pool), members)) = pools::find(layout, &fill.pool, &self.world)?.zip(members)
+        else {
+            return Ok(());
+        };
+        let roster = Rosters::new(layout, &self.world, members)?.of(&fill.pool, &pool.view, &fill.hosts);
+        let joining =
+            if fill.joins { pools::missing(layout, &pool.view, &roster, prune) } else { Vec::new() };
+        if let Some(json) = pools::edited(layout, pool, &roster, &joining, prune)? {
+            let mut balancer = balancer.clone();
+            balancer.pools.put(&json).map_err(defect)?;
+            self.replace_balancer(layout.balancer(fill.pool.site), Some(balancer));
+        }
+        Ok(())
+    }
+
+    fn replace_balancer(&mut self, id: &ResourceId, new: Option<Balancer>) {
+        if let Ok(balancers) = &mut self.world.to_mut().balancers {
+            balancers.retain(|balancer| balancer.shell.id != *id);
+            balancers.extend(new);
+        }
+    }
+}
+
+type Collections<V> = BTreeMap<ResourceId, Result<Vec<Resource<V>>, Failure>>;
+
+fn replace<V: DeserializeOwned>(
+    collections: &mut Collections<V>,
+    id: &ResourceId,
+    new: Option<Value>,
+) -> Result<(), Failure> {
+    let provisioned = |mut json: Value| {
+        json["properties"]["provisioningState"] = "Succeeded".into();
+        Resource::from_value(&json)
+    };
+    if let Some((_, Ok(listed))) = collections.iter_mut().find(|(collection, _)| id.is_within(collection)) {
+        listed.retain(|resource| resource.id != *id);
+        listed.extend(new.map(provisioned).transpose().map_err(defect)?);
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Which pool each node belongs in. With several configurations, a node serves one pair of load balancers.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use cloudgate_azure::network::Pool;
+use cloudgate_runtime::Failure;
+
+use super::{
+    World,
+    pools::{self, PoolId},
+};
+use crate::azure::{
+    intent::{
+        Hosts,
+        members::{Members, Roster},
+    },
+    layout::Layout,
+};
+
+pub struct Rosters<'a> {
+    layout: &'a Layout,
+    members: &'a Members,
+    /// Pairs by node name.
+    assigned: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Rosters<'a> {
+    pub fn new(layout: &'a Layout, world: &World, members: &'a Members) -> Result<Self, Failure> {
+        let assigned = if layout.settings.has_several_pairs() {
+            assign(layout, world, members)?
+        } else {
+            BTreeMap::new()
+        };
+        Ok(Self { layout, members, assigned })
+    }
+
+    /// A Service's own pool keeps its nodes unless `hosts` says which it should have.
+    pub fn of(&self, id: &PoolId, pool: &Pool, hosts: &Hosts) -> Cow<'a, Roster> {
+        let all = self.members.roster(id.family);
+        Cow::Owned(match hosts {
+            _ if !self.layout.settings.has_several_pairs() => return Cow::Borrowed(all),
+            Hosts::Endpoints(None) => return Cow::Borrowed(all),
+            Hosts::Endpoints(Some(names)) => all.only(|name| names.contains(&name.to_lowercase())),
+            Hosts::Assigned if self.layout.is_node_pool(&id.name) => {
+                all.only(|name| self.assigned.get(name) == Some(&id.site.pair))
+            }
+            Hosts::Assigned => {
+                let present: BTreeSet<&str> = names_in(pool, all).collect();
+                all.only(|name| present.contains(name))
+            }
+        })
+    }
+
+    /// The nodes that no existing load balancer takes.
+    pub fn homeless(&self) -> impl Iterator<Item = &str> {
+        self.members.affinities.keys().map(String::as_str).filter(|name| !self.assigned.contains_key(name))
+    }
+}
+
+fn names_in<'a>(pool: &'a Pool, roster: &'a Roster) -> impl Iterator<Item = &'a str> {
+    let node = |address| roster.named.get(&address);
+    pool.members.iter().map(move |member| member.address().and_then(node).unwrap_or(&member.name).as_str())
+}
+
+/// A node goes to its scale set's pair, else to one that selects it, else to one that takes any. Among those
+/// it stays where it is, or joins the one with the fewest. Only pairs that exist count.
+fn assign<'a>(
+    layout: &Layout,
+    world: &World,
+    members: &'a Members,
+) -> Result<BTreeMap<&'a str, usize>, Failure> {
+    let existing: BTreeSet<usize> = world.sites(layout)?.map(|(site, _)| site.pair).collect();
+    let configurations = layout.settings.balancing.configurations.iter().enumerate();
+    let open: Vec<usize> =
+        configurations.filter(|(_, pair)| pair.nodes.is_empty()).map(|(pair, _)| pair).collect();
+    let mut present = BTreeSet::new();
+    for (id, pool) in pools::all(layout, world)?.into_iter().filter(|(id, _)| layout.is_node_pool(&id.name)) {
+        present.extend(names_in(&pool.view, members.roster(id.family)).map(|name| (name, id.site.pair)));
+    }
+    let (mut assigned, mut sizes, mut undecided) =
+        (BTreeMap::new(), BTreeMap::<usize, usize>::new(), Vec::new());
+    for (name, affinity) in &members.affinities {
+        let tiers = [affinity.by_primary_set.as_slice(), &affinity.by_selector, &open];
+        let tiers =
+            tiers.map(|tier| Vec::from_iter(tier.iter().copied().filter(|pair| existing.contains(pair))));
+        let eligible = tiers.into_iter().find(|tier| !tier.is_empty()).unwrap_or_default();
+        match eligible.iter().find(|pair| eligible.len() == 1 || present.contains(&(name.as_str(), **pair))) {
+            Some(&pair) => {
+                assigned.insert(name.as_str(), pair);
+                *sizes.entry(pair).or_default() += 1;
+            }
+            None => undecided.push((name.as_str(), eligible)),
+        }
+    }
+    for (name, eligible) in undecided {
+        if let Some(pair) = eligible.into_iter().min_by_key(|pair| sizes.get(pair).copied()) {
+            assigned.insert(name, pair);
+            *sizes.entry(pair).or_default() += 1;
+        }
+    }
+    Ok(assigned)
+}

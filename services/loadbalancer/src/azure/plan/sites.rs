@@ -1,0 +1,107 @@
+//! Which load balancer a Service goes on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudgate_azure::{config::balancing::MULTIPLE_BALANCERS, network::Balancer};
+use cloudgate_runtime::Failure;
+
+use super::{World, addresses};
+use crate::azure::{
+    intent::{Footprint, Goal, Intent},
+    layout::{Kind, Layout, Site},
+    names::Prefix,
+};
+
+/// A choice that the cloud may not show yet. Without these, a burst of Services would all pick the same.
+pub struct Booking {
+    site: Site,
+    rules: usize,
+    pins: BTreeSet<String>,
+}
+
+pub type Bookings = BTreeMap<Prefix, Booking>;
+
+/// A Service stays where it is if it may. Otherwise it takes a load balancer without rules, then one that
+/// does not exist yet, then the one with the fewest rules.
+pub fn choose(
+    layout: &Layout,
+    intent: &Intent,
+    world: &World,
+    bookings: &mut Bookings,
+) -> Result<Site, Failure> {
+    let (own, kind) = (&intent.own, intent.own.kind);
+    let Some(goal) = intent.goal.as_ref().filter(|_| layout.settings.has_several_pairs()) else {
+        return Ok(Site { pair: 0, kind });
+    };
+    let existing: BTreeMap<Site, &Balancer> = world.sites(layout)?.collect();
+    let used = existing.iter().filter(|(_, balancer)| is_on(balancer, &own.prefix)).map(|(site, _)| *site);
+    let current = used.min_by_key(|site| site.kind != kind).map(|site| site.pair);
+    let booked = bookings.remove(&own.prefix).map(|booking| booking.site.pair);
+    let eligible = goal.eligibility.pairs(current.or(booked));
+    let pins: BTreeSet<String> = goal.halves.iter().filter_map(|half| half.address.pin()).collect();
+    let sharer =
+        bookings.values().find(|booking| booking.site.kind == kind && !booking.pins.is_disjoint(&pins));
+    let pinned = holder(layout, own, goal, world, &existing)
+        .or(sharer.map(|booking| booking.site))
+        .map(|site| site.pair);
+
+    let mut rules: BTreeMap<Site, usize> =
+        existing.iter().map(|(site, balancer)| (*site, balancer.rules.len())).collect();
+    let stays = [pinned, booked, current].into_iter().flatten().find(|pair| eligible.contains(pair));
+    for (prefix, booking) in bookings.iter().filter(|_| stays.is_none()) {
+        if !existing.get(&booking.site).is_some_and(|balancer| is_on(balancer, prefix)) {
+            *rules.entry(booking.site).or_default() += booking.rules;
+        }
+    }
+    let emptiest = || {
+        eligible
+            .iter()
+            .copied()
+            .min_by_key(|&pair| rules.get(&Site { pair, kind }).map_or(1, |rules| rules * 2))
+    };
+    let pair = match (pinned, stays.or_else(emptiest)) {
+        (Some(pinned), chosen) if chosen != Some(pinned) => {
+            let name = layout.balancer(Site { pair: pinned, kind }).name();
+            return Err(unplaceable(format!(
+                "its address is on load balancer {name}, which does not take it"
+            )));
+        }
+        (_, chosen) => chosen.ok_or_else(|| unplaceable("no load balancer takes it".into()))?,
+    };
+    let (site, rules) = (Site { pair, kind }, goal.halves.iter().map(|half| half.rules.rules.len()).sum());
+    bookings.insert(own.prefix.clone(), Booking { site, rules, pins });
+    Ok(site)
+}
+
+fn is_on(balancer: &Balancer, prefix: &Prefix) -> bool {
+    balancer.rules.iter().any(|rule| prefix.owns(&rule.name))
+        || balancer.frontends.iter().any(|frontend| prefix.owns(&frontend.name))
+}
+
+/// The load balancer that has an address which the Service has pinned.
+fn holder(
+    layout: &Layout,
+    own: &Footprint,
+    goal: &Goal,
+    world: &World,
+    existing: &BTreeMap<Site, &Balancer>,
+) -> Option<Site> {
+    goal.halves.iter().find_map(|half| match own.kind {
+        Kind::Public => {
+            let listed = world.addresses_in(&layout.settings.addresses(&own.address_group)).ok()?;
+            layout.site_of(addresses::pinned(listed, &half.address)?.holder()?)
+        }
+        Kind::Internal => {
+            let fixed = Some(half.address.fixed()?);
+            let has_it = |balancer: &Balancer| {
+                balancer.frontends.iter().any(|frontend| frontend.view.private_address == fixed)
+            };
+            existing.iter().find(|(_, balancer)| has_it(balancer)).map(|(site, _)| *site)
+        }
+    })
+}
+
+fn unplaceable(why: String) -> Failure {
+    let message = format!("{why}; see allowServicePlacement and the selectors in {MULTIPLE_BALANCERS}");
+    Failure::precondition("NoEligibleLoadBalancer", message)
+}
