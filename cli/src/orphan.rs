@@ -1,9 +1,35 @@
+//! `cloudgate delete-orphan`.
+
+use std::io::Write;
+
+use anyhow::{Context, ensure};
 use cloudgate_runtime::CancellationToken;
+
+use crate::{args::Capability, plan::Target};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {}
+pub struct Args {
+    /// The orphan's whole id, as `plan` prints it
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    resource: String,
+    #[command(flatten)]
+    target: Target,
+}
 
-pub async fn run(_: Args, _: CancellationToken) -> anyhow::Result<()> {
-    anyhow::bail!("not available")
+pub async fn run(Args { resource, target }: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    let options = target.controllers.options()?;
+    ensure!(!options.read_only, "--read-only: delete-orphan writes to the cloud");
+    let deleting = async {
+        let client = target.kubernetes().await?;
+        let (gateway, _stack) = target.open(&[Capability::Loadbalancer], &stop).await?;
+        anyhow::Ok(
+            cloudgate_controllers::orphan::delete(&client, &gateway, &options.cluster_name, resource.trim())
+                .await?,
+        )
+    };
+    stop.run_until_cancelled(deleting)
+        .await
+        .context("interrupted; run `plan` to see whether the orphan is gone")??;
+    Ok(writeln!(std::io::stdout(), "Deleted {}", resource.trim())?)
 }

@@ -6,7 +6,11 @@ pub mod election;
 mod events;
 mod mirror;
 pub mod node;
+pub mod orphan;
+pub mod preview;
+mod read_only;
 mod request;
+mod rounds;
 mod route;
 pub mod service;
 mod watch;
@@ -21,11 +25,12 @@ use std::{
 };
 
 use cloudgate_proto::common::v1::{Cluster, Order};
-use cloudgate_runtime::{CancellationToken, client::Channel, failure::with_causes, shutdown};
+use cloudgate_runtime::{CancellationToken, Failure, client::Channel, failure::with_causes, shutdown};
 pub use connect::connect;
 use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{Namespace, Service};
-use kube::{Api, Client, api::ListParams};
+pub use kube::Client;
+use kube::{Api, api::ListParams};
 
 use self::{election::Election, events::Events, write_lease::WriteLease};
 
@@ -35,11 +40,21 @@ pub enum Error {
     Kubeconfig(String),
     #[error("lost the leader Lease: {0}")]
     Deposed(String),
+    #[error("cannot {0}")]
+    Kubernetes(String),
+    #[error("cannot ask the gateway: {0}")]
+    Gateway(Failure),
+    #[error("{0}")]
+    Refused(Failure),
+    #[error("{0}")]
+    WriteLease(String),
 }
 
 pub struct Options {
     pub cluster_name: String,
     pub election: Option<election::Options>,
+    /// Only preview, every `drift_interval`.
+    pub read_only: bool,
     pub service_controller: bool,
     /// How often the cloud is compared with the Services. Zero is never.
     pub drift_interval: Duration,
@@ -109,6 +124,11 @@ pub async fn run(
     stop: CancellationToken,
     quiesce: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    if options.read_only {
+        stop.run_until_cancelled(read_only::run(client, gateway, options)).await;
+        quiesce.await;
+        return Ok(());
+    }
     let mut election = options.election.map(|options| Election::new(client.clone(), options));
     let becoming_leader = async {
         if let Some(election) = &mut election {
@@ -166,17 +186,15 @@ pub async fn run(
     Ok(())
 }
 
-/// Empty if it may not be read, which is so under stock's role.
 async fn cluster_id(client: &Client) -> String {
-    let namespaces = Api::<Namespace>::all(client.clone());
-    let read = || async {
-        match namespaces.get_metadata_opt("kube-system").await {
-            Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
-            read => read,
-        }
-    };
-    persist("read the cluster's id", read)
-        .await
-        .and_then(|namespace| namespace.metadata.uid)
-        .unwrap_or_default()
+    persist("start", || read_cluster_id(client)).await
+}
+
+/// Empty if it may not be read, which is so under stock's role.
+async fn read_cluster_id(client: &Client) -> Result<String, Error> {
+    match request::bounded(Api::<Namespace>::all(client.clone()).get_metadata("kube-system")).await {
+        Ok(namespace) => Ok(namespace.metadata.uid.unwrap_or_default()),
+        Err(problem) if matches!(problem.code, Some(403 | 404)) => Ok(String::new()),
+        Err(problem) => Err(Error::Kubernetes(format!("read the cluster's id: {problem}"))),
+    }
 }

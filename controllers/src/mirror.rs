@@ -12,7 +12,6 @@ pub fn key_of(object: &impl ResourceExt) -> Key {
 }
 
 /// A list as a watch would deliver it.
-#[cfg(test)]
 pub fn replay<K>(objects: impl IntoIterator<Item = K>) -> impl Iterator<Item = Event<K>> {
     objects.into_iter().map(Event::InitApply).chain([Event::InitDone])
 }

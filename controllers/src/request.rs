@@ -1,8 +1,12 @@
 //! Calls to Kubernetes that cannot hang.
 
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 use cloudgate_runtime::failure::with_causes;
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube::{Api, Client, Resource, api::ListParams};
+
+use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,4 +26,26 @@ pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> Resul
         Err(_) => (None, "the API server does not answer".into()),
     };
     Err(Problem { code, message })
+}
+
+/// All objects of one kind as they are now, or none unless `is_needed`. `slim` drops what is not worth keeping.
+pub async fn list<K>(client: &Client, is_needed: bool, slim: impl Fn(&mut K)) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let (api, mut all) = (Api::<K>::all(client.clone()), Vec::new());
+    let mut next = is_needed.then(|| ListParams::default().limit(500));
+    while let Some(parameters) = next {
+        let page = bounded(api.list(&parameters)).await;
+        let page =
+            page.map_err(|problem| Error::Kubernetes(format!("list {}: {problem}", K::plural(&()))))?;
+        for mut object in page.items {
+            object.meta_mut().managed_fields = None;
+            slim(&mut object);
+            all.push(object);
+        }
+        let token = page.metadata.continue_.filter(|token| !token.is_empty());
+        next = token.map(|token| parameters.continue_token(&token));
+    }
+    Ok(all)
 }

@@ -1,6 +1,7 @@
 //! The Lease by which a cluster's writers take turns. All calls under way share one hold of it.
 
 use std::{
+    convert::Infallible,
     sync::{Mutex, OnceLock},
     time::Duration,
 };
@@ -18,19 +19,25 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::request::{Problem, bounded};
+use crate::{
+    Error,
+    request::{Problem, bounded},
+};
 
 /// Bridges the gaps within a burst, and between a call and the one that overtakes it.
 const LINGER: Duration = Duration::from_millis(250);
 /// Stock's role may not watch Leases.
 const POLL: Duration = Duration::from_secs(1);
 const LONGEST_RENEWAL_PERIOD: Duration = Duration::from_secs(30);
+/// A command that is interrupted holds the controllers up for this long.
+const VISIT_SECONDS: i32 = 60;
+const UNAVAILABLE: &str = "LeaseUnavailable";
 
 #[derive(Clone, PartialEq)]
 enum State {
     Free,
     Held,
-    Blocked(String),
+    Blocked(Warning),
 }
 
 /// What a process that stops now leaves behind.
@@ -45,6 +52,8 @@ enum Debt {
 pub struct WriteLease {
     client: Client,
     terms: OnceLock<Terms>,
+    /// The duration to leave in the Lease after a visit, since stock takes it as it finds it.
+    usual_seconds: Option<i32>,
     turns: watch::Sender<usize>,
     state: watch::Sender<State>,
     debt: Mutex<Debt>,
@@ -53,7 +62,7 @@ pub struct WriteLease {
 /// Keeps the Lease wanted until it is dropped.
 pub struct Turn<'a> {
     lease: &'a WriteLease,
-    told: Option<String>,
+    told: Option<Warning>,
 }
 
 impl Turn<'_> {
@@ -65,7 +74,7 @@ impl Turn<'_> {
             state => *state == State::Held,
         };
         let State::Blocked(reason) = states.wait_for(is_news).await.ok()?.clone() else { return None };
-        Some(Warning::new("WaitingForLease", self.told.insert(reason).as_str()))
+        Some(self.told.insert(reason).clone())
     }
 }
 
@@ -80,10 +89,40 @@ impl WriteLease {
         Self {
             client,
             terms: OnceLock::new(),
+            usual_seconds: None,
             turns: watch::Sender::new(0),
             state: watch::Sender::new(State::Free),
             debt: Mutex::new(Debt::Nothing),
         }
+    }
+
+    /// Holds the Lease for one piece of work, under an identity that the controllers wait for too.
+    pub async fn visit<T>(
+        client: Client,
+        terms: Option<Terms>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let lease =
+            Self { usual_seconds: terms.as_ref().map(|terms| terms.duration_seconds), ..Self::new(client) };
+        let holder = format!("cloudgate-command-{:08x}", fastrand::u32(..));
+        let terms = terms.map(|terms| Terms { holder, duration_seconds: VISIT_SECONDS, ..terms });
+        let mut turn = lease.turn();
+        let working = async {
+            while let Some(obstacle) = turn.obstacle().await {
+                if obstacle.reason == UNAVAILABLE {
+                    return Err(Error::WriteLease(obstacle.message));
+                }
+                tracing::warn!("{}", obstacle.message);
+            }
+            Ok(work.await)
+        };
+        let ended = tokio::select! {
+            ended = working => ended?,
+            never = lease.keep(terms) => match never {},
+        };
+        *lock(&lease.debt) = Debt::Release;
+        lease.let_go().await;
+        Ok(ended)
     }
 
     pub fn turn(&self) -> Turn<'_> {
@@ -92,7 +131,7 @@ impl WriteLease {
     }
 
     /// Holds the Lease whenever there are turns, until it is dropped. Without terms every turn is granted.
-    pub async fn keep(&self, terms: Option<Terms>) {
+    pub async fn keep(&self, terms: Option<Terms>) -> Infallible {
         let Some(terms) = terms else {
             self.state.send_replace(State::Held);
             return std::future::pending().await;
@@ -113,16 +152,23 @@ impl WriteLease {
                         renewed_at = began;
                         (State::Held, (duration / 3).min(LONGEST_RENEWAL_PERIOD))
                     }
-                    Ok(Some(holder)) => {
-                        (State::Blocked(format!("{holder} holds {name}; writes wait for it")), POLL)
-                    }
+                    Ok(Some(holder)) => (
+                        State::Blocked(Warning::new(
+                            "WaitingForLease",
+                            format!("{holder} holds {name}; writes wait for it"),
+                        )),
+                        POLL,
+                    ),
                     Err(problem) if problem.code == Some(409) => {
                         (self.state.borrow().clone(), Duration::ZERO)
                     }
                     Err(_) if *self.state.borrow() == State::Held && renewed_at.elapsed() < duration / 2 => {
                         (State::Held, POLL)
                     }
-                    Err(problem) => (State::Blocked(format!("cannot take {name}: {problem}")), POLL),
+                    Err(problem) => (
+                        State::Blocked(Warning::new(UNAVAILABLE, format!("cannot take {name}: {problem}"))),
+                        POLL,
+                    ),
                 };
                 self.state.send_if_modified(|old| std::mem::replace(old, state.clone()) != state);
                 due = Instant::now() + wait;
@@ -156,6 +202,7 @@ impl WriteLease {
             let Some(mut lease) = leases.get_opt(&terms.name).await? else { return Ok(()) };
             let Some(spec) = lease.spec.as_mut().filter(|spec| is_ours(spec, terms)) else { return Ok(()) };
             spec.holder_identity = Some(String::new());
+            spec.lease_duration_seconds = self.usual_seconds.or(spec.lease_duration_seconds);
             if !terms.previous_holder_annotation.is_empty() {
                 lease
                     .annotations_mut()

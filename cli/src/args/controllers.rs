@@ -66,9 +66,18 @@ pub struct Controllers {
     leader_elect_resource_lock: Option<String>,
     #[arg(long, hide = true, default_value = "")]
     cloud_config_secret_name: String,
+    #[arg(long, hide = true, default_value = "false", num_args = 0..=1, default_missing_value = "true",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    enable_leader_migration: bool,
+    #[arg(long, hide = true, default_value = "")]
+    node_filter_requirements: String,
     /// How often the cloud is compared with the Services, and repaired. 0 turns that off
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     drift_interval: Duration,
+    /// Take no Lease and write nothing, but log and export what would change, every --drift-interval
+    #[arg(long, value_name = "BOOL", default_value = "false", num_args = 0..=1, default_missing_value = "true",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    read_only: bool,
     #[command(flatten)]
     nodes: Nodes,
     #[command(flatten)]
@@ -91,6 +100,14 @@ impl Controllers {
             && (self.names(controller, "") || self.controllers.iter().any(|item| item.trim() == "*"))
     }
 
+    pub fn pod_ranges(&self) -> anyhow::Result<Vec<ipnet::IpNet>> {
+        let ranges = self.cluster_cidr.split(',').map(str::trim).filter(|range| !range.is_empty());
+        let parse = |range: &str| {
+            range.parse().ok().with_context(|| format!("--cluster-cidr: {range:?} is not a CIDR range"))
+        };
+        ranges.map(parse).collect()
+    }
+
     /// Refuses, by name, whatever asks for work that would silently not be done.
     pub fn options(&self) -> anyhow::Result<Options> {
         for name in self.controllers.iter().map(|item| item.trim().trim_start_matches('-')) {
@@ -99,11 +116,7 @@ impl Controllers {
             ensure!(is_known, "--controllers: there is no controller named {name:?}");
         }
         ensure!(!self.names(IPAM, ""), "--controllers: cloudgate has no node-ipam controller");
-        let ranges = self.cluster_cidr.split(',').map(str::trim).filter(|range| !range.is_empty());
-        let ranges = ranges.map(|range| {
-            range.parse().ok().with_context(|| format!("--cluster-cidr: {range:?} is not a CIDR range"))
-        });
-        let mut routed_cidrs = ranges.collect::<anyhow::Result<Vec<ipnet::IpNet>>>()?;
+        let mut routed_cidrs = self.pod_ranges()?;
         routed_cidrs.retain(|_| self.enables(ROUTE) && self.configure_cloud_routes);
         ensure!(
             !(self.enables(IPAM) && self.allocate_node_cidrs),
@@ -113,12 +126,26 @@ impl Controllers {
             self.cloud_config_secret_name.is_empty(),
             "--cloud-config-secret-name: mount the Secret, and name the file in --cloud-config"
         );
+        ensure!(
+            !self.enable_leader_migration,
+            "--enable-leader-migration: finish the move from kube-controller-manager with stock, then leave it out"
+        );
+        ensure!(
+            self.node_filter_requirements.trim().is_empty(),
+            "--node-filter-requirements: cloudgate manages every Node; label the others \
+             kubernetes.azure.com/managed=false"
+        );
         ensure!(!self.cluster_name.is_empty(), "--cluster-name: must not be empty");
+        ensure!(
+            !(self.read_only && self.drift_interval.is_zero()),
+            "--drift-interval: must not be zero with --read-only, which would then do nothing"
+        );
         let nodes = self.nodes.options(self.enables(NODE), self.enables(LIFECYCLE))?;
         let election = self.leader_elect.then(|| self.election()).transpose()?;
         Ok(Options {
             cluster_name: self.cluster_name.clone(),
             election,
+            read_only: self.read_only,
             service_controller: self.enables(SERVICE),
             drift_interval: self.drift_interval,
             routed_cidrs,
@@ -189,6 +216,7 @@ mod tests {
             ("--allocate-node-cidrs", "--allocate-node-cidrs"),
             ("--controllers=service,node-ipam", "no node-ipam controller"),
             ("--kubeconfig= --master= --cloud-config-secret-name=azure", "--cloud-config-secret-name"),
+            ("--read-only --drift-interval=0", "--drift-interval"),
             ("--controllers=*,-srevice", "srevice"),
             ("--leader-elect-renew-deadline=1m", "--leader-elect-lease-duration"),
         ];

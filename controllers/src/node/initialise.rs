@@ -125,14 +125,19 @@ async fn set_addresses(
     )))
 }
 
-/// The taint comes off last, so a Node without it has everything.
-async fn initialise(context: &Context, node: &Tracked, metadata: Metadata) -> Result<(), Failure> {
+pub fn check(metadata: &Metadata) -> Result<(), Failure> {
     if !metadata.unmanaged && (metadata.provider_id.is_empty() || metadata.addresses.is_empty()) {
         return Err(Failure::precondition(
             "MachineIncomplete",
             "the cloud gave no provider ID or no address",
         ));
     }
+    Ok(())
+}
+
+/// The taint comes off last, so a Node without it has everything.
+async fn initialise(context: &Context, node: &Tracked, metadata: Metadata) -> Result<(), Failure> {
+    check(&metadata)?;
     let written = set_addresses(context, node, &metadata).await?;
     let node = written.as_ref().unwrap_or(node);
     let labels = [

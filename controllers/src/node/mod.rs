@@ -4,6 +4,7 @@ mod addresses;
 mod initialise;
 mod judge;
 mod lifecycle;
+pub(crate) mod preview;
 mod tracked;
 
 use std::{

@@ -1,16 +1,16 @@
 //! Next hops that a Node's status lacks. With one `--node-ip`, a dual-stack Node shows only one family.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Mutex, time::Duration};
 
 use cloudgate_proto::{
     instances::v1::{self as instances, BatchGetMetadataRequest, DescribeRequest, MetadataResult},
     routes::v1 as api,
 };
-use cloudgate_runtime::{Failure, lock};
+use cloudgate_runtime::{Failure, client::Channel, lock};
 use ipnet::IpNet;
 use tokio::time::timeout;
 
-use super::Context;
+use super::roster::Roster;
 
 /// Every Node's routes wait for the look-up.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -24,9 +24,9 @@ pub fn lacks(node: &api::Node, is_ipv4: bool) -> bool {
 }
 
 /// Adds the addresses that the instance service knows. On any failure they stay missing.
-pub async fn complete(context: &Context, nodes: &mut [api::Node]) {
+pub async fn complete(gateway: &Channel, roster: &Mutex<Roster>, nodes: &mut [api::Node]) {
     let (lacking, machines): (Vec<_>, Vec<_>) = {
-        let roster = lock(&context.roster);
+        let roster = lock(roster);
         let with_machine = nodes.iter_mut().filter_map(|node| {
             let machine = roster.nodes.get(&node.name)?.machine.as_deref()?.clone();
             Some((node, machine))
@@ -36,7 +36,7 @@ pub async fn complete(context: &Context, nodes: &mut [api::Node]) {
     if machines.is_empty() {
         return;
     }
-    let results = match timeout(DEADLINE, look_up(context, machines)).await {
+    let results = match timeout(DEADLINE, look_up(gateway, machines)).await {
         Ok(Ok(results)) => results,
         Ok(Err(failure)) => return tracing::warn!("cannot look up the addresses that Nodes lack: {failure}"),
         Err(_) => return tracing::warn!("cannot look up the addresses that Nodes lack: no answer"),
@@ -59,8 +59,8 @@ pub async fn complete(context: &Context, nodes: &mut [api::Node]) {
     }
 }
 
-async fn look_up(context: &Context, mut nodes: Vec<instances::Node>) -> Result<Vec<MetadataResult>, Failure> {
-    let mut service = context.shared.gateway.instances();
+async fn look_up(gateway: &Channel, mut nodes: Vec<instances::Node>) -> Result<Vec<MetadataResult>, Failure> {
+    let mut service = gateway.instances();
     let labels = service.describe(DescribeRequest {}).await?.into_inner().node_labels;
     for node in &mut nodes {
         node.labels.retain(|key, _| labels.contains(key));

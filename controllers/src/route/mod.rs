@@ -3,6 +3,7 @@
 
 mod addresses;
 mod conditions;
+pub(crate) mod preview;
 mod roster;
 
 use std::{sync::Mutex, time::Duration};
@@ -80,7 +81,7 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
     loop {
         let (sent, prune) = lock(&context.roster).snapshot();
         let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
-        addresses::complete(context, &mut items).await;
+        addresses::complete(&shared.gateway, &context.roster, &mut items).await;
         let request = SyncRequest {
             cluster: Some(shared.cluster.clone()),
             nodes: Some(NodeList { items }),

@@ -82,6 +82,12 @@ impl Tracked {
     }
 }
 
+/// Wider than `is_ours`, since a controller of another class may name its resources as this one does.
+pub fn may_use_cloud(object: &Service) -> bool {
+    object.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
+        || Tracked::of(object).has_finalizer()
+}
+
 /// Those of an object's labels that have one of these keys.
 pub fn picked(object: &impl ResourceExt, keys: &[String]) -> BTreeMap<String, String> {
     keys.iter().filter_map(|key| Some((key.clone(), object.labels().get(key)?.clone()))).collect()

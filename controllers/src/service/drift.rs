@@ -13,9 +13,13 @@ use opentelemetry::{
 };
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tonic::Code;
+use tracing::Instrument;
 
 use super::{Context, nodes::Progress, roster::Settled};
-use crate::changes::{action_name, in_one_line};
+use crate::{
+    changes::{action_name, in_one_line},
+    rounds::Rounds,
+};
 
 const DRIFTED: &str = "LoadBalancerDrifted";
 
@@ -33,15 +37,12 @@ pub async fn run(context: &Context, period: Duration) {
         return;
     }
     let meter = opentelemetry::global::meter("cloudgate");
-    let counter = |name, description| meter.u64_counter(name).with_description(description).build();
-    let checks = counter("cloudgate.drift.checks", "Comparisons of the cloud with the settled Services");
+    let checks = Rounds::new("cloudgate.drift.checks", "Comparisons of the cloud with the settled Services");
+    let differences = meter.u64_counter("cloudgate.drift.differences");
     let orphan_count = meter.u64_gauge("cloudgate.drift.orphans");
     let mut checker = Checker {
         context,
-        differences: counter(
-            "cloudgate.drift.differences",
-            "Differences that were found and sent for repair",
-        ),
+        differences: differences.with_description("Differences that were found and sent for repair").build(),
         orphan_count: orphan_count.with_description("Cloud resources that no Service accounts for").build(),
         orphans: BTreeSet::new(),
         suspects: Vec::new(),
@@ -53,9 +54,9 @@ pub async fn run(context: &Context, period: Duration) {
         if !lock(&context.roster).is_whole {
             continue;
         }
-        let checked = checker.pass().await;
+        let checked = checker.pass().instrument(tracing::info_span!("drift")).await;
         let checked = checked.inspect_err(|error| tracing::warn!(%error, "cannot check for drift"));
-        checks.add(1, &[KeyValue::new("result", if checked.is_ok() { "ok" } else { "failed" })]);
+        checks.count(checked.is_ok());
     }
 }
 

@@ -5,6 +5,7 @@ mod dispatch;
 mod drift;
 mod nodes;
 mod patches;
+pub(crate) mod preview;
 mod roster;
 mod surroundings;
 mod worker;
@@ -19,8 +20,9 @@ use cloudgate_proto::{
     loadbalancer::v1::{Client as LoadBalancers, DescribeRequest, FenceRequest},
 };
 use cloudgate_runtime::{client::Channel, lock};
-pub use convert::describe;
-use futures::{StreamExt, future::OptionFuture};
+pub(crate) use convert::may_use_cloud;
+pub use convert::{LAST_APPLIED, describe};
+use futures::{FutureExt, StreamExt, future::OptionFuture};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Client, runtime::watcher};
 use tokio::{
@@ -117,7 +119,7 @@ pub(crate) async fn run(
     tokio::join!(
         OptionFuture::from(namespaces),
         OptionFuture::from(slices),
-        context.write_lease.keep(needs.write_lease),
+        context.write_lease.keep(needs.write_lease).map(drop),
         drift::run(&context, drift_interval),
         follow_services(client.clone(), &context),
         nodes::follow(client, &needs.node_labels, &context),

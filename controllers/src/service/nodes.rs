@@ -75,6 +75,10 @@ fn by_role<'a>(entries: impl Iterator<Item = &'a (api::Node, Role)> + Clone) -> 
     NodeList { items: those(Role::Serving), excluded: those(Role::Excluded), draining: those(Role::Draining) }
 }
 
+pub fn list(nodes: &[Node], labels: &[String]) -> NodeList {
+    by_role(Vec::from_iter(nodes.iter().map(|node| entry(node, labels))).iter())
+}
+
 /// Publishes the eligible nodes whenever they change. A half-read list is never published.
 pub async fn follow(client: Client, labels: &[String], context: &Context) {
     let mut mirror = Mirror::default();

@@ -151,7 +151,7 @@ impl Roster {
         seen
     }
 
-    fn current(&self, key: &Key) -> Option<Arc<Tracked>> {
+    pub fn current(&self, key: &Key) -> Option<Arc<Tracked>> {
         self.slots.get(key)?.borrow().clone()
     }
 

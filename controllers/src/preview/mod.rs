@@ -1,0 +1,98 @@
+//! What the controllers would do to a cluster as it is now. Nothing here writes to Kubernetes or the cloud.
+
+mod report;
+
+use cloudgate_proto::{
+    common::v1::{Cluster, Warning},
+    loadbalancer::v1::{DescribeRequest, DescribeResponse},
+};
+use cloudgate_runtime::{Failure, client::Channel};
+use k8s_openapi::api::{
+    core::v1::{Namespace, Node, Service},
+    discovery::v1::EndpointSlice,
+};
+use kube::Client;
+pub use report::{Area, Entry, Preview};
+use tonic::Code;
+
+use crate::{Error, Options, node, request::list, route, service};
+
+/// The objects that a preview is made of. They may be edited first, to preview the edit.
+#[derive(Default)]
+pub struct Survey {
+    /// Of two Services that clash, the earlier is served.
+    pub services: Vec<Service>,
+    pub namespaces: Vec<Namespace>,
+    /// `None` without a cluster. Then the Services are not known to be all, either.
+    pub nodes: Option<Vec<Node>>,
+    pub(crate) slices: Vec<EndpointSlice>,
+    pub(crate) cluster: Cluster,
+    /// `None` if load balancers are not to be planned, or not offered.
+    needs: Option<DescribeResponse>,
+}
+
+/// `None` for what the cloud does not offer.
+pub(crate) fn offered<T>(reply: tonic::Result<tonic::Response<T>>) -> Result<Option<T>, Failure> {
+    match reply {
+        Err(status) if status.code() == Code::Unimplemented => Ok(None),
+        reply => Ok(Some(reply?.into_inner())),
+    }
+}
+
+impl Survey {
+    pub async fn take(client: Option<&Client>, gateway: &Channel, options: &Options) -> Result<Self, Error> {
+        let mut survey = Self::default();
+        survey.cluster.name.clone_from(&options.cluster_name);
+        if options.service_controller {
+            let described = gateway.load_balancers().describe(DescribeRequest {}).await;
+            survey.needs = offered(described).map_err(Error::Gateway)?;
+        }
+        let Some(client) = client else { return Ok(survey) };
+        let needs = survey.needs.as_ref();
+        let slim = |node: &mut Node| node.status.iter_mut().for_each(|status| status.images = None);
+        let (services, nodes, namespaces, slices, id) = tokio::try_join!(
+            list(client, needs.is_some(), |_| ()),
+            list(client, true, slim),
+            list(client, needs.is_some_and(|needs| !needs.namespace_labels.is_empty()), |_| ()),
+            list(client, needs.is_some_and(|needs| needs.endpoint_nodes), |_| ()),
+            crate::read_cluster_id(client),
+        )?;
+        survey.cluster.id = id;
+        Ok(Self { services, namespaces, nodes: Some(nodes), slices, ..survey })
+    }
+
+    /// An area that cannot be planned gets an entry with the error, and the others go on.
+    pub async fn preview(&self, gateway: &Channel, options: &Options) -> Preview {
+        let (mut preview, nodes) = (Preview::default(), self.nodes.as_deref());
+        let services = async {
+            let Some(needs) = &self.needs else {
+                return Ok((!options.service_controller).then(Preview::default));
+            };
+            service::preview::preview(self, needs, gateway).await.map(Some)
+        };
+        let routes = async {
+            let Some(nodes) = nodes.filter(|_| !options.routed_cidrs.is_empty()) else {
+                return Ok(Some(Preview::default()));
+            };
+            route::preview::preview(nodes, &self.cluster, &options.routed_cidrs, gateway).await
+        };
+        let machines = node::preview::preview(nodes.unwrap_or_default(), &options.nodes, gateway);
+        let (services, routes, machines) = tokio::join!(services, routes, machines);
+        for (area, part) in [(Area::Services, services), (Area::Routes, routes), (Area::Nodes, machines)] {
+            match part {
+                Ok(Some(part)) => preview.absorb(part),
+                Ok(None) => {
+                    let message =
+                        format!("the gateway offers nothing for {}, so they are left out", area.name());
+                    preview.warnings.push(Warning::new("NotOffered", message));
+                }
+                Err(failure) => {
+                    preview.failed.push(area);
+                    preview.entries.push(Entry::failed(area, "", failure));
+                }
+            }
+        }
+        preview.entries.sort_by(|one, other| (one.area, &one.name).cmp(&(other.area, &other.name)));
+        preview
+    }
+}

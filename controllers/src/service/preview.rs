@@ -1,0 +1,47 @@
+//! What the Service controller would ask of the cloud.
+
+use cloudgate_proto::loadbalancer::v1::{DescribeResponse, PlanItem, PlanManyRequest, PlanResult};
+use cloudgate_runtime::{Failure, client::Channel};
+use tonic::Code;
+
+use super::{nodes, roster::Roster};
+use crate::{
+    mirror::{key_of, replay},
+    preview::{Area, Entry, Preview, Survey},
+};
+
+pub async fn preview(
+    survey: &Survey,
+    needs: &DescribeResponse,
+    gateway: &Channel,
+) -> Result<Preview, Failure> {
+    let mut roster = Roster::new(needs.clone());
+    replay(survey.namespaces.iter().cloned()).for_each(|event| roster.record_namespace(event));
+    replay(survey.slices.iter().cloned()).for_each(|event| roster.record_slice(event));
+    replay(survey.services.iter().cloned()).for_each(|event| drop(roster.record(event)));
+    let keys = survey.services.iter().map(key_of);
+    let mut ours = Vec::from_iter(keys.filter_map(|key| Some((roster.current(&key)?, key))));
+    // Deletions make room, and a Service that is served keeps what it has.
+    ours.sort_by_key(|(tracked, _)| (tracked.is_wanted, tracked.service.ingress.is_empty()));
+    let items = ours.iter().map(|(tracked, key)| PlanItem {
+        service: Some(tracked.service.clone()),
+        peers: roster.peers(key, tracked),
+        delete: !tracked.is_wanted,
+    });
+    let request = PlanManyRequest {
+        cluster: Some(survey.cluster.clone()),
+        items: items.collect(),
+        nodes: survey.nodes.as_ref().map(|all| nodes::list(all, &needs.node_labels)),
+        complete: survey.nodes.is_some(),
+    };
+    let plan = gateway.load_balancers().plan_many(request).await?.into_inner();
+    if plan.results.len() != ours.len() {
+        return Err(Failure::new(Code::Internal, "Internal", "the service did not answer for every Service"));
+    }
+    let services = ours.iter().zip(plan.results).map(|((_, (namespace, name)), result)| {
+        let PlanResult { changes, warnings, error } = result;
+        Entry { area: Area::Services, name: format!("{namespace}/{name}"), changes, warnings, error }
+    });
+    let entries = services.chain([Entry::new(Area::Pools, "", plan.node_changes)]);
+    Ok(Preview { orphans: plan.orphans, warnings: plan.warnings, ..Preview::of(entries) })
+}
