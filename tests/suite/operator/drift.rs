@@ -76,6 +76,8 @@ async fn f10_each_difference_is_reported_and_repaired_and_an_orphan_is_only_coun
     );
     assert_eq!(cloudgate.metric(DIFFERENCES).await, 2.0);
 
+    assert!(azure.simulator.get(&orphan).is_some());
+
     let mut balancer = azure.simulator.get(&network_id(GROUP, "loadBalancers/prod")).unwrap();
     let members =
         &mut balancer["properties"]["backendAddressPools"][0]["properties"]["loadBalancerBackendAddresses"];
@@ -84,7 +86,7 @@ async fn f10_each_difference_is_reported_and_repaired_and_an_orphan_is_only_coun
     members.as_array_mut().unwrap().push(stranger);
     azure.simulator.load(balancer);
     eventually("the stranger has left the pool", is_repaired).await;
-    assert!(cloudgate.metric(DIFFERENCES).await > 2.0 && azure.simulator.get(&orphan).is_some());
+    assert!(cloudgate.metric(DIFFERENCES).await > 2.0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,6 +1,10 @@
 //! What an operator uses to switch and to keep watch, on a real kube-apiserver.
 
 mod drift;
+mod orphans;
+mod plan;
+mod read_only;
+mod takeover;
 mod write_lease;
 
 use std::{
@@ -27,6 +31,8 @@ const STOCKS_ROLE: &[(&str, &str)] = &[
     ("endpointslices.discovery.k8s.io", "get,list,watch"),
 ];
 
+const READERS_ROLE: &[(&str, &str)] = &[("services,nodes", "list")];
+
 /// A kubeconfig for a new user who has only this role.
 async fn user_with(cluster: &Cluster, user: &str, role: &[(&str, &str)]) -> PathBuf {
     for (index, (resources, verbs)) in role.iter().enumerate() {
@@ -46,6 +52,42 @@ async fn user_with(cluster: &Cluster, user: &str, role: &[(&str, &str)]) -> Path
 fn signed_in(mut command: Command, kubeconfig: &Path) -> Command {
     command.args(["--cluster-name", NAME, "--kubeconfig"]).arg(kubeconfig);
     command
+}
+
+struct Printed {
+    code: Option<i32>,
+    out: String,
+    errors: String,
+}
+
+impl Printed {
+    /// Runs a command to its end, with `input` as its standard input.
+    async fn by(mut command: Command, input: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, input).unwrap();
+        command.stdin(file.reopen().unwrap());
+        let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+        let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code(), out, errors }
+    }
+
+    #[track_caller]
+    fn exiting(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.out, self.errors);
+        self
+    }
+
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+}
+
+/// Everything in Kubernetes that a provider could write, by name and version.
+async fn versions(cluster: &Cluster) -> String {
+    let columns = "-o custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion";
+    let listed = cluster.kubectl(&format!("get services,nodes,events,leases -A {columns}")).await;
+    // The API server renews a Lease of its own.
+    listed.lines().filter(|line| !line.starts_with("apiserver-")).collect::<Vec<_>>().join("\n")
 }
 
 /// The writes since the last look at the records.

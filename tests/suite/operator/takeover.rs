@@ -1,0 +1,98 @@
+//! The whole switch, from a cluster that the stock provider set up.
+
+use cloudgate_simulators::azure::{Settings, Simulator};
+use cloudgate_tests::{
+    azure::{Azure, items, text},
+    cluster::Cluster,
+    eventually,
+    process::{Process, repository},
+};
+use k8s_openapi::api::core::v1::Service;
+use kube::{Api, ResourceExt, api::Patch};
+use serde_json::{Value, from_value, json};
+
+use super::{
+    Printed, STOCKS_ROLE, another_round,
+    read_only::{READ_ONLY, RUNS},
+    user_with, versions, writes,
+};
+use crate::controller::QUICK;
+
+fn fixture(name: &str) -> Value {
+    let path = repository().join(format!("tests/fixtures/takeover/{name}.json"));
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// The API server chooses UIDs, so the names that stock made of the old ones are made of the new.
+async fn load(cluster: &Cluster, respell: fn(String) -> String) -> Azure {
+    let mut resources = fixture("resources").to_string();
+    for node in items(&fixture("nodes")["items"]) {
+        cluster.nodes.create(&Default::default(), &from_value(node.clone()).unwrap()).await.unwrap();
+    }
+    for namespace in ["apps", "ingress", "mail"] {
+        cluster.kubectl(&format!("create namespace {namespace}")).await;
+    }
+    for stocks in items(&fixture("services")["items"]) {
+        let services =
+            Api::<Service>::namespaced(cluster.client.clone(), text(&stocks["metadata"]["namespace"]));
+        let made = services.create(&Default::default(), &from_value(stocks.clone()).unwrap()).await.unwrap();
+        let status = Patch::Merge(json!({"status": stocks["status"]}));
+        services.patch_status(&made.name_any(), &Default::default(), &status).await.unwrap();
+        let prefix = |uid: &str| format!("a{:.31}", uid.replace('-', ""));
+        resources =
+            resources.replace(&prefix(text(&stocks["metadata"]["uid"])), &prefix(&made.uid().unwrap()));
+    }
+    let simulator = Simulator::new(Settings { write_time: QUICK, ..Settings::default() });
+    let resources: Value = serde_json::from_str(&respell(resources)).unwrap();
+    items(&resources).iter().for_each(|resource| simulator.load(resource.clone()));
+    let azure = Azure::serving(simulator).await;
+    for (key, value) in fixture("azure").as_object().unwrap() {
+        azure.configure(key, value.clone());
+    }
+    azure
+}
+
+async fn switch(respell: fn(String) -> String) {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let (azure, kubeconfig) =
+        (load(&cluster, respell).await, user_with(&cluster, "stock", STOCKS_ROLE).await);
+    let run = |command: &str| {
+        let mut command = azure.cloudgate(&format!("{command} --cluster-cidr 10.244.0.0/16"));
+        command.arg("--kubeconfig").arg(&kubeconfig);
+        command
+    };
+    let addresses = async || cluster.kubectl("get services -A -o jsonpath={..status.loadBalancer}").await;
+    let (stocks, untouched) = (addresses().await, versions(&cluster).await);
+
+    assert_eq!(Printed::by(run("plan"), "").await.exiting(0).out, "No changes. 12 of 12 Services in step.\n");
+    let mut watcher = Process::start(&mut run(READ_ONLY));
+    another_round(&mut watcher, RUNS).await;
+    assert!(watcher.log().contains("changes=0 errors=0 orphans=0"), "{}", watcher.log());
+    assert_eq!(versions(&cluster).await, untouched);
+    drop(watcher);
+
+    let mut live = Process::start(&mut run("standalone --drift-interval 200ms --metrics-listen 127.0.0.1:0"));
+    eventually("all are ensured", async || {
+        (cluster.events("reason=EnsuredLoadBalancer").await.len() == 12).then_some(())
+    })
+    .await;
+    another_round(&mut live, "cloudgate_drift_checks_total{result=\"ok\"").await;
+    assert_eq!((writes(&azure), addresses().await), (Vec::new(), stocks));
+    assert_eq!(cluster.events("type=Warning,source=service-controller").await, []);
+
+    cluster.kubectl("delete services -A --field-selector spec.type=LoadBalancer --timeout=100s").await;
+    assert_eq!(azure.state().leftovers(), ["api-ip", "mail-ip"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn plan_read_only_and_a_live_run_change_nothing_and_the_services_then_delete_cleanly() {
+    switch(|json| json).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn f04_nor_do_they_when_arm_spells_names_in_upper_case() {
+    switch(|json| {
+        json.replace("cluster-rg", "CLUSTER-RG").replace("kubernetes-internal", "KUBERNETES-INTERNAL")
+    })
+    .await;
+}
