@@ -50,7 +50,7 @@ async fn f10_differences_are_logged_and_exported_and_nothing_is_written_on_eithe
     assert_eq!((versions(&cluster).await, writes(&azure).len()), (before, 0));
 
     // It stands in nobody's way, and its series go with the differences.
-    let _writer = cluster.attach(azure.cloudgate("standalone"));
+    let _writer = cluster.attach(azure.cloudgate("standalone --node-status-update-frequency 200ms"));
     cloudgate_tests::eventually("nothing differs", async || {
         (watcher.metric("cloudgate_plan_changes").await
             + watcher.metric("cloudgate_plan_service_changes").await
