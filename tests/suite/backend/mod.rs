@@ -2,14 +2,23 @@
 
 mod addresses;
 mod batching;
+mod dual_stack;
+mod extended;
 mod interfaces;
+mod limits;
+mod links;
 mod nodes;
 mod properties;
 mod refusals;
 mod settings;
+mod several;
 mod sharing;
+mod survey;
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use cloudgate_azure::{Arm, Config, Environment};
 use cloudgate_http::{Client, Error};
@@ -23,7 +32,10 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::Failure;
 use cloudgate_simulators::azure::{GROUP, LOCATION, Record, Settings, Simulator, cloud_config, network_id};
-use cloudgate_tests::{azure::State, cluster::node_address};
+use cloudgate_tests::{
+    azure::{State, items, text},
+    cluster::node_address,
+};
 use serde_json::{Value, json};
 use tonic::Request;
 
@@ -98,9 +110,14 @@ pub fn set<const N: usize>(items: [impl Into<String>; N]) -> BTreeSet<String> {
     items.into_iter().map(Into::into).collect()
 }
 
+pub fn reasons(warnings: &[Warning]) -> Vec<&str> {
+    warnings.iter().map(|warning| warning.reason.as_str()).collect()
+}
+
 pub struct Bed {
     pub simulator: Simulator,
     pub api: LoadBalancers<Azure>,
+    pub changes: Value,
 }
 
 impl Bed {
@@ -116,11 +133,15 @@ impl Bed {
     pub async fn on(simulator: Simulator, changes: Value) -> Self {
         let config = config(&changes);
         let arm = Arm::connect(&config, &Environment::default(), transport(&simulator)).await.unwrap();
-        Self { api: LoadBalancers::new(Azure::new(azure::Settings::new(&config).unwrap(), arm)), simulator }
+        Self {
+            api: LoadBalancers::new(Azure::new(azure::Settings::new(&config).unwrap(), arm)),
+            simulator,
+            changes,
+        }
     }
 
     pub async fn restarted(&self) -> Self {
-        Self::on(self.simulator.clone(), json!({})).await
+        Self::on(self.simulator.clone(), self.changes.clone()).await
     }
 
     pub fn request(service: &Service, peers: &[&Service]) -> EnsureRequest {
@@ -187,6 +208,24 @@ impl Bed {
 
     pub fn state(&self) -> State {
         State(self.simulator.resources())
+    }
+
+    /// The names in one list, such as `probes`, across all resources.
+    pub fn names(&self, list: &str) -> BTreeSet<String> {
+        self.state().entries(list).iter().map(|entry| text(&entry["name"]).into()).collect()
+    }
+
+    /// The addresses in each pool, by `load balancer/pool`.
+    pub fn pools(&self) -> BTreeMap<String, BTreeSet<String>> {
+        let describe = |pool: &Value| {
+            let id: Vec<&str> = text(&pool["id"]).rsplit('/').collect();
+            let members = items(&pool["properties"]["loadBalancerBackendAddresses"]).iter();
+            (
+                format!("{}/{}", id[2], id[0]),
+                members.map(|member| text(&member["properties"]["ipAddress"]).into()).collect(),
+            )
+        };
+        self.state().entries("backendAddressPools").into_iter().map(describe).collect()
     }
 
     /// The writes since the last call.

@@ -96,7 +96,7 @@ impl Site {
     async fn bed(&self, changes: &Value) -> Bed {
         let (config, arm) = self.connect(changes, &[]).await.unwrap();
         let backend = balancers::Azure::new(balancers::Settings::new(&config).unwrap(), arm);
-        Bed { api: LoadBalancers::new(backend), simulator: self.simulator.clone() }
+        Bed { api: LoadBalancers::new(backend), simulator: self.simulator.clone(), changes: json!({}) }
     }
 
     /// Registers a new certificate, and writes it with its key to `client.pem`.

@@ -126,3 +126,46 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_bad_load_balancer_setting_is_named() {
+    let several = |entries: &str| format!("multipleStandardLoadBalancerConfigurations: [{entries}]");
+    let selecting =
+        |selector: &str| several(&format!("{{name: a, primaryVMSet: a, nodeSelector: {selector}}}"));
+    let cases = [
+        ("loadBalancerSku: Basic".into(), "load-balancer-basic-upgrade-guidance"),
+        ("clusterServiceLoadBalancerHealthProbeMode: own".into(), "must be servicenodeport or shared"),
+        ("clusterServiceSharedLoadBalancerHealthProbePort: 70000".into(), "must be a port number"),
+        ("preConfiguredBackendPoolLoadBalancerTypes: public".into(), "internal or external or all"),
+        ("cloudgateLimits: {securityRules: 0}".into(), "securityRules must be a whole number"),
+        (several("{name: a}"), "[0]: primaryVMSet: must be set"),
+        (several("{name: a, primaryVMSet: a}, {name: A, primaryVMSet: b}"), "[1]: an earlier entry"),
+        (selecting("{matchLabel: {a: b}}"), "nodeSelector: matchLabel: unknown key"),
+        (selecting("{matchExpressions: [{key: a, operator: In}]}"), "matchExpressions: operator"),
+    ];
+    for (line, expected) in cases {
+        let error =
+            load(format!("{}{line}", YAML.replace("loadBalancerSku: Standard", ""))).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn selectors_match_as_in_kubernetes() {
+    let labels = [("tier".to_owned(), "web".to_owned())].into();
+    let cases = [
+        ("tier", "In", r#"["web"]"#, true),
+        ("tier", "NotIn", r#"["web"]"#, false),
+        ("team", "In", r#"["web"]"#, false),
+        ("team", "NotIn", r#"["web"]"#, true),
+        ("tier", "Exists", "[]", true),
+        ("tier", "DoesNotExist", "[]", false),
+    ];
+    for (key, operator, values, expected) in cases {
+        let json = format!(
+            r#"{{"MatchExpressions": [{{"key": "{key}", "operator": "{operator}", "values": {values}}}]}}"#
+        );
+        let selector = Selector::read(&serde_json::from_str(&json).unwrap()).unwrap();
+        assert_eq!(selector.matches(&labels), expected, "{json}");
+    }
+}

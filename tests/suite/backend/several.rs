@@ -1,0 +1,178 @@
+//! Several Standard load balancers, and pools that hold only the nodes with a Service's endpoints.
+
+use cloudgate_simulators::azure::{Machine, compute_id};
+use futures::future::try_join_all;
+
+use super::*;
+use crate::instances::provider_id;
+
+const ON_BLUE: (&str, &str) = ("azure-load-balancer-configurations", "Blue");
+const ON_PROD: (&str, &str) = ("azure-load-balancer-configurations", "prod");
+
+async fn bed_with(more: Value) -> Bed {
+    let mut all = vec![
+        json!({"name": "prod", "primaryVMSet": "system"}),
+        json!({"name": "blue", "primaryVMSet": "blue"}),
+    ];
+    all.extend(more.as_array().unwrap().iter().cloned());
+    Bed::with(Settings::default(), json!({"multipleStandardLoadBalancerConfigurations": all})).await
+}
+
+/// Nodes 0 and 1 are in scale set `system`, 2 in `blue`, and the others in neither.
+fn fleet(indices: impl IntoIterator<Item = usize> + Clone) -> NodeList {
+    let mut list = nodes(indices.clone());
+    for (node, index) in list.items.iter_mut().zip(indices) {
+        let set = ["system", "system", "blue"].get(index).unwrap_or(&"spare");
+        node.provider_id = provider_id(&format!("virtualMachineScaleSets/{set}/virtualMachines/{index}"));
+    }
+    list
+}
+
+async fn ensure(bed: &Bed, service: &Service) -> Result<String, Failure> {
+    let request = EnsureRequest { nodes: Some(fleet(0..4)), ..Bed::request(service, &[]) };
+    Ok(bed.send(request).await?.ingress.remove(0).ip)
+}
+
+fn of<const N: usize>(indices: [usize; N]) -> BTreeSet<String> {
+    set(indices.map(node_address))
+}
+
+fn rules_on(bed: &Bed, balancer: &str) -> usize {
+    bed.get(&format!("loadBalancers/{balancer}"))["properties"]["loadBalancingRules"]
+        .as_array()
+        .map_or(0, Vec::len)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_is_spread_evenly_and_a_restart_moves_nothing() {
+    let bed = bed_with(json!([])).await;
+    let services = Vec::from_iter((1..=20).map(|number| service(number, &[80], &[])));
+    try_join_all(services.iter().map(|service| ensure(&bed, service))).await.unwrap();
+    assert_eq!([rules_on(&bed, "prod"), rules_on(&bed, "blue")], [10, 10]);
+    let pools = bed.pools();
+    assert!(
+        pools["prod/prod"].is_disjoint(&pools["blue/prod"]) && bed.state().members() == of([0, 1, 2, 3]),
+        "{pools:?}"
+    );
+    bed.writes();
+    let bed = bed.restarted().await;
+    try_join_all(services.iter().map(|service| ensure(&bed, service))).await.unwrap();
+    bed.sync(fleet(0..4), None).await.unwrap();
+    assert!(bed.writes().is_empty());
+    try_join_all(services.iter().map(|service| bed.delete(service))).await.unwrap();
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_load_balancer_takes_its_own_scale_set_and_new_nodes_join_the_smallest() {
+    let bed = bed_with(json!([])).await;
+    ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP])).await.unwrap();
+    assert_eq!(bed.pools()["prod/prod"], of([0, 1, 2, 3]));
+    ensure(&bed, &service(2, &[80], &[ON_BLUE])).await.unwrap();
+    assert_eq!([&bed.pools()["prod/prod"], &bed.pools()["blue/prod"]], [&of([0, 1, 3]), &of([2])]);
+    bed.sync(fleet(1..6), None).await.unwrap();
+    assert_eq!([&bed.pools()["prod/prod"], &bed.pools()["blue/prod"]], [&of([1, 3, 5]), &of([2, 4])]);
+    let open =
+        BTreeSet::from_iter(bed.state().security().into_iter().filter(|line| line.ends_with(":30010")));
+    assert_eq!(open, set([1, 3, 5].map(|index| format!("Allow Tcp Internet>{}:30010", node_address(index)))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_machine_goes_by_its_availability_set() {
+    let bed = bed_with(json!([])).await;
+    let id = bed.simulator.add_machine("node-3", &Machine::new("node-3", &node_address(3)));
+    let set = json!({"id": compute_id(GROUP, "availabilitySets/BLUE")});
+    bed.simulator.edit(&id, |machine| machine["properties"]["availabilitySet"] = set);
+    ensure(&bed, &service(1, &[80], &[])).await.unwrap();
+    ensure(&bed, &service(2, &[80], &[])).await.unwrap();
+    let mut list = fleet(0..4);
+    list.items[3].provider_id = provider_id("virtualMachines/node-3");
+    bed.sync(list, None).await.unwrap();
+    assert_eq!(bed.pools()["blue/prod"], of([2, 3]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_keeps_its_address_when_it_moves_and_cannot_move_from_under_a_sharer() {
+    for kind in [("azure-load-balancer-internal", "false"), INTERNAL] {
+        let (bed, suffix) = (bed_with(json!([])).await, if kind == INTERNAL { "-internal" } else { "" });
+        ensure(&bed, &service(3, &[80], &[kind, ON_PROD])).await.unwrap();
+        let address = ensure(&bed, &service(1, &[80], &[kind, ON_PROD])).await.unwrap();
+        assert_eq!(ensure(&bed, &service(1, &[80], &[kind, ON_BLUE])).await.unwrap(), address);
+        let sharer = service(2, &[443], &[kind, ("azure-load-balancer-ipv4", &address)]);
+        assert_eq!(ensure(&bed, &sharer).await.unwrap(), address);
+        assert_eq!(
+            [rules_on(&bed, &format!("prod{suffix}")), rules_on(&bed, &format!("blue{suffix}"))],
+            [1, 2]
+        );
+        bed.writes();
+        let refused = ensure(&bed, &service(1, &[80], &[kind, ON_PROD])).await.unwrap_err();
+        assert!(refused.detail().reason == "AddressShared" && bed.writes().is_empty(), "{refused}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn selectors_and_closed_load_balancers_decide_who_may_go_where() {
+    let teams = json!({"matchExpressions": [{"key": "team", "operator": "In", "values": ["pay"]}]});
+    let bed = bed_with(json!([
+        {"name": "pay", "primaryVMSet": "p", "serviceNamespaceSelector": teams, "nodeSelector": {"matchLabels": {"pci": "yes"}}},
+        {"name": "old", "primaryVMSet": "o", "allowServicePlacement": false},
+    ]))
+    .await;
+    let needs = bed.api.describe(Request::new(DescribeRequest {})).await.unwrap().into_inner();
+    assert!(
+        needs.namespace_labels == ["team"]
+            && needs.node_labels.contains(&"pci".into())
+            && needs.endpoint_nodes
+    );
+    ensure(&bed, &service(1, &[80], &[])).await.unwrap();
+    let paying =
+        Service { namespace_labels: [("team".into(), "pay".into())].into(), ..service(2, &[80], &[]) };
+    let mut list = fleet(0..4);
+    list.items[3].labels.insert("pci".into(), "yes".into());
+    bed.send(EnsureRequest { nodes: Some(list), ..Bed::request(&paying, &[]) }).await.unwrap();
+    assert_eq!((rules_on(&bed, "pay"), &bed.pools()["pay/prod"]), (1, &of([3])));
+    bed.writes();
+    for (names, reason) in
+        [("old", "NoEligibleLoadBalancer"), ("pay", "NoEligibleLoadBalancer"), ("green", "green")]
+    {
+        let failure = ensure(&bed, &service(3, &[80], &[(ON_BLUE.0, names)])).await.unwrap_err();
+        assert!(
+            failure.detail().reason == reason
+                || names == reason && failure.detail().field.ends_with(ON_BLUE.0),
+            "{failure}"
+        );
+    }
+    assert!(bed.writes().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_pool_follows_the_endpoints_and_goes_with_the_policy() {
+    let bed = bed_with(json!([])).await;
+    let cluster_wide = service(1, &[80], &[ON_PROD, NO_FLOATING_IP]);
+    let local = |hosts: &[usize]| Service {
+        local_traffic_only: true,
+        health_check_node_port: 32000,
+        endpoint_nodes: Some(NodeNames {
+            items: hosts.iter().map(|index| format!("node-{index}")).collect(),
+        }),
+        ..cluster_wide.clone()
+    };
+    let assert_serves = |nodes: BTreeSet<String>| {
+        assert_eq!(
+            bed.state().security(),
+            nodes.iter().map(|node| format!("Allow Tcp Internet>{node}:30010")).collect()
+        );
+        assert_eq!(bed.pools(), [("prod/shop-s1".to_owned(), nodes)].into());
+    };
+    ensure(&bed, &local(&[1, 2])).await.unwrap();
+    assert_serves(of([1, 2]));
+    ensure(&bed, &local(&[2, 3])).await.unwrap();
+    assert_serves(of([2, 3]));
+    bed.sync(fleet([0, 1, 3, 4]), None).await.unwrap();
+    assert_serves(of([3]));
+    ensure(&bed, &cluster_wide).await.unwrap();
+    assert_eq!(bed.pools(), [("prod/prod".to_owned(), of([0, 1, 2, 3]))].into());
+    ensure(&bed, &local(&[0])).await.unwrap();
+    bed.delete(&local(&[0])).await.unwrap();
+    bed.assert_nothing_is_left();
+}
