@@ -76,6 +76,7 @@ async fn a_lone_ipv6_service_has_plain_names_and_keeps_its_private_address_when_
 
     let addresses = ensure(&bed, &with(BOTH, published(inner.clone(), &v6))).await.unwrap();
     assert!(addresses.len() == 2 && addresses.contains(&v6), "{addresses:?}");
+    assert_eq!(ensure(&bed, &published(inner.clone(), &v6)).await.unwrap(), [v6]);
     bed.delete(&inner).await.unwrap();
     bed.assert_nothing_is_left();
 }

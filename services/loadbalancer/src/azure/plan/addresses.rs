@@ -38,7 +38,7 @@ pub fn users<'a>(address: &'a PublicAddress, cluster: &str) -> Vec<&'a str> {
     if ours { users } else { Vec::new() }
 }
 
-/// What holds an address. It can still name a frontend that its load balancer has already lost.
+/// What holds an address. It can still name a frontend that has already let go of it.
 pub fn holder<'a>(
     layout: &Layout,
     world: &World,
@@ -49,7 +49,9 @@ pub fn holder<'a>(
         return Ok(address.holder());
     };
     let balancer = world.balancer(layout.balancer(site))?;
-    Ok(balancer.and_then(|balancer| balancer.frontends.named(holder.name())).map(|_| holder))
+    let public =
+        balancer.and_then(|balancer| balancer.frontends.named(holder.name())?.view.public_address.as_ref());
+    Ok(public.filter(|public| public.id == address.id).map(|_| holder))
 }
 
 /// The address that the user chose by name or number, if it exists.

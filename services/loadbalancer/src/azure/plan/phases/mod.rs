@@ -72,7 +72,7 @@ impl Planner<'_> {
         situation.world.security()?;
         let mut halves =
             goal.halves.iter().map(|half| self.plan_half(goal, half)).collect::<Result<Vec<_>, _>>()?;
-        let place = self.place(site, &halves)?;
+        let place = self.place(site, &self.without_renamed(&halves)?)?;
         let moves = self.make_way(&halves)?;
         if self.holdings.seats.is_empty() && !own.floating {
             self.secure(Some(goal), &[])?;

@@ -98,6 +98,21 @@ impl Planner<'_> {
         })
     }
 
+    /// A private frontend cannot change its family. When a Service gains or loses one, the frontend whose
+    /// name the other family needs has to go in an earlier write.
+    pub(super) fn without_renamed<'a>(&self, halves: &[Planned<'a>]) -> Result<Vec<Planned<'a>>, Failure> {
+        let balancer = self.balancer(self.situation.site)?;
+        let is_free = |half: &&Planned<'a>| {
+            let namesake = balancer.and_then(|balancer| balancer.frontends.named(&half.berth.frontend.name));
+            half.public.is_some()
+                || half.frontend.is_some()
+                || namesake.is_none_or(|frontend| {
+                    Family::ipv6_if(frontend.view.is_private_ipv6()) == half.half.family
+                })
+        };
+        Ok(halves.iter().filter(is_free).cloned().collect())
+    }
+
     /// Takes the Service off the load balancers that have an address which it takes along to another.
     pub(super) fn make_way(&self, halves: &[Planned<'_>]) -> Result<Vec<Step>, Failure> {
         let (site, prefix) = (self.situation.site, &self.situation.intent.own.prefix);

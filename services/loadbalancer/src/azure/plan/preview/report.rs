@@ -111,7 +111,10 @@ fn differences(path: &str, old: &Value, new: &Value, details: &mut Vec<String>) 
         return;
     }
     let is_blank = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-    let is_noise = is_blank(old) && is_blank(new) || path == ".provisioningState" && *old != "Failed";
+    // Azure derives these, and an entry that is built anew lacks them.
+    let is_derived = new.is_null() && [".loadBalancingRules", ".privateIPAllocationMethod"].contains(&path);
+    let is_noise =
+        is_derived || is_blank(old) && is_blank(new) || path == ".provisioningState" && *old != "Failed";
     if !is_noise && !entries::means(old, new) {
         details.push(format!("{}: {} -> {}", path.trim_start_matches('.'), show(old, new), show(new, old)));
     }
@@ -121,6 +124,9 @@ fn show(value: &Value, other: &Value) -> String {
     match value {
         Value::Null => "(none)".into(),
         Value::String(text) if text.parse().is_ok_and(is_placeholder) => "\"(new address)\"".into(),
+        Value::String(id) if id.starts_with("/subscriptions/") && name_in(value) != name_in(other) => {
+            json!(name_in(value)).to_string()
+        }
         Value::Array(items) if items.is_empty() => "(none)".into(),
         Value::Array(items) => {
             let others = BTreeSet::from_iter(other.as_array().into_iter().flatten().map(show_item));
@@ -143,4 +149,9 @@ fn show_item(item: &Value) -> String {
         (Some(name), None) => name.into(),
         _ => show(item, &Value::Null),
     }
+}
+
+/// The name in a resource id, which is all that a reader needs unless two are the same.
+fn name_in(id: &Value) -> Option<String> {
+    Some(id.as_str()?.rsplit('/').next()?.to_owned())
 }
