@@ -5,6 +5,9 @@ lint:
   use:
     - STANDARD
     - COMMENTS
+  # Its names are the CSI specification's, which also documents them.
+  ignore:
+    - proto/csi
 breaking:
   use:
     - FILE

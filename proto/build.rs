@@ -1,6 +1,8 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 4] = [
+const FILES: [&str; 6] = [
+    "csi/v1/csi.proto",
+    "cloudgate/storage/v1/storage.proto",
     "cloudgate/instances/v1/instances.proto",
     "cloudgate/routes/v1/routes.proto",
     "cloudgate/common/v1/common.proto",
@@ -9,11 +11,15 @@ const FILES: [&str; 4] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=cloudgate");
+    println!("cargo:rerun-if-changed=csi");
     let mut compiler = protox::Compiler::new(["."])?;
     // Source info carries the comments, which reflection serves as the API's documentation.
     compiler.include_source_info(true).include_imports(true).open_files(FILES)?;
     let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(compiler.file_descriptor_set())?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .skip_debug([".cloudgate.storage.v1.ReadAccountKeysResponse"])
+        .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

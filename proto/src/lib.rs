@@ -49,6 +49,33 @@ pub mod routes {
     }
 }
 
+pub mod storage {
+    pub mod v1 {
+        tonic::include_proto!("cloudgate.storage.v1");
+
+        pub type Client<T> = storage_service_client::StorageServiceClient<T>;
+        pub use storage_service_server::SERVICE_NAME;
+
+        /// The reason with which `AttachVolume` fails while another machine holds the volume.
+        pub const ATTACHED_ELSEWHERE: &str = "AttachedElsewhere";
+        /// The parameters in which external-provisioner names the claim.
+        pub const CLAIM_NAME: &str = "csi.storage.k8s.io/pvc/name";
+        pub const CLAIM_NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
+
+        impl std::fmt::Debug for ReadAccountKeysResponse {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.debug_struct("ReadAccountKeysResponse").finish_non_exhaustive()
+            }
+        }
+    }
+}
+
+pub mod csi {
+    pub mod v1 {
+        tonic::include_proto!("csi.v1");
+    }
+}
+
 /// Every file of the API with its comments, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
