@@ -10,15 +10,23 @@ use cloudgate_tests::{
     azure::{items, text},
     process::announce_skip,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{backend::URL, simulator::Plain};
 
-const CLIENTS: [&str; 5] =
-    ["loadbalancer", "backendaddresspool", "publicipaddress", "securitygroup", "subnet"];
+const CLIENTS: [&str; 8] = [
+    "account",
+    "fileshare",
+    "disk",
+    "loadbalancer",
+    "backendaddresspool",
+    "publicipaddress",
+    "securitygroup",
+    "subnet",
+];
 const HEADERS: [&str; 4] = ["Azure-Asyncoperation", "Location", "Etag", "X-Ms-Failure-Cause"];
 /// Chosen by the server, or prose. Only their presence is compared.
-const ARBITRARY: [&str; 5] = ["etag", "resourceGuid", "ipAddress", "message", "description"];
+const ARBITRARY: [&str; 6] = ["uniqueId", "etag", "resourceGuid", "ipAddress", "message", "description"];
 const SCRUBBED: &str = "/subscriptions/00000000-0000-0000-0000-000000000000";
 
 fn comparable(value: &Value) -> Value {
@@ -26,6 +34,16 @@ fn comparable(value: &Value) -> Value {
         (name.clone(), if ARBITRARY.contains(&name.as_str()) { "...".into() } else { comparable(value) })
     };
     match value {
+        Value::Object(fields) if fields.contains_key("keyName") => {
+            json!([fields.keys().collect::<Vec<_>>(), fields["keyName"]])
+        }
+        // A timestamp, or an operation's id.
+        Value::String(text)
+            if text.len() == 20 && text.ends_with('Z')
+                || text.len() == 36 && text.matches('-').count() == 4 =>
+        {
+            "...".into()
+        }
         Value::Object(fields) => fields.iter().map(field).collect(),
         Value::Array(items) => items.iter().map(comparable).collect(),
         other => other.clone(),
@@ -51,7 +69,7 @@ async fn the_simulator_answers_as_azure_was_recorded_to() {
         for interaction in items(&cassette["interactions"]) {
             let (request, recorded) = (&interaction["request"], &interaction["response"]);
             let (method, mut url) = (text(&request["method"]), localised(&request["url"]));
-            if !url.contains("Microsoft.Network") {
+            if !url.contains("/providers/") {
                 if method == "PUT" {
                     arm.simulator.add_group(url.split(['/', '?']).nth(6).unwrap());
                 }
@@ -59,7 +77,11 @@ async fn the_simulator_answers_as_azure_was_recorded_to() {
             }
             // Operation ids are the server's own, so the poll goes where the simulator said.
             if url.contains("/locations/") {
-                let header = if url.contains("/operations/") { "azure-asyncoperation" } else { "location" };
+                let header = if url.to_lowercase().contains("operations/") && !url.contains("monitor=true") {
+                    "azure-asyncoperation"
+                } else {
+                    "location"
+                };
                 let Some(link) = last_write.get(header) else { continue };
                 url = link.to_str().unwrap().into();
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -92,7 +114,7 @@ async fn the_simulator_answers_as_azure_was_recorded_to() {
     }
     println!("compared {compared} replies");
     assert!(
-        compared >= 50 && differences.is_empty(),
+        compared >= 80 && differences.is_empty(),
         "{} of {compared} differ:\n{}",
         differences.len(),
         differences.join("\n")

@@ -116,7 +116,24 @@ impl Cloud {
         if self.settings.rate_limits && lower.contains(&"microsoft.network") {
             self.quotas.charge_network(method)?;
         }
+        if self.settings.rate_limits {
+            self.quotas.charge_compute(method, &lower)?;
+        }
         match (lower.as_slice(), path) {
+            (["providers", _, "locations", _, "asyncoperations", id], _) => self.poll_account(call, id),
+            (["providers", _, "locations", _, "diskoperations", id], _) => self.poll_disk(call, id),
+            ([_, _, _, "microsoft.storage", "storageaccounts", ..], [_, group, _, _, _, rest @ ..]) => {
+                self.serve_storage(call, &self.group(group)?.clone(), rest)
+            }
+            ([_, _, _, "microsoft.compute", "disks", ..], [_, group, _, _, _, name @ ..])
+                if name.len() < 2 =>
+            {
+                self.serve_disks(call, &self.group(group)?.clone(), name.first().copied())
+            }
+            (
+                [_, _, _, "microsoft.network", "privateendpoints" | "privatednszones", ..],
+                [_, group, _, _, rest @ ..],
+            ) => self.serve_private_endpoints(call, &self.group(group)?.clone(), rest),
             (["providers", "microsoft.compute"], _) if method == Method::GET => {
                 let zones = json!([{"location": "East US", "zones": ["2", "3", "1"]},
                     {"location": "West US", "zones": []}]);

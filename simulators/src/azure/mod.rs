@@ -10,9 +10,11 @@ pub mod imds;
 pub mod login;
 mod network;
 mod operations;
+mod private_endpoints;
 mod quotas;
 mod reply;
 mod resources;
+mod storage;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -28,6 +30,7 @@ pub use faults::{Effect, Fault};
 pub use reply::Refusal;
 use serde::Serialize;
 use serde_json::Value;
+pub use storage::{account_id, account_key};
 use tokio::time::Instant;
 
 use crate::https::{Request, Response, Server};
@@ -47,6 +50,8 @@ pub struct Settings {
     pub most_frontends: usize,
     pub most_public_addresses: usize,
     pub most_routes: usize,
+    /// What the shares of one provisioned storage account may add up to.
+    pub account_gibibytes: u64,
     /// Rules of all kinds on one load balancer.
     pub most_rules: usize,
     /// Rules of all load balancers that lead to one network interface.
@@ -82,6 +87,7 @@ impl Default for Settings {
             most_frontends: 600,
             most_public_addresses: 1000,
             most_routes: 400,
+            account_gibibytes: 102_400,
             most_rules: 1500,
             most_rules_per_interface: 300,
             most_pool_members: 5000,
@@ -175,6 +181,10 @@ impl Simulator {
             _ => {}
         }
         let response = self.cloud().answer(&request, effect.as_ref());
+        if response.extensions().get::<storage::Synchronous>().is_some() {
+            let write_time = self.cloud().settings.write_time;
+            tokio::time::sleep(write_time).await;
+        }
         (!matches!(effect, Some(Effect::LoseReply))).then_some(response)
     }
 

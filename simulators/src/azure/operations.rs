@@ -113,6 +113,7 @@ impl Cloud {
                     .for_each(|children| children.retain(|child| !network::is(&child["name"], name)));
             }
         }
+        self.release_data_disks(key);
         network::take_effect(self, key);
     }
 
@@ -120,6 +121,10 @@ impl Cloud {
     pub(super) fn stamp(&mut self, key: &str, state: &str) {
         let etag = Value::from(format!("W/\"{}\"", self.guid()));
         let Some(resource) = self.resources.get_mut(key) else { return };
+        if key.contains("/microsoft.storage/") || key.contains("/microsoft.compute/disks/") {
+            resource["properties"]["provisioningState"] = state.into();
+            return;
+        }
         let etag =
             if key.contains("/microsoft.compute/") { super::compute::next_etag(resource) } else { etag };
         let mark = |item: &mut Value| {
@@ -152,7 +157,7 @@ impl Cloud {
         set_header(response, "retry-after", self.poll_seconds());
     }
 
-    fn poll_seconds(&self) -> u64 {
+    pub(super) fn poll_seconds(&self) -> u64 {
         self.settings.write_time.as_secs().min(1)
     }
 

@@ -16,6 +16,7 @@ pub struct Refusal {
     retry_after: Option<u64>,
     /// Whether ARM's front door sent it, and not the resource's provider.
     at_front_door: bool,
+    has_details: bool,
 }
 
 pub type Checked<T = ()> = Result<T, Refusal>;
@@ -34,11 +35,16 @@ impl Refusal {
             detail: None,
             retry_after: None,
             at_front_door: false,
+            has_details: true,
         }
     }
 
     pub(super) fn front_door(status: u16, code: &str, message: impl Into<String>) -> Self {
-        Self { at_front_door: true, ..Self::new(status, code, message) }
+        Self { at_front_door: true, ..Self::new(status, code, message).without_details() }
+    }
+
+    pub(super) fn without_details(self) -> Self {
+        Self { has_details: false, ..self }
     }
 
     /// Moves the message into a detail with this code, as ARM does for the deciding code.
@@ -56,7 +62,7 @@ impl Refusal {
                 json!({"code": self.code, "message": "See the details.",
                     "details": [{"code": code, "message": self.message}]})
             }
-            None if self.at_front_door => json!({"code": self.code, "message": self.message}),
+            None if !self.has_details => json!({"code": self.code, "message": self.message}),
             None => json!({"code": self.code, "message": self.message, "details": []}),
         }
     }

@@ -1,11 +1,14 @@
-//! The compute provider: plain machines, and uniform and flexible scale sets.
+//! The compute provider: plain machines, uniform and flexible scale sets, and disks.
 
+mod attachments;
+mod disks;
 mod seeds;
 mod writes;
 
 use http::Method;
 pub use seeds::{Machine, compute_id, instance_name};
 use serde_json::Value;
+pub use writes::{merge, resource_body};
 
 use super::{
     Cloud,

@@ -47,6 +47,7 @@ impl Machine {
             "properties": {
             "provisioningState": "Succeeded",
             "hardwareProfile": {"vmSize": "Standard_D4s_v5"},
+            "storageProfile": {"osDisk": {"osType": "Linux", "name": format!("{name}-os")}, "dataDisks": []},
             "osProfile": {"computerName": self.computer_name},
             "networkProfile": {"networkInterfaces": [{"id": interface}]},
             "instanceView": {"platformFaultDomain": self.fault_domain, "statuses": statuses},
@@ -219,6 +220,16 @@ impl Simulator {
     /// Removes a resource and everything under it.
     pub fn remove(&self, id: &str) {
         let (mut cloud, inside) = (self.cloud(), format!("{}/", id.to_lowercase()));
+        for key in Vec::from_iter(
+            cloud.resources.keys().filter(|key| format!("{key}/").starts_with(&inside)).cloned(),
+        ) {
+            let disks = cloud
+                .resources
+                .get_mut(&key)
+                .and_then(|machine| machine.pointer_mut("/properties/storageProfile/dataDisks"));
+            disks.into_iter().for_each(|disks| *disks = json!([]));
+            cloud.release_data_disks(&key);
+        }
         cloud.resources.retain(|key, _| !format!("{key}/").starts_with(&inside));
         interface::relink(&mut cloud);
     }

@@ -16,29 +16,42 @@ use crate::{
 };
 
 /// Objects are merged, and anything else, lists too, is replaced.
-fn merge(target: &mut Value, update: &Value) {
+pub fn merge(target: &mut Value, update: &Value) {
     match update.as_object().filter(|_| target.is_object()) {
         Some(fields) => fields.iter().for_each(|(name, value)| merge(&mut target[name], value)),
         None => *target = update.clone(),
     }
 }
 
+/// The body of a write. A PUT of a top-level resource must say where it is.
+pub fn resource_body(call: &Call<'_>) -> Checked<Value> {
+    let body = body_of(call)?;
+    let is_well_formed = body.is_object()
+        && ["properties", "sku"].iter().all(|part| body.get(part).is_none_or(Value::is_object));
+    require(is_well_formed, "InvalidRequestContent", || "The body must be a resource.".into())?;
+    let path = call.request.uri().path().to_lowercase();
+    let has_no_place = ["/fileservices/", "/privatednszonegroups/"].iter().any(|child| path.contains(child));
+    require(
+        call.request.method() == Method::PATCH || has_no_place || body["location"].is_string(),
+        "LocationRequired",
+        || "The location is required.".into(),
+    )?;
+    Ok(body)
+}
+
 impl Cloud {
     pub(super) fn update_compute(&mut self, call: &Call<'_>, key: &str) -> Checked<Response> {
-        let (body, mut resource) = (body_of(call)?, self.resources.get(key).cloned().unwrap_or_default());
+        let (body, mut resource) =
+            (resource_body(call)?, self.resources.get(key).cloned().unwrap_or_default());
         check_preconditions(call, Some(&resource))?;
         self.make_way(key).map_err(|busy| Refusal::new(409, "Conflict", busy.message))?;
-        let is_well_formed = body.is_object() && body.get("properties").is_none_or(Value::is_object);
-        require(is_well_formed, "InvalidRequestContent", || "The body must be a resource.".into())?;
-        require(
-            call.request.method() == Method::PATCH || body["location"].is_string(),
-            "LocationRequired",
-            || "The location is required.".into(),
-        )?;
         merge(&mut resource, &body);
         interface::check_pools(self, &resource)?;
+        let fault = self.check_data_disks(&resource)?;
+        self.hold_data_disks(&resource);
         self.store(key, resource);
-        let operation = self.start(key, Removes::Nothing, self.settings.write_time, call.effect);
+        let operation =
+            self.start(key, Removes::Nothing, self.settings.write_time, call.effect.or(fault.as_ref()));
         let mut response =
             with_json(200, &self.resources.get(key).map(|resource| super::shown(resource, false)));
         self.announce(call, &operation, &mut response);
