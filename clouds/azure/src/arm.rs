@@ -30,9 +30,10 @@ pub struct Arm {
     base: Arc<Url>,
     throttle: Arc<Throttle<ArmQuotas>>,
     is_stack: bool,
+    storage_suffix: Arc<str>,
 }
 
-/// What must be true of a resource for a write to go ahead. There is no unconditional write.
+/// What must be true of a resource for a write to go ahead.
 #[derive(Clone, Copy, Debug)]
 pub enum Precondition<'a> {
     Absent,
@@ -79,7 +80,16 @@ impl Arm {
             base: endpoints.resource_manager.into(),
             throttle,
             is_stack: config.access.is_stack(),
+            storage_suffix: endpoints.storage_suffix.into(),
         })
+    }
+
+    pub fn is_stack(&self) -> bool {
+        self.is_stack
+    }
+
+    pub fn storage_suffix(&self) -> &str {
+        &self.storage_suffix
     }
 
     /// The throttling that requests are queued behind, if any.
@@ -145,12 +155,12 @@ impl Arm {
         json: String,
         condition: Precondition<'_>,
     ) -> Result<Operation, ArmError> {
-        self.write(describe("write", id), Method::PUT, id, condition, json.into()).await
+        self.write(describe("write", id), Method::PUT, id, Some(condition), json.into()).await
     }
 
     pub async fn delete(&self, id: &ResourceId, etag: &str) -> Result<Operation, ArmError> {
-        self.write(describe("delete", id), Method::DELETE, id, Precondition::Unchanged { etag }, Bytes::new())
-            .await
+        let condition = Some(Precondition::Unchanged { etag });
+        self.write(describe("delete", id), Method::DELETE, id, condition, Bytes::new()).await
     }
 
     /// The availability zones of a region, sorted. Azure Stack has none.
@@ -166,17 +176,17 @@ impl Arm {
             .ok_or_else(|| ArmError::unreadable(describe("read", &id), "not found"))
     }
 
-    async fn write(
+    pub(crate) async fn write(
         &self,
         action: String,
         method: Method,
         id: &ResourceId,
-        condition: Precondition<'_>,
+        condition: Option<Precondition<'_>>,
         body: Bytes,
     ) -> Result<Operation, ArmError> {
         let url = self.url(id, &[]);
         let response = self
-            .send(&action, method.clone(), &url, Some(condition), body)
+            .send(&action, method.clone(), &url, condition, body)
             .await
             .map_err(ArmError::never_absent)?;
         Operation::started(self.clone(), action, &method, url, &response)
@@ -191,11 +201,14 @@ impl Arm {
         body: Bytes,
     ) -> Result<Response, ArmError> {
         let mut request = http::Request::builder()
-            .method(method)
+            .method(&method)
             .uri(url.as_str())
             .header(header::ACCEPT, "application/json");
         if !body.is_empty() {
             request = request.header(header::CONTENT_TYPE, "application/json");
+        } else if method == Method::POST {
+            // Without it, ARM answers 411.
+            request = request.header(header::CONTENT_LENGTH, 0);
         }
         request = match condition {
             Some(Precondition::Absent) => request.header(header::IF_NONE_MATCH, "*"),
@@ -210,9 +223,10 @@ impl Arm {
         }
     }
 
-    fn url(&self, id: &ResourceId, query: Query<'_>) -> Url {
+    pub(crate) fn url(&self, id: &ResourceId, query: Query<'_>) -> Url {
         let mut url = extended(&self.base, id.segments());
-        url.query_pairs_mut().append_pair("api-version", api_version(id, self.is_stack)).extend_pairs(query);
+        let version = api_version(id, self.is_stack, self.base.host_str() == Some("management.azure.com"));
+        url.query_pairs_mut().append_pair("api-version", version).extend_pairs(query);
         url
     }
 
@@ -230,7 +244,7 @@ impl Arm {
     }
 }
 
-fn describe(verb: &str, id: &ResourceId) -> String {
+pub(crate) fn describe(verb: &str, id: &ResourceId) -> String {
     let path: Vec<&str> = id.segments().skip(6).collect();
     if path.is_empty() {
         format!("{verb} {id}")
@@ -240,9 +254,15 @@ fn describe(verb: &str, id: &ResourceId) -> String {
 }
 
 /// The versions that stock uses.
-fn api_version(id: &ResourceId, is_stack: bool) -> &'static str {
+fn api_version(id: &ResourceId, is_stack: bool, is_public: bool) -> &'static str {
     let path: Vec<String> = id.segments().skip(5).map(str::to_ascii_lowercase).collect();
     let (current, stack) = match Vec::from_iter(path.iter().map(String::as_str)).as_slice() {
+        ["microsoft.storage", path @ ..] => (
+            if is_public { "2025-01-01" } else { "2023-05-01" },
+            if path.contains(&"fileservices") { "2019-06-01" } else { "2018-02-01" },
+        ),
+        ["microsoft.compute", "disks", ..] => ("2025-01-02", "2019-03-01"),
+        ["microsoft.network", "privatednszones", ..] => ("2024-06-01", "2018-09-01"),
         ["microsoft.network", ..] => ("2025-05-01", "2018-11-01"),
         [_, "virtualmachinescalesets", _, "networkinterfaces" | "publicipaddresses"] => {
             ("2018-10-01", "2018-10-01")

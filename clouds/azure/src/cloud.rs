@@ -17,6 +17,8 @@ pub struct Endpoints {
     pub resource_manager: Url,
     pub authority: Url,
     pub audience: String,
+    /// What the host names of storage accounts end in.
+    pub storage_suffix: String,
 }
 
 /// What one source says. Later sources override earlier ones.
@@ -25,6 +27,7 @@ struct Partial {
     resource_manager: Option<String>,
     authority: Option<String>,
     audience: Option<String>,
+    storage_suffix: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,6 +36,12 @@ struct Advertised {
     name: String,
     resource_manager: Option<String>,
     authentication: Authentication,
+    suffixes: Suffixes,
+}
+
+#[derive(Default, Deserialize)]
+struct Suffixes {
+    storage: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +74,7 @@ impl Endpoints {
             resource_manager: format!("https://management.{arm}").parse().ok()?,
             authority: format!("https://login.{login}").parse().ok()?,
             audience: format!("https://management.core.{audience}/"),
+            storage_suffix: format!("core.{audience}"),
         })
     }
 
@@ -97,6 +107,7 @@ impl Endpoints {
             known.resource_manager = known.resource_manager.or(found.resource_manager);
             known.authority = known.authority.or(found.authority);
             known.audience = known.audience.or(found.audience);
+            known.storage_suffix = known.storage_suffix.or(found.storage_suffix);
         }
         let source = if file.is_some() { ENVIRONMENT_FILE } else { "resourceManagerEndpoint" };
         let required =
@@ -108,6 +119,7 @@ impl Endpoints {
             resource_manager: url(known.resource_manager, "resourceManagerEndpoint")?,
             authority: url(known.authority, "activeDirectoryEndpoint")?,
             audience: required(known.audience, "tokenAudience")?,
+            storage_suffix: known.storage_suffix.unwrap_or_else(|| "core.windows.net".into()),
         })
     }
 }
@@ -147,6 +159,7 @@ fn read_file(path: &str) -> Result<Partial, String> {
         resource_manager: fields.text("resourceManagerEndpoint")?,
         authority: fields.text("activeDirectoryEndpoint")?,
         audience: fields.text("tokenAudience")?,
+        storage_suffix: fields.text("storageEndpointSuffix")?,
     })
 }
 
@@ -173,5 +186,6 @@ async fn discover(endpoint: &str, cloud: Option<&str>, http: &Client) -> Result<
         resource_manager: listed.resource_manager.filter(|url| !url.is_empty()).or(Some(endpoint.into())),
         authority: listed.authentication.login_endpoint,
         audience: listed.authentication.audiences.into_iter().next(),
+        storage_suffix: listed.suffixes.storage,
     })
 }

@@ -1,9 +1,11 @@
-//! Machines, scale sets and network interfaces.
+//! Machines, scale sets, disks and network interfaces.
 
+mod disk;
 mod interface;
 mod machine;
 mod machine_id;
 
+pub use disk::{Disk, DiskHost};
 pub use interface::{Interface, IpConfiguration, primary};
 pub use machine::{Machine, Power, ScaleSet};
 pub use machine_id::MachineId;

@@ -187,6 +187,10 @@ fn classify(status: u16, codes: &[&str], message: &str) -> ErrorClass {
             "RetryableErrorDueToAnotherOperation",
             "AnotherOperationInProgress",
             "ReferencedResourceNotProvisioned",
+            "StorageAccountIsNotProvisioned",
+            "StorageAccountOperationInProgress",
+            "ShareBeingDeleted",
+            "ShareAlreadyExists",
         ]) =>
         {
             ErrorClass::Conflict
@@ -255,6 +259,8 @@ mod tests {
             (412, "PreconditionFailed", "PreconditionFailedEtagMismatch", Conflict),
             (409, "AnotherOperationInProgress", "", Conflict),
             (429, "RetryableError", "RetryableErrorDueToAnotherOperation", Conflict),
+            (409, "StorageAccountIsNotProvisioned", "", Conflict),
+            (409, "ShareBeingDeleted", "", Conflict),
             (429, "TooManyRequests", "", Throttled),
             (429, "OperationNotAllowed", "", Throttled),
             (403, "AuthorizationFailed", "", Denied),

@@ -22,15 +22,25 @@ impl ResourceId {
 
     /// The collection of one kind of network resource in a group.
     pub fn network(subscription: &str, group: &str, kind: &str) -> Self {
-        let group = Self::subscription(subscription).child("resourceGroups", group);
-        group.child("providers", "Microsoft.Network").join(kind)
+        Self::collection(subscription, group, "Microsoft.Network", kind)
     }
 
     pub fn compute(subscription: &str, group: &str, kind: &str) -> Self {
+        Self::collection(subscription, group, "Microsoft.Compute", kind)
+    }
+
+    pub fn collection(subscription: &str, group: &str, provider: &str, kind: &str) -> Self {
         Self::subscription(subscription)
             .child("resourceGroups", group)
-            .child("providers", "Microsoft.Compute")
+            .child("providers", provider)
             .join(kind)
+    }
+
+    /// Reads the id of a top-level resource of one kind, in any case.
+    pub fn parse(text: &str, provider: &str, kind: &str) -> Option<Self> {
+        let given = Self::from(text);
+        let id = Self::collection(given.segments().nth(1)?, given.group(), provider, kind).join(given.name());
+        (id == given && id.segments().all(is_resource_name)).then_some(id)
     }
 
     /// The ancestor that has this many segments: 7 for a top-level collection, 8 for a resource in it.

@@ -11,7 +11,9 @@ mod login;
 pub mod network;
 mod operation;
 mod quota;
+pub mod storage;
 mod tags;
+mod write;
 
 pub use arm::{Arm, Precondition};
 pub use cloud::Endpoints;
@@ -20,6 +22,7 @@ pub use error::{ArmError, ErrorClass};
 pub use id::{ResourceId, is_resource_name};
 pub use operation::{Glimpse, Operation};
 pub use tags::Tags;
+pub use write::{Verb, Write};
 
 use std::path::Path;
 
