@@ -1,22 +1,33 @@
 //! The storage service's flags and wiring.
 
-use cloudgate_azure::{Arm, Config};
+use cloudgate_azure::{Arm, Config, is_resource_name};
+pub use cloudgate_proto::storage::v1::SERVICE_NAME;
 use cloudgate_runtime::{CancellationToken, server::Listener};
+use cloudgate_storage::{azure::Azure, serve};
 
 use crate::processes::Serving;
 
-pub const SERVICE_NAME: &str = "cloudgate.storage.v1.StorageService";
-
 #[derive(clap::Args, Default)]
 #[group(skip)]
-pub struct Options {}
+pub struct Options {
+    /// The resource groups that a claim may choose for its disk with the annotation
+    /// volume.beta.kubernetes.io/resource-group [default: none]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = group)]
+    claim_resource_groups: Vec<String>,
+}
+
+/// An empty item stands for none, so that a template can always pass the flag.
+fn group(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    if name.is_empty() || is_resource_name(name) { Ok(name.into()) } else { Err("not a valid Azure name") }
+}
 
 pub fn serving(
     listener: Listener,
-    _: &Options,
-    _: &Config,
-    _: Arm,
+    options: &Options,
+    config: &Config,
+    arm: Arm,
     stop: CancellationToken,
 ) -> anyhow::Result<Serving> {
-    Ok(Box::pin(listener.serve_capability(Default::default(), SERVICE_NAME, async {}, stop)))
+    Ok(Box::pin(serve(listener, Azure::new(config, arm, &options.claim_resource_groups), stop)))
 }

@@ -1,4 +1,5 @@
 //! What the services share. They never call each other.
 
 pub mod azure;
+pub mod settle;
 pub mod validate;

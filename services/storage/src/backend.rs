@@ -1,0 +1,40 @@
+//! What a cloud must provide. Requests reach it validated.
+
+use std::sync::Mutex;
+
+use cloudgate_proto::{common::v1::Change, storage::v1::*};
+use cloudgate_runtime::{CancellationToken, Failure};
+
+/// How a write is carried out. A preview takes the same path as the write itself.
+pub enum Run {
+    /// The token is cancelled when the caller has left.
+    Live(CancellationToken),
+    /// Collects the changes in place of making them.
+    Dry(Mutex<Vec<Change>>),
+}
+
+pub trait Answer<T>: Future<Output = Result<T, Failure>> + Send {}
+
+impl<T, F: Future<Output = Result<T, Failure>> + Send> Answer<T> for F {}
+
+pub trait Backend: Send + Sync + 'static {
+    fn describe(&self, request: DescribeRequest) -> Result<DescribeResponse, Failure>;
+
+    fn get(&self, request: GetVolumeRequest) -> impl Answer<GetVolumeResponse>;
+
+    fn create(&self, request: CreateVolumeRequest, run: &Run) -> impl Answer<CreateVolumeResponse>;
+
+    fn expand(&self, request: ExpandVolumeRequest, run: &Run) -> impl Answer<ExpandVolumeResponse>;
+
+    fn delete(&self, request: DeleteVolumeRequest, run: &Run) -> impl Answer<()>;
+
+    fn attach(&self, request: AttachVolumeRequest, run: &Run) -> impl Answer<Attachment>;
+
+    fn detach(&self, request: DetachVolumeRequest, run: &Run) -> impl Answer<()>;
+
+    fn ensure_account(&self, request: EnsureAccountRequest, run: &Run) -> impl Answer<Account>;
+
+    fn list_accounts(&self, request: ListAccountsRequest) -> impl Answer<Vec<Account>>;
+
+    fn read_keys(&self, request: ReadAccountKeysRequest) -> impl Answer<ReadAccountKeysResponse>;
+}
