@@ -2,6 +2,7 @@
 
 pub mod changes;
 mod connect;
+pub mod csi;
 pub mod election;
 mod events;
 mod mirror;
