@@ -6,6 +6,7 @@ pub mod deployment;
 pub mod otlp;
 pub mod pki;
 pub mod process;
+pub mod storage;
 
 use std::time::Duration;
 
