@@ -51,6 +51,7 @@ pub enum Error {
     WriteLease(String),
 }
 
+#[derive(Debug)]
 pub struct Options {
     pub cluster_name: String,
     pub election: Option<election::Options>,

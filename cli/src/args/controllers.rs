@@ -20,6 +20,7 @@ const ROUTE: Names = ["route", "node-route-controller"];
 const IPAM: Names = ["node-ipam", "node-ipam-controller"];
 
 #[derive(Args)]
+#[command(version)]
 pub struct Controllers {
     /// How to reach Kubernetes [default: KUBECONFIG, ~/.kube/config or the pod's service account]
     #[arg(long, value_name = "FILE", value_parser = OsStringValueParser::new().map(PathBuf::from))]
@@ -142,7 +143,7 @@ impl Controllers {
         );
         let nodes = self.nodes.options(self.enables(NODE), self.enables(LIFECYCLE))?;
         let election = self.leader_elect.then(|| self.election()).transpose()?;
-        Ok(Options {
+        let options = Options {
             cluster_name: self.cluster_name.clone(),
             election,
             read_only: self.read_only,
@@ -150,7 +151,9 @@ impl Controllers {
             drift_interval: self.drift_interval,
             routed_cidrs,
             nodes,
-        })
+        };
+        tracing::debug!(?options, kubeconfig = ?self.kubeconfig, has_master = self.master.is_some(), "read the flags");
+        Ok(options)
     }
 
     fn election(&self) -> anyhow::Result<election::Options> {

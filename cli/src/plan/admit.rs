@@ -41,7 +41,7 @@ pub fn apply(
         }
         let [namespace, name] =
             ["namespace", "name"].map(|key| object["metadata"][key].as_str().map(str::to_owned));
-        let title = format!("{source}: Service {}", name.as_deref().unwrap_or_default());
+        let title = format!("{source}: Service {}", name.as_deref().unwrap_or_default().escape_debug());
         let is_it = |live: &Service| live.metadata.namespace == namespace && live.metadata.name == name;
         let live = survey.services.iter().position(is_it).map(|index| survey.services.remove(index));
         let service =
@@ -95,7 +95,7 @@ fn admit(
         allocator.has_guessed |= service.spec.as_ref().is_some_and(is_balanced);
     }
     let spec = service.spec.get_or_insert_default();
-    check::values(spec)?;
+    check::values(&service.metadata, spec)?;
     if is_balanced(spec) {
         let before = live.and_then(|live| live.spec.clone()).unwrap_or_default();
         allocator.give_ports(spec, &before)?;
@@ -301,6 +301,8 @@ mod tests {
             (json!({"ports": [{"port": 80}, {"port": 81}]}), "spec.ports[0].name"),
             (json!({"loadBalancerSourceRanges": ["10.0.0.1"]}), "spec.loadBalancerSourceRanges"),
         ];
+        let misnamed = applied(None, json!({"metadata": {"name": "Web"}}), &[]).unwrap_err();
+        assert!(format!("{misnamed:#}").starts_with("app.yaml: Service Web: metadata.name: "));
         for (spec, field) in cases {
             let error = format!("{:#}", applied(None, web(spec), &[]).unwrap_err());
             assert!(error.starts_with(&format!("app.yaml: Service web: {field}: ")), "{error}");

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
-use k8s_openapi::api::core::v1::{Service, ServiceSpec};
+use k8s_openapi::{
+    api::core::v1::{Service, ServiceSpec},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use serde_json::{Value, json};
 
 /// Checks types and the names of fields.
@@ -58,7 +61,15 @@ fn unknown_field(written: &Value, known: &Value) -> Option<String> {
 }
 
 /// Checks values, which would otherwise be read as their defaults.
-pub fn values(spec: &ServiceSpec) -> anyhow::Result<()> {
+pub fn values(metadata: &ObjectMeta, spec: &ServiceSpec) -> anyhow::Result<()> {
+    for (field, text) in [("name", &metadata.name), ("namespace", &metadata.namespace)] {
+        let text = text.as_deref().unwrap_or_default();
+        ensure!(
+            (1..=63).contains(&text.len())
+                && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')),
+            "metadata.{field}: must be 1 to 63 lower-case letters, digits or hyphens"
+        );
+    }
     let one_of = |field: &str, value: Option<&String>, allowed: &[&str]| {
         let wrong = value.filter(|value| !value.is_empty() && !allowed.contains(&value.as_str()));
         wrong.map_or(Ok(()), |value| bail!("spec.{field}: {value:?} is not one of {}", allowed.join(", ")))

@@ -81,7 +81,7 @@ impl Manifests {
         } else if is_core && kind.eq_ignore_ascii_case("Service") {
             ensure!(kind == "Service" && version == "v1", "a Service has kind: Service and apiVersion: v1");
             let name = object["metadata"]["name"].as_str().context("metadata.name is not set")?;
-            check::shape(&object).with_context(|| format!("Service {name}"))?;
+            check::shape(&object).with_context(|| format!("Service {}", name.escape_debug()))?;
             self.services.push(Manifest { source: source.into(), object });
         } else {
             if is_core && kind == "Namespace" {

@@ -104,6 +104,9 @@ impl Page {
         let marks: String = risks(change).map(|risk| format!("  [{risk}]")).collect();
         self.line(&[(colour.on_default(), &what), (ALARM, &marks)]);
         for detail in &change.details {
+            // All that a new resource has, it did not have before.
+            let detail =
+                detail.replacen(": (none) -> ", ": ", usize::from(change.action() == Action::Create));
             self.line(&[(PLAIN, "      "), (PLAIN, &detail.replace(&self.base, ""))]);
         }
     }

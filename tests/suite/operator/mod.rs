@@ -1,5 +1,6 @@
 //! What an operator uses to switch and to keep watch, on a real kube-apiserver.
 
+mod compatibility;
 mod drift;
 mod orphans;
 mod plan;
