@@ -15,6 +15,9 @@ use serde_json::Value;
 use super::check;
 
 const MAX_BYTES: usize = 32 << 20;
+/// The rest of `apiVersion: v1`. Any other kind there is a typing error, and may have been meant for a Service.
+const OTHER_CORE_KINDS: &str = "Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node \
+    PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret ServiceAccount";
 
 /// A Service as it was written, which says more than a typed one: what is left out, and what is null.
 pub struct Manifest {
@@ -84,6 +87,8 @@ impl Manifests {
             check::shape(&object).with_context(|| format!("Service {}", name.escape_debug()))?;
             self.services.push(Manifest { source: source.into(), object });
         } else {
+            let is_known = !is_core || OTHER_CORE_KINDS.split(' ').any(|known| known == kind);
+            ensure!(is_known, "apiVersion {version:?} has no kind {kind:?}");
             if is_core && kind == "Namespace" {
                 self.namespaces.push(serde_json::from_value(object)?);
             }
@@ -199,6 +204,7 @@ mod tests {
             ("password: hunter2\nkind: [".into(), "not valid YAML"),
             (JSON.replace("}]}}", ""), "not valid JSON"),
             (WEB.replace("Service", "service"), "kind: Service"),
+            (format!("{WEB}---\n{}", WEB.replace("Service", "Serivce")), "has no kind \"Serivce\""),
             (WEB.replace("name:", "generateName:"), "metadata.name is not set"),
             (WEB.replace("80", "http"), "Service web: spec.ports: "),
             (WEB.replace("port: 80", "port: 80, nodeport: 30080"), "spec.ports[0].nodeport: unknown field"),

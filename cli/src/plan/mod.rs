@@ -1,6 +1,7 @@
 //! `cloudgate plan`: what would change, and which resources are orphans.
 
 mod admit;
+mod allocate;
 mod check;
 mod json;
 mod manifests;

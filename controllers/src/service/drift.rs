@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use cloudgate_proto::{
     common::v1::Change,
-    loadbalancer::v1::{ListOrphansRequest, Orphan, PlanItem, PlanManyRequest},
+    loadbalancer::v1::{ListOrphansRequest, Orphan, PlanItem, PlanManyRequest, PlanResult},
 };
 use cloudgate_runtime::{Failure, lock};
 use opentelemetry::{
@@ -15,7 +15,11 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tonic::Code;
 use tracing::Instrument;
 
-use super::{Context, nodes::Progress, roster::Settled};
+use super::{
+    Context,
+    activity::{Mark, Sightings},
+    roster::Settled,
+};
 use crate::{
     changes::{action_name, in_one_line},
     rounds::Rounds,
@@ -28,8 +32,7 @@ struct Checker<'a> {
     differences: Counter<u64>,
     orphan_count: Gauge<u64>,
     orphans: BTreeSet<String>,
-    /// What the last pass saw while writes of our own could explain it.
-    suspects: Vec<Change>,
+    sightings: Sightings,
 }
 
 pub async fn run(context: &Context, period: Duration) {
@@ -45,7 +48,7 @@ pub async fn run(context: &Context, period: Duration) {
         differences: differences.with_description("Differences that were found and sent for repair").build(),
         orphan_count: orphan_count.with_description("Cloud resources that no Service accounts for").build(),
         orphans: BTreeSet::new(),
-        suspects: Vec::new(),
+        sightings: Sightings::default(),
     };
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -63,72 +66,81 @@ pub async fn run(context: &Context, period: Duration) {
 impl Checker<'_> {
     async fn pass(&mut self) -> Result<(), Failure> {
         let context = self.context;
-        let (settled, all, attempts) = {
-            let roster = lock(&context.roster);
-            (roster.settled(), roster.ours(), roster.attempts())
+        let (ended, is_in_step) = {
+            let activity = lock(&context.activity);
+            (activity.ended(), activity.is_in_step)
         };
-        let (progress, complete) = (context.node_progress(), settled.len() == all.len());
+        let (settled, all) = {
+            let roster = lock(&context.roster);
+            (roster.settled(), roster.ours())
+        };
         let item = |settled: &Settled| PlanItem {
             service: Some(settled.current.service.clone()),
             peers: settled.asked.peers.clone(),
             delete: false,
         };
         // Nodes that have yet to be synced are no drift.
-        let nodes = context.nodes.borrow().clone().filter(|set| progress == Progress::InStep(set.order));
+        let nodes =
+            context.nodes.borrow().clone().filter(|set| is_in_step && set.order.sequence == ended.nodes);
+        let complete = settled.len() == all.len();
         let request = PlanManyRequest {
             cluster: Some(context.cluster.clone()),
             items: settled.iter().map(item).collect(),
             nodes: nodes.map(|set| set.list.clone()),
             complete,
         };
-        let mut plan = context.balancers.clone().plan_many(request).await?.into_inner();
+        let plan = context.balancers.clone().plan_many(request).await?.into_inner();
 
-        let nodes_rested = progress != Progress::Busy && context.node_progress() == progress;
-        let all_rested = nodes_rested && attempts.is_some() && lock(&context.roster).attempts() == attempts;
-        let (earlier, mut failure) = (std::mem::take(&mut self.suspects), None);
+        self.sightings.begin_pass(ended);
+        let (begun, mut outcome) = (self.begun(), Ok(()));
         for (settled, result) in settled.iter().zip(plan.results) {
-            if result.changes.is_empty() && result.error.is_none() || !lock(&context.roster).is_still(settled)
-            {
-                continue;
-            }
-            let subject = settled.current.subject();
-            let changes = self.confirmed(result.changes, nodes_rested, &earlier);
-            for change in &changes {
-                self.count("services", format!("{}/{}", subject.namespace, subject.name), change);
-                context.events.warning(subject.clone(), DRIFTED, &message(change));
-            }
-            // Something that it needs is gone or taken. Ensuring it puts the cause in its condition.
-            let (refusal, outage): (Vec<_>, _) =
-                result.error.into_iter().map(Failure::from).partition(is_refusal);
-            failure = failure.or(outage.into_iter().next());
-            if !changes.is_empty() || !refusal.is_empty() {
-                lock(&context.roster).ask_for_repair(&settled.key);
-            }
+            outcome = outcome.and(self.judge_service(settled, result, begun));
         }
-        for change in self.confirmed(plan.node_changes, all_rested, &earlier) {
+        for change in self.confirmed(plan.node_changes, begun) {
             self.count("pools", String::new(), &change);
             for settled in &settled {
                 context.events.warning(settled.current.subject(), DRIFTED, &message(&change));
             }
             context.nodes_due.notify_one();
         }
-
-        if !complete {
+        if complete {
+            self.export(plan.orphans);
+        } else {
             let services = all.iter().map(|tracked| tracked.service.clone()).collect();
             let request = ListOrphansRequest { cluster: Some(context.cluster.clone()), services };
-            plan.orphans = context.balancers.clone().list_orphans(request).await?.into_inner().orphans;
+            self.export(context.balancers.clone().list_orphans(request).await?.into_inner().orphans);
         }
-        // What a Service that came meanwhile has been given would look orphaned.
-        let known: BTreeSet<&str> = all.iter().map(|tracked| tracked.service.uid.as_str()).collect();
-        if lock(&context.roster).ours().iter().all(|tracked| known.contains(tracked.service.uid.as_str())) {
-            self.export(plan.orphans);
-        }
-        failure.map_or(Ok(()), Err)
+        outcome
     }
 
-    /// A difference that a write of our own could explain counts once two passes in a row have seen it.
-    fn confirmed(&mut self, mut changes: Vec<Change>, is_sure: bool, earlier: &[Change]) -> Vec<Change> {
-        self.suspects.extend(changes.extract_if(.., |change| !is_sure && !earlier.contains(change)));
+    fn begun(&self) -> Mark {
+        let nodes = self.context.nodes.borrow().as_ref().map_or(0, |set| set.order.sequence);
+        Mark { nodes, attempts: lock(&self.context.activity).attempts_begun() }
+    }
+
+    fn judge_service(&mut self, settled: &Settled, result: PlanResult, begun: Mark) -> Result<(), Failure> {
+        let context = self.context;
+        if result.changes.is_empty() && result.error.is_none() || !lock(&context.roster).is_still(settled) {
+            return Ok(());
+        }
+        // Attempts for other Services do not touch what is this one's.
+        let (subject, changes) =
+            (settled.current.subject(), self.confirmed(result.changes, Mark { attempts: 0, ..begun }));
+        for change in &changes {
+            self.count("services", format!("{}/{}", subject.namespace, subject.name), change);
+            context.events.warning(subject.clone(), DRIFTED, &message(change));
+        }
+        match result.error.map(Failure::from) {
+            Some(failure) if !is_refusal(&failure) => return Err(failure),
+            None if changes.is_empty() => {}
+            // After a refusal, something that it needs is gone. Ensuring it puts the cause in its condition.
+            _ => lock(&context.roster).ask_for_repair(&settled.key),
+        }
+        Ok(())
+    }
+
+    fn confirmed(&mut self, mut changes: Vec<Change>, begun: Mark) -> Vec<Change> {
+        changes.retain(|change| self.sightings.confirm(in_one_line(change), begun));
         changes
     }
 
@@ -137,7 +149,9 @@ impl Checker<'_> {
         self.differences.add(1, &[KeyValue::new("area", area), KeyValue::new("name", name), action]);
     }
 
-    fn export(&mut self, orphans: Vec<Orphan>) {
+    fn export(&mut self, mut orphans: Vec<Orphan>) {
+        let begun = self.begun();
+        orphans.retain(|orphan| self.sightings.confirm(orphan.resource.clone(), begun));
         self.orphan_count.record(orphans.len() as u64, &[]);
         for orphan in orphans.iter().filter(|orphan| !self.orphans.contains(&orphan.resource)) {
             tracing::warn!(resource = orphan.resource, "found an orphan, which is kept: {}", orphan.reason);

@@ -1,5 +1,6 @@
 //! The Service controller. Every Service has a task of its own, so none waits for another.
 
+mod activity;
 mod convert;
 mod dispatch;
 mod drift;
@@ -31,12 +32,7 @@ use tokio::{
 };
 use tonic::Code;
 
-use self::{
-    dispatch::Dispatcher,
-    nodes::{NodeSet, Progress},
-    patches::Patches,
-    roster::Roster,
-};
+use self::{activity::Activity, dispatch::Dispatcher, nodes::NodeSet, patches::Patches, roster::Roster};
 use crate::{Sequencer, Shared, events::Events, persist, watch::changes, write_lease::WriteLease};
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
@@ -49,26 +45,13 @@ struct Context {
     roster: Mutex<Roster>,
     /// `None` until the first full list of Nodes has been read.
     nodes: watch::Sender<Option<Arc<NodeSet>>>,
-    progress: Mutex<Progress>,
+    activity: Mutex<Activity>,
     /// Asks for a `SyncNodes` though no Node has changed.
     nodes_due: Notify,
     write_lease: Arc<WriteLease>,
     dispatcher: Dispatcher,
     patches: Patches,
     events: Events,
-}
-
-impl Context {
-    /// A list that has yet to be sent counts as being sent.
-    fn node_progress(&self) -> Progress {
-        let newest = self.nodes.borrow().as_ref().map(|set| set.order);
-        match *lock(&self.progress) {
-            progress @ (Progress::InStep(sent) | Progress::Behind(sent, _)) if Some(sent) == newest => {
-                progress
-            }
-            _ => Progress::Busy,
-        }
-    }
 }
 
 /// Runs until it is dropped, unless the cloud has no load balancers.
@@ -103,7 +86,7 @@ pub(crate) async fn run(
         sequencer,
         roster: Mutex::new(Roster::new(needs.clone())),
         nodes: watch::Sender::new(None),
-        progress: Mutex::new(Progress::Busy),
+        activity: Mutex::default(),
         nodes_due: Notify::new(),
         write_lease,
         dispatcher,

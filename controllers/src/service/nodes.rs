@@ -26,15 +26,6 @@ pub struct NodeSet {
     pub order: Order,
 }
 
-/// How far `SyncNodes` has come. The order names the list that was sent.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
-    Busy,
-    InStep(Order),
-    /// With the number of failures in a row.
-    Behind(Order, u32),
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Serving,
@@ -102,46 +93,19 @@ pub async fn keep_in_step(context: &Context) {
         let mut pace = tokio::time::sleep(PACE);
         let mut retry = None;
         if nodes.borrow_and_update().is_some() {
-            *lock(&context.progress) = Progress::Busy;
             let mut turn = context.write_lease.turn();
             while let Some(obstacle) = turn.obstacle().await {
                 tracing::warn!("cannot update the load balancers' nodes yet: {}", obstacle.message);
             }
             pace = tokio::time::sleep(PACE);
             let Some(set) = nodes.borrow_and_update().clone() else { continue };
-            let request = SyncNodesRequest {
-                cluster: Some(context.cluster.clone()),
-                nodes: Some(set.list.clone()),
-                order: Some(set.order),
-            };
             let span = tracing::info_span!("sync_nodes");
-            let (problem, asked_wait) = match context
-                .balancers
-                .clone()
-                .sync_nodes(request)
-                .instrument(span.clone())
-                .await
-                .map_err(Failure::from)
-            {
-                Ok(reply) => (
-                    reply
-                        .into_inner()
-                        .warnings
-                        .into_iter()
-                        .map(|warning| warning.message)
-                        .reduce(|all, one| all + "; " + &one),
-                    None,
-                ),
-                Err(failure) => (Some(failure.to_string()), Some(failure.wait())),
-            };
+            let (problem, asked_wait) = sync(context, &set).instrument(span.clone()).await;
             span.in_scope(|| report(context, problem.as_deref(), is_first));
             failures = if problem.is_some() && !set.list.items.is_empty() { failures + 1 } else { 0 };
-            retry = (failures > 0).then(|| backoff::after(failures).max(asked_wait.unwrap_or_default()));
-            *lock(&context.progress) = if problem.is_some() {
-                Progress::Behind(set.order, failures)
-            } else {
-                Progress::InStep(set.order)
-            };
+            retry = (failures > 0).then(|| backoff::after(failures).max(asked_wait));
+            let mut activity = lock(&context.activity);
+            (activity.synced, activity.is_in_step) = (set.order.sequence, problem.is_none());
             is_first = false;
         }
         tokio::select! {
@@ -152,6 +116,22 @@ pub async fn keep_in_step(context: &Context) {
         if !is_first {
             pace.await;
         }
+    }
+}
+
+/// Returns what went wrong, if anything, and how long the cloud asks to be left alone.
+async fn sync(context: &Context, set: &NodeSet) -> (Option<String>, Duration) {
+    let request = SyncNodesRequest {
+        cluster: Some(context.cluster.clone()),
+        nodes: Some(set.list.clone()),
+        order: Some(set.order),
+    };
+    match context.balancers.clone().sync_nodes(request).await.map_err(Failure::from) {
+        Ok(reply) => {
+            let messages = reply.into_inner().warnings.into_iter().map(|warning| warning.message);
+            (messages.reduce(|all, one| all + "; " + &one), Duration::ZERO)
+        }
+        Err(failure) => (Some(failure.to_string()), failure.wait()),
     }
 }
 

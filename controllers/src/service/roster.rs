@@ -49,8 +49,6 @@ pub struct Roster {
     slots: BTreeMap<Key, watch::Sender<Option<Arc<Tracked>>>>,
     confirmed: HashMap<Key, Arc<Asked>>,
     repairs: BTreeSet<Key>,
-    attempts_begun: u64,
-    attempts_ended: u64,
     /// Wanted Services by an address or annotation that they have.
     sharers: HashMap<String, BTreeSet<Key>>,
     /// A full list in the making. It is applied at once, so that no worker starts without its peers.
@@ -65,8 +63,6 @@ impl Roster {
             slots: BTreeMap::new(),
             confirmed: HashMap::new(),
             repairs: BTreeSet::new(),
-            attempts_begun: 0,
-            attempts_ended: 0,
             sharers: HashMap::new(),
             listing: BTreeMap::new(),
         }
@@ -200,19 +196,10 @@ impl Roster {
             .collect()
     }
 
-    pub fn begin_attempt(&mut self, key: &Key) {
-        self.attempts_begun += 1;
+    /// Records what the cloud has confirmed, or with `None` that nothing is sure.
+    pub fn confirm(&mut self, key: &Key, asked: Option<Arc<Asked>>) {
         self.confirmed.remove(key);
-    }
-
-    pub fn end_attempt(&mut self, key: &Key, confirmed: Option<Arc<Asked>>) {
-        self.attempts_ended += 1;
-        self.confirmed.extend(confirmed.map(|asked| (key.clone(), asked)));
-    }
-
-    /// How many attempts there have been, or `None` while one is under way.
-    pub fn attempts(&self) -> Option<u64> {
-        (self.attempts_begun == self.attempts_ended).then_some(self.attempts_ended)
+        self.confirmed.extend(asked.map(|asked| (key.clone(), asked)));
     }
 
     pub fn settled(&self) -> Vec<Settled> {

@@ -149,7 +149,8 @@ impl Worker {
         // A check because a peer or an endpoint has changed is no news to the user.
         let is_news = is_edit || last.is_none_or(|last| last.retry_at.is_some());
         let span = tracing::info_span!("reconcile", namespace = self.key.0, name = self.key.1);
-        lock(&self.context.roster).begin_attempt(&self.key);
+        lock(&self.context.roster).confirm(&self.key, None);
+        let number = lock(&self.context.activity).begin_attempt();
         let (ended, failed) = if target.is_wanted {
             (
                 self.ensure(&target, peers.clone(), is_edit, is_news).instrument(span.clone()).await,
@@ -160,7 +161,8 @@ impl Worker {
         };
         let mut attempt = Attempt { asked: Arc::new(Asked { target, peers }), failures: 0, retry_at: None };
         let confirmed = matches!(ended, Some(Ok(()))).then(|| attempt.asked.clone());
-        lock(&self.context.roster).end_attempt(&self.key, confirmed);
+        lock(&self.context.roster).confirm(&self.key, confirmed);
+        lock(&self.context.activity).end_attempt(number);
         match ended {
             None => attempt.retry_at = Some(Instant::now()),
             Some(Ok(())) => {}

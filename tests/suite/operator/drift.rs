@@ -51,7 +51,10 @@ async fn f10_each_difference_is_reported_and_repaired_and_an_orphan_is_only_coun
     writes(&azure);
     another_round(&mut cloudgate, CHECKS).await;
     assert_eq!((writes(&azure).len(), cloudgate.metric(DIFFERENCES).await), (0, 0.0));
-    assert_eq!(cloudgate.metric("cloudgate_drift_orphans").await, 1.0);
+    eventually("the orphan is counted", async || {
+        (cloudgate.metric("cloudgate_drift_orphans").await == 1.0).then_some(())
+    })
+    .await;
 
     // No pass can read meanwhile, so none sees one change without the other.
     outage(&azure, &mut cloudgate).await;
@@ -112,4 +115,5 @@ async fn edits_and_joining_nodes_are_no_drift_and_neither_is_an_outage() {
     outage(&azure, &mut cloudgate).await;
     assert_eq!(cluster.events("reason=LoadBalancerDrifted").await, []);
     assert_eq!(cloudgate.metric(DIFFERENCES).await, 0.0);
+    assert!(!cloudgate.log().contains("found an orphan"));
 }

@@ -5,6 +5,7 @@ mod drift;
 mod orphans;
 mod plan;
 mod read_only;
+mod surroundings;
 mod takeover;
 mod write_lease;
 

@@ -3,12 +3,15 @@
 use cloudgate_tests::{
     azure::Azure,
     cluster::{Cluster, manifest, new_node},
+    deployment::Deployment,
+    eventually,
+    process::{Process, cloudgate},
 };
 
 use super::{
-    another_round,
+    Printed, READERS_ROLE, another_round,
     drift::{break_rules, leave_orphan},
-    versions, writes,
+    signed_in, user_with, versions, writes,
 };
 use crate::controller::QUICK;
 
@@ -51,7 +54,7 @@ async fn f10_differences_are_logged_and_exported_and_nothing_is_written_on_eithe
 
     // It stands in nobody's way, and its series go with the differences.
     let _writer = cluster.attach(azure.cloudgate("standalone --node-status-update-frequency 200ms"));
-    cloudgate_tests::eventually("nothing differs", async || {
+    eventually("nothing differs", async || {
         (watcher.metric("cloudgate_plan_changes").await
             + watcher.metric("cloudgate_plan_service_changes").await
             == 0.0)
@@ -59,4 +62,30 @@ async fn f10_differences_are_logged_and_exported_and_nothing_is_written_on_eithe
     })
     .await;
     assert!(watcher.stop("TERM").await.success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_identity_that_may_only_read_is_enough_at_the_gateway_and_in_kubernetes() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    let deployment = Deployment::start(QUICK).await;
+    let services = deployment.services().await;
+    let (mut gateway, reader) =
+        (deployment.gateway(&services, "").await, user_with(&cluster, "reader", READERS_ROLE).await);
+    cluster.create(manifest("web", 80, &[])).await;
+    let flags = format!(
+        "--read-only --drift-interval 200ms --cluster-cidr 10.244.0.0/16 --gateway {}",
+        gateway.address
+    );
+    let [mut controller, mut plan] =
+        ["controller", "plan"].map(|name| signed_in(cloudgate(&format!("{name} {flags}")), &reader));
+    let _certificates = [&mut controller, &mut plan].map(|command| deployment.equip("debug", command));
+
+    let mut watcher = Process::start(&mut controller);
+    another_round(&mut watcher, RUNS).await;
+    assert!(watcher.metric("cloudgate_plan_service_changes").await > 0.0);
+    assert_eq!(watcher.metric("cloudgate_plan_errors").await, 0.0);
+    assert!(Printed::by(plan, "").await.exiting(1).out.contains("Service default/web"));
+    assert!(gateway.calls("Plan").await > 0 && gateway.calls("PlanMany").await > 0);
+    assert_eq!(gateway.process.metric_with("cloudgate_rpc_calls_total", &["PermissionDenied"]).await, 0.0);
+    assert_eq!((gateway.calls("Fence").await, writes(&deployment.azure).len()), (0, 0));
 }
