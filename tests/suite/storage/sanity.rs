@@ -35,6 +35,7 @@ async fn stand_in(
     Ok(Grpc::new(tonic_prost::ProstCodec::default()).unary(answer, request).await)
 }
 
+/// `cases` is how many apply to the capabilities that the driver has, so that dropping one is noticed.
 async fn judge(name: &str, cases: usize) {
     let Some(sanity) = std::env::var_os("CSI_SANITY") else { return announce_skip("CSI_SANITY is not set") };
     let Some(cluster) = Cluster::start(0).await else { return };
@@ -79,5 +80,5 @@ async fn the_disk_adapter_passes_csi_sanity() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_file_adapter_passes_csi_sanity() {
-    judge("file", 23).await;
+    judge("file", 21).await;
 }

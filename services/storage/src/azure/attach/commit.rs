@@ -90,6 +90,9 @@ impl Committing {
         let (mut parts, mut refusals) = (Bisection::new(trusted, suspects), 0);
         while let Some(mut part) = parts.next_part() {
             part.retain(|ticket| !ticket.abandoned());
+            if part.is_empty() {
+                continue;
+            }
             let jobs = Vec::from_iter(part.iter().map(|ticket| ticket.job.clone()));
             let (mut written, mut added) = self.write(&jobs).await;
             if let Err(Unsettled::Arm(error)) = &written
