@@ -57,9 +57,11 @@ pub async fn run() -> bool {
     let driver = Driver::start("file", &azure, &cluster, &[]).await;
     let (client, began) = (ControllerClient::connect(driver.endpoint()).await.unwrap(), Instant::now());
     create(&client, SHARES).await;
-    let (case, target) = (format!("create {SHARES} shares"), format!("one account, {SHARES_WITHIN} s"));
-    let (seconds, account_writes) =
-        report(&case, &target, began, &azure.simulator.take_records(), "storageAccounts");
+    let (case, target) =
+        (format!("create {SHARES} shares"), format!("one account, {SHARES_WITHIN} s, no 429"));
+    let records = azure.simulator.take_records();
+    let is_within_limits = records.iter().all(|record| record.status != 429);
+    let (seconds, account_writes) = report(&case, &target, began, &records, "storageAccounts");
     let state = azure.state();
     assert_eq!((state.of_kind("storageAccounts").len(), state.of_kind("shares").len()), (1, SHARES));
 
@@ -87,5 +89,8 @@ pub async fn run() -> bool {
         DISKS
     );
 
-    seconds <= SHARES_WITHIN && account_writes == 1 && machine_writes <= MOST_MACHINE_WRITES
+    is_within_limits
+        && seconds <= SHARES_WITHIN
+        && account_writes == 1
+        && machine_writes <= MOST_MACHINE_WRITES
 }
