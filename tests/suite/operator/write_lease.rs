@@ -84,3 +84,18 @@ async fn writes_wait_for_another_holder_and_then_share_one_hold_under_stocks_rol
     released(&leases).await;
     assert_eq!(azure.state().members().len(), 2);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hold_is_renewed_during_a_long_write() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    let azure = Azure::start(Duration::from_secs(600)).await;
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), "kube-system");
+    cluster.create(manifest("web", 80, &[])).await;
+    let _cloudgate = cluster.attach(azure.cloudgate("standalone --leader-elect=false"));
+    eventually("the hold is renewed", async || {
+        let lease = leases.get_opt(LEASE).await.unwrap().filter(|lease| holder(lease) == US)?;
+        let spec = lease.spec?;
+        (spec.renew_time?.0.duration_since(spec.acquire_time?.0).as_secs() >= 30).then_some(())
+    })
+    .await;
+}
