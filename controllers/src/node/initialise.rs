@@ -9,6 +9,7 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Code;
+use tracing::{Instrument, Span};
 
 use super::{
     Context, WRITES_AT_ONCE, addresses,
@@ -34,8 +35,10 @@ pub async fn run(context: &Context) {
         due.retain(|node| node.has_taint(UNINITIALISED));
         attempts = due.iter().filter_map(|node| attempts.remove_entry(&node.uid)).collect();
         due.retain(|node| attempts.get(&node.uid).is_none_or(|attempt| attempt.again_at <= Instant::now()));
-        let results =
-            each_with_metadata(context, &due, |node, metadata| initialise(context, node, metadata)).await;
+        let span = if due.is_empty() { Span::none() } else { tracing::info_span!("initialise_nodes") };
+        let initialising =
+            each_with_metadata(context, &due, |node, metadata| initialise(context, node, metadata));
+        let results = initialising.instrument(span.clone()).await;
         for (node, result) in due.iter().zip(results) {
             let earlier = attempts.get(&node.uid).map_or(0, |attempt| attempt.failures);
             let (failures, wait) = match result {
@@ -48,6 +51,7 @@ pub async fn run(context: &Context) {
                     (earlier, PASS_GAP)
                 }
                 Err(failure) => {
+                    let _entered = span.enter();
                     context.events.warning(node.subject(), "NodeInitializationFailed", &failure.to_string());
                     // A machine that has not been found by now is not about to be.
                     let is_hopeless = failure.code() == Code::NotFound && earlier >= 12;
@@ -61,6 +65,7 @@ pub async fn run(context: &Context) {
             };
             attempts.insert(node.uid.clone(), Attempt { failures, again_at: Instant::now() + wait });
         }
+        drop(span);
         let next = attempts.values().map(|attempt| attempt.again_at).min();
         let _ =
             timeout_at(next.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600)), changed.changed())

@@ -14,6 +14,7 @@ use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
+use tracing::{Instrument, Span};
 
 use super::{
     Context, Options, WRITES_AT_ONCE,
@@ -54,7 +55,8 @@ pub async fn run(context: &Context, options: &Options, grace: Duration) {
             quiet_passes.get(&node.uid).is_none_or(|passes| *passes < EAGER_LOOKS || passes % SLOWER == 0)
         });
         let began = Instant::now();
-        let looks = look(context, &due, grace).await;
+        let span = if due.is_empty() { Span::none() } else { tracing::info_span!("check_nodes") };
+        let looks = look(context, &due, grace).instrument(span.clone()).await;
         // Whether to hold is judged on all Nodes, so the look that could confirm a deletion leaves none out.
         if looks.values().any(|state| *state == State::Gone) {
             quiet_passes.clear();
@@ -81,7 +83,7 @@ pub async fn run(context: &Context, options: &Options, grace: Duration) {
             }
             _ => {}
         };
-        stream::iter(&due).for_each_concurrent(WRITES_AT_ONCE, act).await;
+        stream::iter(&due).for_each_concurrent(WRITES_AT_ONCE, act).instrument(span).await;
         sleep(options.monitor_period).await;
     }
 }

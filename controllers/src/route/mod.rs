@@ -18,6 +18,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 use tonic::Code;
+use tracing::Instrument;
 
 use self::roster::{Identity, Roster};
 use crate::{Shared, persist, watch::changes};
@@ -81,7 +82,8 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
     loop {
         let (sent, prune) = lock(&context.roster).snapshot();
         let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
-        addresses::complete(&shared.gateway, &context.roster, &mut items).await;
+        let span = tracing::info_span!("sync_routes", nodes = items.len());
+        addresses::complete(&shared.gateway, &context.roster, &mut items).instrument(span.clone()).await;
         let request = SyncRequest {
             cluster: Some(shared.cluster.clone()),
             nodes: Some(NodeList { items }),
@@ -90,18 +92,19 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
             order: Some(shared.sequencer.next()),
         };
         let began = Instant::now();
-        let (is_clean, asked_wait) = match shared.gateway.routes().sync(request).await.map_err(Failure::from)
-        {
+        let synced = shared.gateway.routes().sync(request).instrument(span.clone()).await;
+        let (is_clean, asked_wait) = match synced.map_err(Failure::from) {
             Err(failure) if failure.code() == Code::Unimplemented => return,
             Err(failure) => {
-                report_outage(context, &sent, &failure);
+                span.in_scope(|| report_outage(context, &sent, &failure));
                 (false, failure.wait())
             }
             Ok(reply) => {
                 let wait = asked_wait(reply.get_ref());
-                (report(context, &sent, reply.into_inner()), wait)
+                (span.in_scope(|| report(context, &sent, reply.into_inner())), wait)
             }
         };
+        drop(span);
         context.conditions_due.notify_one();
         failures = if is_clean { 0 } else { failures.saturating_add(1) };
         let wait = if is_clean { RECHECK } else { backoff::after(failures).min(RECHECK).max(asked_wait) };
