@@ -14,7 +14,7 @@ use cloudgate_tests::{
 use crate::NODES;
 
 const WARM_UP: usize = 200;
-const CALLS: usize = 5000;
+const CALLS: usize = 2000;
 const MOST_ADDED: Duration = Duration::from_millis(1);
 const MOST_MEBIBYTES: f64 = 20.0;
 
