@@ -168,7 +168,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_deadline_is_passed_on_less_the_time_spent_and_nonsense_is_no_deadline() {
         let passed_on = async |stated: &str| {
-            let mut request = http::Request::builder().header(TIMEOUT, stated).body(()).unwrap();
+            let mut request = http::Request::builder().header(TIMEOUT, stated.as_bytes()).body(()).unwrap();
             let deadline = Deadline::of(&request)?;
             tokio::time::sleep(Duration::from_secs(1)).await;
             deadline.pass_on(request.headers_mut());
