@@ -1,9 +1,72 @@
-use cloudgate_runtime::CancellationToken;
+//! The bootstrap pod's flags and wiring.
+
+use cloudgate_azure::{Arm, Config};
+use cloudgate_controllers::bootstrap::{self, Connector, Location};
+use cloudgate_proto::{
+    MAX_MESSAGE_BYTES, instances::v1::instance_service_server::InstanceServiceServer,
+    routes::v1::route_service_server::RouteServiceServer,
+};
+use cloudgate_runtime::{CancellationToken, client::Channel};
+
+use crate::{args, processes};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {}
+pub struct Args {
+    /// Find the gateway through this Service's endpoints, which needs no DNS
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service, conflicts_with = "gateway")]
+    gateway_service: Option<(String, String)>,
+    #[command(flatten)]
+    gateway: args::Gateway,
+    #[command(flatten)]
+    cloud: args::Cloud,
+    #[command(flatten)]
+    controllers: args::Controllers,
+}
 
-pub async fn run(_: Args, _: CancellationToken) -> anyhow::Result<()> {
-    anyhow::bail!("not available")
+fn service(text: &str) -> Result<(String, String), String> {
+    let is_label = |part: &str| {
+        (1..=63).contains(&part.len())
+            && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    let parts = text.split_once('/').filter(|(namespace, name)| is_label(namespace) && is_label(name));
+    parts
+        .map(|(namespace, name)| (namespace.into(), name.into()))
+        .ok_or("it must look like kube-system/cloudgate-gateway".into())
+}
+
+pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    stop.run_until_cancelled(work(args)).await.unwrap_or(Ok(()))
+}
+
+async fn work(Args { gateway_service, gateway, cloud, controllers: flags }: Args) -> anyhow::Result<()> {
+    let options = flags.options()?;
+    if options.read_only {
+        tracing::info!("idle, since --read-only is set");
+        return std::future::pending().await;
+    }
+    let (config, arm) = processes::connect(&cloud, flags.without_effect().collect()).await?;
+    if !options.routed_cidrs.is_empty() && config.network.route_table.is_none() {
+        return Err(config.error("routeTableName: must be set for the route controller").into());
+    }
+    let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
+    let location = match gateway_service {
+        Some((namespace, name)) => Location::Service { namespace, name },
+        None => Location::Fixed(gateway.gateway),
+    };
+    let connect: Connector = Box::new(move |address| {
+        Ok(Channel::with_tls(address, gateway.tls.load(None).map_err(|error| error.to_string())?))
+    });
+    bootstrap::run(client, services(&config, arm), location, connect, options).await;
+    Ok(())
+}
+
+/// They get no socket: on the host network, even a loopback port is open to everything on the node.
+fn services(config: &Config, arm: Arm) -> Channel {
+    let instances =
+        cloudgate_instances::Instances(cloudgate_instances::azure::Azure::new(config, arm.clone()));
+    let routes = cloudgate_routes::Routes::new(cloudgate_routes::azure::Azure::new(config, arm));
+    let instances = InstanceServiceServer::new(instances).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let routes = RouteServiceServer::new(routes).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Channel::local(tonic::service::Routes::new(instances).add_service(routes))
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod bootstrap;
+mod check;
 mod csi;
 mod demo;
 mod orphan;
@@ -51,6 +52,7 @@ async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) ->
         Command::Serve { capability: Capability::Storage, .. } => ("storage", "info"),
         Command::Plan(_) => ("plan", "warn"),
         Command::DeleteOrphan(_) => ("delete-orphan", "warn"),
+        Command::Check(_) => ("check", "error"),
         Command::Csi(_) => ("csi", "info"),
         Command::Bootstrap(_) => ("bootstrap", "info"),
         Command::Metadata { .. } => ("metadata", "warn"),
@@ -75,6 +77,7 @@ async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) ->
     }
     let ended = match command {
         Command::Plan(args) => return plan::run(args, stop).await,
+        Command::Check(args) => return check::run(args, stop).await,
         Command::DeleteOrphan(args) => orphan::run(args, stop).await,
         Command::Csi(args) => csi::run(args, stop).await,
         Command::Bootstrap(args) => bootstrap::run(args, stop).await,

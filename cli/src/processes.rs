@@ -59,7 +59,7 @@ pub async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow
 pub type Serving = BoxFuture<'static, Result<(), ServeError>>;
 
 impl Capability {
-    fn service_name(self) -> &'static str {
+    pub fn service_name(self) -> &'static str {
         match self {
             Self::Loadbalancer => loadbalancer::v1::SERVICE_NAME,
             Self::Routes => routes::v1::SERVICE_NAME,
@@ -246,7 +246,7 @@ pub async fn simulate(simulation: Simulation, stop: CancellationToken) -> anyhow
     })?;
     simulator.add_fleet(simulation.machines, simulation.scale_sets, simulation.scale_set_size);
     let server = simulator
-        .serve(simulation.listen)
+        .serve_as(simulation.listen, simulation.certificate_dir.as_deref())
         .await
         .with_context(|| format!("cannot listen on {}", simulation.listen))?;
     let temporary = tempfile::tempdir()?;

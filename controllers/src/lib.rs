@@ -1,5 +1,6 @@
 //! The controllers: Kubernetes objects to RPCs, and results to status and Events. They know no cloud.
 
+pub mod bootstrap;
 pub mod changes;
 mod connect;
 pub mod csi;

@@ -4,11 +4,15 @@ use std::{
     fmt,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use cloudgate_proto::{MAX_MESSAGE_BYTES, instances, loadbalancer, routes};
 use futures::future::BoxFuture;
-use tonic::{Status, service::Routes};
+use tonic::{Code, Status, service::Routes};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 use tower::{Service, ServiceExt};
 use tracing::Instrument;
 
@@ -41,6 +45,18 @@ impl Channel {
     /// Calls services in this process, with no socket.
     pub fn local(routes: Routes) -> Self {
         Self(Way::Local(routes.prepare()))
+    }
+
+    /// Asks the gateway about one gRPC service. The error says why it cannot be called.
+    pub async fn check_health(&self, service: &str) -> Result<(), String> {
+        let mut request = tonic::Request::new(HealthCheckRequest { service: service.into() });
+        request.set_timeout(Duration::from_secs(10));
+        match HealthClient::new(self.clone()).check(request).await {
+            Ok(reply) if reply.get_ref().status() == ServingStatus::Serving => Ok(()),
+            Ok(_) => Err(format!("the gateway reaches no replica of {service}")),
+            Err(status) if status.code() == Code::NotFound => Err(format!("the gateway offers no {service}")),
+            Err(status) => Err(status.message().into()),
+        }
     }
 
     pub fn instances(&self) -> instances::v1::Client<Self> {

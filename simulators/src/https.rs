@@ -1,19 +1,24 @@
-//! Serving a simulator over HTTPS, under a CA that is made on the spot, or over plain HTTP on loopback.
+//! Serving a simulator over HTTPS, or over plain HTTP on loopback.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, path::Path, sync::Arc};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
-use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 
 pub type Request = http::Request<Bytes>;
 pub type Response = http::Response<Bytes>;
+
+type Problem = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 
@@ -26,13 +31,15 @@ pub struct Server {
 }
 
 impl Server {
+    /// `certificates` is a folder with `tls.crt`, `tls.key` and `ca.crt`; without it, a CA is made on the spot.
     /// When `handle` gives no reply, the connection is cut.
-    pub async fn start<H, F>(address: SocketAddr, handle: H) -> io::Result<Self>
+    pub async fn start<H, F>(address: SocketAddr, certificates: Option<&Path>, handle: H) -> io::Result<Self>
     where
         H: Fn(Request) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Option<Response>> + Send,
     {
-        let (ca_pem, acceptor) = identity(address).map_err(io::Error::other)?;
+        let (ca_pem, acceptor) =
+            certificates.map_or_else(|| identity(address), stored_identity).map_err(io::Error::other)?;
         Self::listen(address, ca_pem, Some(acceptor), handle).await
     }
 
@@ -104,7 +111,7 @@ where
     reply.map(|response| response.map(Full::new)).ok_or_else(|| io::ErrorKind::ConnectionAborted.into())
 }
 
-fn identity(address: SocketAddr) -> Result<(String, TlsAcceptor), Box<dyn std::error::Error + Send + Sync>> {
+fn identity(address: SocketAddr) -> Result<(String, TlsAcceptor), Problem> {
     let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -112,9 +119,28 @@ fn identity(address: SocketAddr) -> Result<(String, TlsAcceptor), Box<dyn std::e
     let ca_pem = ca.self_signed(&ca_key)?.pem();
     let names = CertificateParams::new(["localhost".into(), address.ip().to_string()])?;
     let certificate = names.signed_by(&key, &Issuer::new(ca, ca_key))?;
+    Ok((ca_pem, acceptor(vec![certificate.der().clone()], PrivateKeyDer::try_from(key.serialize_der())?)?))
+}
+
+fn stored_identity(folder: &Path) -> Result<(String, TlsAcceptor), Problem> {
+    let unusable =
+        |name: &str, cause: &dyn std::fmt::Display| format!("{}: {cause}", folder.join(name).display());
+    let read = |name| std::fs::read_to_string(folder.join(name)).map_err(|error| unusable(name, &error));
+    let chain: Result<_, _> = CertificateDer::pem_slice_iter(read("tls.crt")?.as_bytes()).collect();
+    let chain = chain.map_err(|error| unusable("tls.crt", &error))?;
+    // The parser's own message may quote the key.
+    let key = PrivateKeyDer::from_pem_slice(read("tls.key")?.as_bytes());
+    let key = key.map_err(|_| unusable("tls.key", &"it holds no PEM private key"))?;
+    Ok((read("ca.crt")?, acceptor(chain, key).map_err(|error| unusable("tls.crt", &error))?))
+}
+
+fn acceptor(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<TlsAcceptor, Problem> {
     let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![certificate.der().clone()], PrivateKeyDer::try_from(key.serialize_der())?)?;
-    Ok((ca_pem, Arc::new(config).into()))
+        .with_single_cert(chain, key)?;
+    Ok(Arc::new(config).into())
 }

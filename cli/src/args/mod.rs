@@ -82,6 +82,8 @@ pub enum Command {
     Csi(crate::csi::Args),
     /// Initialise nodes and add missing routes whenever the gateway does not answer
     Bootstrap(crate::bootstrap::Args),
+    /// Check that the gateway, the services and the cloud answer. Exits with 1 if not
+    Check(crate::check::Args),
     /// Print what the instance metadata service says about this machine
     Metadata {
         /// The cloud
@@ -122,9 +124,9 @@ pub enum Capability {
 pub struct Gateway {
     /// Where the gateway listens. A name stands for all its addresses, and commas separate several
     #[arg(long, value_name = "HOST:PORT", default_value = GATEWAY)]
-    gateway: Address,
+    pub gateway: Address,
     #[command(flatten)]
-    tls: TlsFolder,
+    pub tls: TlsFolder,
 }
 
 impl Gateway {
@@ -222,6 +224,9 @@ pub struct Simulation {
     /// Where to write azure.json and ca.pem [default: a temporary folder]
     #[arg(long, value_name = "FOLDER")]
     pub config_dir: Option<PathBuf>,
+    /// Serve with the tls.crt, tls.key and ca.crt in this folder [default: a CA made on the spot]
+    #[arg(long, value_name = "FOLDER")]
+    pub certificate_dir: Option<PathBuf>,
     /// How long every write takes
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration)]
     pub write_time: Duration,
@@ -252,7 +257,7 @@ pub fn hyphenated(argument: OsString) -> OsString {
     (name.replace('_', "-") + value).into()
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration.as_secs() > 86_400 => Err("the limit is 24h".into()),
         parsed => parsed.map_err(|error| error.to_string()),

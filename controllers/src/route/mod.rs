@@ -6,7 +6,11 @@ mod conditions;
 pub(crate) mod preview;
 mod roster;
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Mutex,
+    time::Duration,
+};
 
 use cloudgate_proto::routes::v1::{DescribeRequest, FenceRequest, NodeList, SyncRequest, SyncResponse};
 use cloudgate_runtime::{Failure, backoff, lock};
@@ -37,6 +41,17 @@ struct Context {
 
 /// Runs until it is dropped, unless the cloud has no routes.
 pub(crate) async fn run(shared: Shared, cluster_cidrs: Vec<IpNet>) {
+    control(shared, cluster_cidrs, true).await
+}
+
+/// Like [`run`], but it leaves the routes of other and former Nodes as they are.
+pub(crate) async fn add_missing(shared: Shared) {
+    // A node takes a range over only inside the cluster's ranges, and no pod range is inside this one.
+    let nowhere = IpNet::from(IpAddr::from(Ipv4Addr::UNSPECIFIED));
+    control(shared, vec![nowhere], false).await
+}
+
+async fn control(shared: Shared, cluster_cidrs: Vec<IpNet>, may_prune: bool) {
     let introduce = || async {
         let mut routes = shared.gateway.routes();
         let described = async {
@@ -53,7 +68,7 @@ pub(crate) async fn run(shared: Shared, cluster_cidrs: Vec<IpNet>) {
         let context = Context { shared, roster, routes_due: Notify::new(), conditions_due: Notify::new() };
         tokio::select! {
             () = follow_nodes(&context) => {}
-            () = keep_in_step(&context, &cluster_cidrs) => {}
+            () = keep_in_step(&context, &cluster_cidrs, may_prune) => {}
             () = conditions::keep_in_step(&context) => {}
         }
     }
@@ -74,20 +89,20 @@ async fn follow_nodes(context: &Context) {
 }
 
 /// Returns only if the cloud turns out to have no routes.
-async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet]) {
+async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet], may_prune: bool) {
     let (shared, mut failures) = (&context.shared, 0u32);
     // The first full list of Nodes.
     context.routes_due.notified().await;
     tracing::info!("the route controller has read all Nodes");
     loop {
-        let (sent, prune) = lock(&context.roster).snapshot();
+        let (sent, is_whole) = lock(&context.roster).snapshot();
         let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
         let span = tracing::info_span!("sync_routes", nodes = items.len());
         addresses::complete(&shared.gateway, &context.roster, &mut items).instrument(span.clone()).await;
         let request = SyncRequest {
             cluster: Some(shared.cluster.clone()),
             nodes: Some(NodeList { items }),
-            prune,
+            prune: may_prune && is_whole,
             cluster_cidrs: cluster_cidrs.iter().map(ToString::to_string).collect(),
             order: Some(shared.sequencer.next()),
         };

@@ -20,6 +20,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     io,
     net::SocketAddr,
+    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -162,12 +163,17 @@ impl Simulator {
     }
 
     pub async fn serve(&self, address: SocketAddr) -> io::Result<Server> {
+        self.serve_as(address, None).await
+    }
+
+    /// See [`Server::start`] for `certificates`.
+    pub async fn serve_as(&self, address: SocketAddr, certificates: Option<&Path>) -> io::Result<Server> {
         let simulator = self.clone();
         let handle = move |request| {
             let simulator = simulator.clone();
             async move { simulator.handle(request).await }
         };
-        Server::start(address, handle).await
+        Server::start(address, certificates, handle).await
     }
 
     /// Answers one request. `None` stands for a reply that was lost.
