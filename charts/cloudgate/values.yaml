@@ -51,6 +51,7 @@ tls:
 # Each component can override any of these under its own name.
 defaults:
   replicas: 2
+  minReadySeconds: 15
   resources:
     requests: {cpu: 50m, memory: 32Mi}
   autoscaler:

@@ -10,7 +10,6 @@ package_of() {
     kube-* | kubelet) echo kubernetes-server=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
     helm) echo kubernetes-helm=4 ;;
-    promtool) echo prometheus ;;
     *) echo "$1" ;;
   esac
 }

@@ -130,6 +130,14 @@ impl State {
         lines
     }
 
+    /// One `range next-hop` for each route.
+    pub fn routes(&self) -> BTreeSet<String> {
+        let line = |route: &Value| {
+            ["addressPrefix", "nextHopIpAddress"].map(|key| text(&route["properties"][key])).join(" ")
+        };
+        self.entries("routes").into_iter().map(line).collect()
+    }
+
     /// The addresses in all backend pools.
     pub fn members(&self) -> BTreeSet<String> {
         let pools = self.entries("backendAddressPools");

@@ -27,7 +27,7 @@ pub struct Cluster {
     pub services: Api<Service>,
     pub nodes: Api<Node>,
     pub kubeconfig: PathBuf,
-    _servers: Process,
+    _servers: Option<Process>,
     folder: TempDir,
 }
 
@@ -69,16 +69,21 @@ impl Cluster {
             kubeconfig.exists().then_some(())
         })
         .await;
+        let cluster = Self { _servers: Some(servers), folder, ..Self::existing(kubeconfig).await };
+        for index in 0..node_count {
+            cluster.add_node(index, json!({})).await;
+        }
+        Some(cluster)
+    }
+
+    /// A cluster that something else has started.
+    pub async fn existing(kubeconfig: PathBuf) -> Self {
         let file = Kubeconfig::read_from(&kubeconfig).unwrap();
         let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
         config.proxy_url = None;
         let client = Client::try_from(config).unwrap();
         let (services, nodes) = (Api::default_namespaced(client.clone()), Api::all(client.clone()));
-        let cluster = Self { client, services, nodes, kubeconfig, _servers: servers, folder };
-        for index in 0..node_count {
-            cluster.add_node(index, json!({})).await;
-        }
-        Some(cluster)
+        Self { client, services, nodes, kubeconfig, _servers: None, folder: TempDir::new().unwrap() }
     }
 
     pub async fn add_node(&self, index: usize, labels: Value) {

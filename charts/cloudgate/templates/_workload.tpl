@@ -30,6 +30,7 @@ spec:
   {{- if not $settings.autoscaler.enabled }}
   replicas: {{ $settings.replicas | int }}
   {{- end }}
+  minReadySeconds: {{ $settings.minReadySeconds | int }}
   strategy:
     {{- /* Two pods cannot share a node's ports. */}}
     rollingUpdate: {maxSurge: {{ if .hostNetwork }}0, maxUnavailable: 1{{ else }}1, maxUnavailable: 0{{ end }}}
