@@ -164,7 +164,7 @@ fn is_refusal(failure: &Failure) -> bool {
     matches!(
         failure.code(),
         Code::InvalidArgument | Code::FailedPrecondition | Code::NotFound | Code::AlreadyExists
-    )
+    ) || failure.detail().reason == "LimitReached"
 }
 
 fn message(change: &Change) -> String {

@@ -155,6 +155,14 @@ impl Roster {
         tracked.filter(|tracked| tracked.is_wanted).map(|tracked| self.claims(tracked)).unwrap_or_default()
     }
 
+    pub fn has_peer_annotation(&self, tracked: &Tracked) -> bool {
+        self.surroundings
+            .needs
+            .peer_annotations
+            .iter()
+            .any(|key| tracked.service.annotations.contains_key(key))
+    }
+
     fn claims(&self, tracked: &Tracked) -> Vec<String> {
         let service = &tracked.service;
         let addresses = service.ingress.iter().map(|ingress| &ingress.ip).chain([&service.load_balancer_ip]);

@@ -297,7 +297,9 @@ impl Worker {
             context.events.warning(target.subject(), &obstacle.reason, &obstacle.message);
         }
         let (cluster, order) = (Some(context.cluster.clone()), Some(context.sequencer.next()));
-        let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order };
+        let names_nodes = lock(&context.roster).has_peer_annotation(target);
+        let nodes = context.nodes.borrow().as_ref().filter(|_| names_nodes).map(|set| set.list.clone());
+        let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order, nodes };
         let reply = unless(superseded, context.balancers.clone().delete(request)).await?;
         drop(turn);
         let mut outcome = match reply {

@@ -4,13 +4,9 @@ use std::time::Duration;
 
 use cloudgate_azure::{Arm, ArmError, ResourceId, Write};
 use cloudgate_runtime::Failure;
-use tokio::time::{Instant, sleep};
-use tonic::Code;
 
-use crate::azure::{failure, pause_after_conflicts};
+use crate::{azure::failure, patience::Patience};
 
-/// How long to wait for somebody else's operation to end.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// A machine may be read twelve times a minute in the long run.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -36,14 +32,12 @@ pub async fn settle<T, F>(arm: &Arm, mut look: impl FnMut() -> F) -> Result<T, U
 where
     F: Future<Output = Result<Next<T>, Unsettled>>,
 {
-    let (give_up, mut waited, mut conflicts) = (Instant::now() + PATIENCE, Duration::ZERO, 0);
+    let mut patience = Patience::slowing_to(LONGEST_PAUSE);
     loop {
         let error = match look().await {
             Ok(Next::Done(result)) => return Ok(result),
-            Ok(Next::Wait(id)) if Instant::now() > give_up => return Err(still_changing(&id).into()),
-            Ok(Next::Wait(_)) => {
-                waited = (waited + Duration::from_secs(1)).min(LONGEST_PAUSE);
-                sleep(waited).await;
+            Ok(Next::Wait(id)) => {
+                patience.wait_for(&id).await?;
                 continue;
             }
             Ok(Next::Write(write, result)) => {
@@ -56,17 +50,8 @@ where
             Err(Unsettled::Arm(error)) => error,
             Err(other) => return Err(other),
         };
-        conflicts += 1;
-        let Some(pause) = pause_after_conflicts(conflicts, &error) else { return Err(error.into()) };
-        tracing::info!(%error, "reading again after a conflict");
-        sleep(pause).await;
+        patience.outlast(error).await?;
     }
-}
-
-fn still_changing(id: &ResourceId) -> Failure {
-    let minutes = PATIENCE.as_secs() / 60;
-    let message = format!("another operation on {} has not ended after {minutes} minutes", id.name());
-    Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message)
 }
 
 impl From<ArmError> for Unsettled {

@@ -154,8 +154,9 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     }
 
     async fn delete(&self, call: Call<DeleteRequest>) -> Reply<DeleteResponse> {
-        let DeleteRequest { cluster, service, peers, order } = call.into_inner();
-        let outcome = self.apply_one(validate::request(cluster, service, peers, None, true), order).await?;
+        let DeleteRequest { cluster, service, peers, order, nodes } = call.into_inner();
+        let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
+        let outcome = self.apply_one(validate::request(cluster, service, peers, nodes, true), order).await?;
         Ok(DeleteResponse { outcome }.into())
     }
 

@@ -152,6 +152,13 @@ impl Cloud {
                 self.group(group)?;
                 self.serve_compute(call, group, rest)
             }
+            (
+                [_, _, _, "microsoft.network", "loadbalancers", _, "migratetoipbased"],
+                [_, group, _, _, rest @ .., _],
+            ) if method == Method::POST => {
+                let (key, request) = (self.locate(group, rest)?.key(), super::resources::body_of(call)?);
+                Ok(with_json(200, &super::network::migration::migrate(self, &key, &request)?))
+            }
             (["resourcegroups", _, "providers", "microsoft.network", ..], [_, group, _, _, rest @ ..]) => {
                 let path = self.locate(group, rest)?;
                 self.serve_resource(call, &path)

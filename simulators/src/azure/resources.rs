@@ -39,7 +39,7 @@ impl Path {
         network_id(&self.group, &format!("{}/{}", self.kind.name(), self.name.as_deref().unwrap_or_default()))
     }
 
-    fn key(&self) -> String {
+    pub(super) fn key(&self) -> String {
         self.id().to_lowercase()
     }
 

@@ -190,3 +190,36 @@ async fn in_an_edge_zone_everything_is_there_and_in_no_availability_zone() {
             .all(|resource| resource["zones"].is_null())
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_typing_error_nor_letter_case_in_ip_tags_costs_an_address() {
+    let bed = Bed::new().await;
+    bed.ensure(&service(1, &[80], &[("azure-pip-ip-tags", "RoutingPreference=Internet")])).await.unwrap();
+    bed.writes();
+    for tags in ["RoutingPreference:Internet", "routingpreference=internet"] {
+        bed.ensure(&service(1, &[80], &[("azure-pip-ip-tags", tags)])).await.unwrap();
+        assert!(bed.writes().is_empty(), "{tags}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_users_shared_address_the_first_dns_label_stays() {
+    let bed = Bed::new().await;
+    add_address(&bed.simulator, GROUP, "mine", "203.0.113.10", "Standard", json!({}));
+    let [first, second] = [(1, "one"), (2, "two")].map(|(number, label)| {
+        published(
+            service(number, &[80 + number], &[("azure-pip-name", "mine"), ("azure-dns-label-name", label)]),
+            "203.0.113.10",
+        )
+    });
+    bed.ensure_among(&first, &[&second]).await.unwrap();
+    assert_eq!(bed.ensure_among(&second, &[&first]).await.unwrap_err().detail().reason, "DnsLabelInUse");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deny_rule_leaves_the_nodes_when_floating_ip_comes_back() {
+    let (bed, typo) = (Bed::new().await, ("azure-allowed-ip-ranges", "10.0.0.1/8"));
+    bed.ensure(&service(1, &[80], &[NO_FLOATING_IP, typo])).await.unwrap();
+    let address = bed.ensure(&service(1, &[80], &[typo])).await.unwrap();
+    assert_eq!(bed.state().security(), set([format!("Deny * *>{address}:*")]));
+}

@@ -239,3 +239,80 @@ async fn a_slow_machine_holds_up_no_service_once_the_pool_has_members() {
     ensure(&bed, &service(2, &[80], &[])).await.unwrap();
     assert!(start.elapsed().as_secs() < 20);
 }
+
+async fn preview(bed: &Bed, nodes: NodeList) -> PlanManyResponse {
+    let request = PlanManyRequest { cluster: cluster(), nodes: Some(nodes), ..Default::default() };
+    bed.api.plan_many(Request::new(request)).await.unwrap().into_inner()
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_for_nodes_go_with_their_service_and_stay_for_a_draining_node() {
+    let (bed, direct) =
+        (bed().await, service(1, &[80], &[NO_FLOATING_IP, DENY, ("azure-allowed-ip-ranges", "10.0.0.0/8")]));
+    ensure(&bed, &direct).await.unwrap();
+    bed.sync(list(0..5), None).await.unwrap();
+    let draining = NodeList { draining: list([4]).items, ..list(0..4) };
+    bed.sync(draining.clone(), None).await.unwrap();
+    assert_eq!(bed.state().security().len(), 10);
+
+    bed.simulator.inject(
+        Fault::on("PUT", "networkSecurityGroups", Effect::refuse(403, "AuthorizationFailed")).times(1),
+    );
+    let fewer = NodeList { items: list(1..4).items, ..draining };
+    bed.sync(fewer.clone(), None).await.unwrap_err();
+    bed.sync(fewer.clone(), None).await.unwrap();
+    assert_eq!(bed.state().security().len(), 8, "a failed write does not make it forget the node that left");
+
+    let request =
+        DeleteRequest { cluster: cluster(), service: Some(direct), nodes: Some(fewer), ..Default::default() };
+    bed.restarted().await.api.delete(Request::new(request)).await.unwrap();
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preview_counts_the_machines_that_a_sync_would_write_and_no_others() {
+    let bed = bed().await;
+    bed.simulator.set_power(&compute_id(GROUP, MACHINES[4]), "deallocated");
+    bed.send(EnsureRequest { nodes: Some(list(1..5)), ..Bed::request(&service(1, &[80], &[]), &[]) })
+        .await
+        .unwrap();
+    let bed = bed.restarted().await;
+    let plan = preview(&bed, list(1..5)).await;
+    assert_eq!((plan.node_changes.len(), reasons(&plan.warnings)), (0, vec!["NodeNotInPool"]));
+    let swapped = preview(&bed, NodeList { excluded: list([1]).items, ..list([0, 2, 3]) }).await.node_changes;
+    assert!(
+        swapped[0].can_cut_traffic
+            && swapped[0].details == ["machines to join: 1 -> 0", "machines to leave: 1 -> 0"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn azure_migrates_a_pool_to_addresses_when_the_config_says_so_and_it_is_never_empty() {
+    let (bed, web) = (bed().await, service(1, &[80], &[]));
+    let address = ensure(&bed, &web).await.unwrap().ingress;
+    bed.simulator.watch(|resource| {
+        for pool in
+            items(&resource["properties"]["backendAddressPools"]).iter().map(|pool| &pool["properties"])
+        {
+            assert!(
+                items(&pool["loadBalancerBackendAddresses"]).len()
+                    + items(&pool["backendIPConfigurations"]).len()
+                    > 0
+            );
+        }
+    });
+    let bed = Bed::on(bed.simulator.clone(), json!({"enableMigrateToIPBasedBackendPoolAPI": true})).await;
+    assert!(!bed.plan(Bed::request(&web, &[]), false).await.unwrap().is_empty());
+    assert_eq!(bed.send(Bed::request(&web, &[])).await.unwrap().ingress, address);
+    bed.sync(nodes(0..2), None).await.unwrap();
+    assert_eq!(
+        (bed.state().members(), bed.state().interfaces_in_pools().len()),
+        (set([0, 1].map(node_address)), 0)
+    );
+    assert!(
+        !bed.simulator.get(&compute_id(GROUP, SET)).unwrap().to_string().contains("backendAddressPools/")
+    );
+    bed.writes();
+    bed.restarted().await.sync(nodes(0..2), None).await.unwrap();
+    assert!(bed.writes().is_empty());
+}

@@ -104,3 +104,29 @@ async fn without_the_right_to_read_links_a_service_can_still_be_deleted() {
     bed.delete(&web).await.unwrap();
     bed.assert_nothing_is_left();
 }
+
+#[tokio::test(start_paused = true)]
+async fn whatever_a_link_refuses_is_refused_before_the_first_write() {
+    let bed = Bed::new().await;
+    let lost = service(1, &[80], &[INTERNAL, LINK, ("azure-pls-ip-configuration-subnet", "nowhere")]);
+    assert!(ensure(&bed, &lost).await.is_err() && bed.writes().is_empty());
+    ensure(&bed, &service(1, &[80], &[INTERNAL, LINK])).await.unwrap();
+    tamper(&bed.simulator, &link_of(1), |link| link["tags"] = json!({}));
+    bed.writes();
+    assert!(ensure(&bed, &service(1, &[80], &[])).await.is_err() && bed.writes().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_is_not_rebuilt_because_a_sharer_has_left() {
+    let (bed, at) = (Bed::new().await, ("azure-load-balancer-ipv4", "10.224.9.1"));
+    let (sharer, edited) = (
+        service(2, &[443], &[INTERNAL, at]),
+        service(1, &[80], &[INTERNAL, LINK, at, ("azure-load-balancer-internal-subnet", "nodes")]),
+    );
+    for service in [&service(1, &[80], &[INTERNAL, LINK, at]), &sharer, &edited] {
+        ensure(&bed, service).await.unwrap();
+    }
+    bed.delete(&sharer).await.unwrap();
+    bed.writes();
+    assert!(ensure(&bed, &edited).await.is_ok() && bed.writes().is_empty());
+}

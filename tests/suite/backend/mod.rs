@@ -176,7 +176,7 @@ impl Bed {
         let EnsureRequest { cluster, service, peers, .. } = Self::request(service, peers);
         Ok(self
             .api
-            .delete(Request::new(DeleteRequest { cluster, service, peers, order }))
+            .delete(Request::new(DeleteRequest { cluster, service, peers, order, nodes: None }))
             .await?
             .into_inner()
             .outcome

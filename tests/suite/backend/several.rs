@@ -176,3 +176,27 @@ async fn a_local_pool_follows_the_endpoints_and_goes_with_the_policy() {
     bed.delete(&local(&[0])).await.unwrap();
     bed.assert_nothing_is_left();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_local_pool_is_never_shared_by_accident_and_goes_with_its_last_orphaned_rule() {
+    let bed = bed_with(json!([])).await;
+    let local = |number, namespace: &str, name: &str| Service {
+        namespace: namespace.into(),
+        name: name.into(),
+        local_traffic_only: true,
+        health_check_node_port: 32000 + number,
+        ..service(number, &[80], &[ON_PROD])
+    };
+    ensure(&bed, &local(1, "a-b", "c")).await.unwrap();
+    assert_eq!(ensure(&bed, &local(2, "a", "b-c")).await.unwrap_err().detail().reason, "PoolNameInUse");
+    let resource = network_id(GROUP, &format!("loadBalancers/prod/loadBalancingRules/{}-TCP-80", prefix(1)));
+    bed.api
+        .delete_orphan(Request::new(DeleteOrphanRequest {
+            cluster: cluster(),
+            services: Vec::new(),
+            resource,
+        }))
+        .await
+        .unwrap();
+    assert!(bed.pools().is_empty());
+}

@@ -1,5 +1,7 @@
 //! Previews of a whole cluster, their marks of risk, and orphans.
 
+use cloudgate_simulators::azure::{Effect, Fault};
+
 use super::*;
 
 async fn plan_many(bed: &Bed, services: &[Service], list: NodeList) -> PlanManyResponse {
@@ -60,7 +62,8 @@ async fn only_changes_that_can_cut_traffic_or_move_an_address_are_marked() {
     let bed = Bed::new().await;
     let address = bed.ensure(&service(1, &[80], &[])).await.unwrap();
     add_address(&bed.simulator, GROUP, "other", "203.0.113.10", "Standard", json!({}));
-    let cases: [(&[i32], Annotations, &[&str], &[&str]); 7] = [
+    type Kinds<'a> = &'a [&'a str];
+    let cases: [(&[i32], Annotations, Kinds, Kinds); 7] = [
         (&[80, 443], &[], &[], &[]),
         (&[80], &[("azure-load-balancer-tcp-idle-timeout", "9"), ("azure-pip-tags", "a=b")], &[], &[]),
         (&[81], &[], &["loadBalancingRules", "securityRules"], &[]),
@@ -144,4 +147,19 @@ async fn an_orphan_goes_only_when_it_is_named_and_takes_nothing_else_along() {
     );
     bed.delete(&live[0]).await.unwrap();
     bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_load_balancer_is_a_difference_and_an_unread_group_hides_no_orphan() {
+    let (bed, web) = (Bed::new().await, [service(1, &[80], &[])]);
+    bed.ensure(&web[0]).await.unwrap();
+    bed.simulator.edit(&network_id(GROUP, "loadBalancers/prod"), |balancer| {
+        balancer["properties"]["provisioningState"] = "Failed".into()
+    });
+    bed.simulator.inject(Fault::on("GET", "privateLinkServices", Effect::refuse(403, "AuthorizationFailed")));
+    let plan = plan_many(&bed, &web, nodes(0..3)).await;
+    assert_eq!(plan.results[0].changes[0].details, [r#"provisioningState: "Failed" -> "Succeeded""#]);
+    assert_eq!(reasons(&plan.warnings), ["NotSearched"]);
+    let unread = delete_orphan(&bed, &web, &network_id(GROUP, "privateLinkServices/any")).await;
+    assert_eq!(unread.unwrap_err().detail().reason, "CloudAccessDenied");
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
 
 use super::document::{Entries, Entry, FromArm, Parts, Reference, Shell, State, or_default, parsed};
-use crate::ResourceId;
+use crate::{Arm, ArmError, ResourceId};
 
 #[derive(Clone, Debug)]
 pub struct Balancer {
@@ -203,5 +203,17 @@ impl Balancer {
             (Self::PROBES, self.probes.json()),
             (Self::POOLS, self.pools.json()),
         ])
+    }
+}
+
+impl Arm {
+    /// Asks Azure to turn a pool's interfaces into addresses. They may show only some time after the answer.
+    pub async fn migrate_pool(&self, balancer: &ResourceId, pool: &str) -> Result<(), ArmError> {
+        let (action, body) =
+            (format!("migrate pool {pool} of {}", balancer.name()), json!({"pools": [pool]}).to_string());
+        self.write(action, http::Method::POST, &balancer.join("migrateToIpBased"), None, body.into())
+            .await?
+            .wait()
+            .await
     }
 }

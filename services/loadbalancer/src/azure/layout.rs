@@ -136,6 +136,10 @@ impl Settings {
         ResourceId::network(&self.network.subscription, group, "privateLinkServices")
     }
 
+    pub fn migrates_pools(&self) -> bool {
+        self.balancing.migrates_pools && !self.pools_hold_interfaces
+    }
+
     pub fn has_several_pairs(&self) -> bool {
         !self.balancing.configurations.is_empty()
     }

@@ -10,14 +10,14 @@ use cloudgate_azure::{
     ArmError,
     network::{State, route_table::RouteTable},
 };
-use cloudgate_common::azure::{failure, pause_after_conflicts};
+use cloudgate_common::{azure::failure, patience::Patience};
 use cloudgate_runtime::{
     Failure,
     batch::{Committer, Ticket},
     isolate::{Bisection, Quarantine, Standing},
 };
 use ipnet::IpNet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tonic::Code;
 
 use super::{
@@ -28,9 +28,6 @@ use super::{
 };
 use crate::{Outcome, Request};
 
-/// How long to wait for somebody else's operation to end.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// A limit can be raised, so it is tried again after this long.
 const LIMIT_MEMORY: Duration = Duration::from_secs(10 * 60);
 /// Enough to find two unnamed culprits among 1,000. It ends the search when ARM refuses everything.
@@ -66,7 +63,7 @@ struct Progress {
     written: BTreeMap<Option<IpNet>, u32>,
     /// Whether the limit is being searched for by halving.
     is_probing: bool,
-    conflicts: u32,
+    patience: Patience,
     refusals: u32,
 }
 
@@ -131,19 +128,14 @@ impl Committing {
                 self.landed(&part, &mut progress);
                 continue;
             };
-            progress.conflicts += 1;
-            if let Some(pause) = pause_after_conflicts(progress.conflicts, &error) {
-                tracing::info!(%error, "reading again after a conflict");
-                sleep(pause).await;
-                continue;
-            }
+            let Err(error) = progress.patience.outlast(error).await else { continue };
             // A Failed table can hold the route that failed it, from a write that we do not remember.
             let mut culprits =
                 if is_settled { Vec::new() } else { named_in(&error.to_string(), &before, &goal) };
             culprits.retain(|culprit| part.iter().all(|step| step.range != culprit.range));
             if error.caused_by_content && !(part.is_empty() && culprits.is_empty()) {
                 tracing::warn!(%error, steps = part.len(), "a write of the route table was refused");
-                (progress.conflicts, progress.refusals) = (0, progress.refusals + 1);
+                (progress.patience, progress.refusals) = (Patience::default(), progress.refusals + 1);
                 if culprits.is_empty() {
                     self.refused(&error, part, [&before, &after], &mut progress);
                 } else {
@@ -167,21 +159,15 @@ impl Committing {
 
     /// Reads the table once no operation runs on it, and drops the tickets whose callers have left.
     async fn observe(&mut self, batch: &mut Tickets) -> Result<RouteTable, Failure> {
-        let give_up = Instant::now() + PATIENCE;
+        let mut patience = Patience::default();
         loop {
             let mut table = self.table.read().await?;
             batch.retain(|ticket| !ticket.abandoned());
             match (table.shell.state, &self.spoiled) {
                 (State::Failed, Some([before, after])) => table.routes.revert(&before.routes, &after.routes),
                 _ if batch.is_empty() => return Err(Failure::cancelled()),
-                (State::Changing, _) if Instant::now() > give_up => {
-                    let minutes = PATIENCE.as_secs() / 60;
-                    let message =
-                        format!("another operation on the route table has not ended after {minutes} minutes");
-                    return Err(Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message));
-                }
                 (State::Changing, _) => {
-                    sleep(LOOK_AGAIN).await;
+                    patience.wait_for(&table.shell.id).await?;
                     continue;
                 }
                 _ => self.spoiled = None,
@@ -233,7 +219,7 @@ impl Committing {
     }
 
     fn landed(&mut self, part: &[Step], progress: &mut Progress) {
-        (self.spoiled, progress.conflicts, progress.creates_empty) = (None, 0, false);
+        (self.spoiled, progress.patience, progress.creates_empty) = (None, Patience::default(), false);
         progress.evicted.clear();
         if !part.is_empty() {
             self.whole.release(TABLE);

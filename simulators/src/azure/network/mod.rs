@@ -6,6 +6,7 @@ mod edge_zone;
 mod frontend;
 pub mod interface;
 mod limits;
+pub mod migration;
 mod pool;
 mod prefix;
 mod private_link;

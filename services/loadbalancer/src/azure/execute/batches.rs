@@ -1,6 +1,7 @@
 //! Group commit for a shared resource, with each job failing alone.
 
 use cloudgate_azure::network::{Shell, State};
+use cloudgate_common::settle::Unsettled;
 use cloudgate_runtime::{
     Failure,
     batch::{Committer, Ticket},
@@ -9,7 +10,7 @@ use cloudgate_runtime::{
 
 use super::{
     failure,
-    writer::{Attempt, Turn, WriteError, Writer},
+    writer::{Attempt, Turn, Writer},
 };
 use crate::azure::plan::{Draft, World};
 
@@ -63,7 +64,7 @@ impl<B: Batches> Committing<B> {
     }
 
     /// Writes for `part`. Tickets that cannot be part of the write are answered and taken out.
-    async fn write(&mut self, turn: &mut Turn, part: &mut Tickets<B>) -> Result<(), WriteError> {
+    async fn write(&mut self, turn: &mut Turn, part: &mut Tickets<B>) -> Result<(), Unsettled> {
         let mut drafted = None;
         let draft = |world: &World| {
             part.retain(|ticket| !ticket.abandoned());
@@ -86,7 +87,7 @@ impl<B: Batches> Committing<B> {
         let written = turn.settle(draft).await;
         match &written {
             Ok(()) => self.spoiled = None,
-            Err(WriteError::Arm(error)) if error.after_acceptance && error.caused_by_content => {
+            Err(Unsettled::Arm(error)) if error.after_acceptance && error.caused_by_content => {
                 self.spoiled = drafted
             }
             Err(_) => {}
@@ -98,11 +99,11 @@ impl<B: Batches> Committing<B> {
     fn conclude(
         &mut self,
         part: Tickets<B>,
-        written: Result<(), WriteError>,
+        written: Result<(), Unsettled>,
         parts: &mut Bisection<Ticket<B::Job, ()>>,
     ) {
         match written {
-            Err(WriteError::Arm(error)) if error.caused_by_content => {
+            Err(Unsettled::Arm(error)) if error.caused_by_content => {
                 let message = error.message.to_lowercase();
                 let is_named = |ticket: &Ticket<B::Job, ()>| {
                     B::names(&ticket.job).iter().any(|name| message.contains(name))
@@ -154,7 +155,7 @@ impl<B: Batches> Committer for Committing<B> {
                 None => self.writer.turn().await,
             };
             let written = self.write(&mut turn, &mut part).await;
-            let refusal = if let Err(WriteError::Arm(error)) = &written { Some(error.clone()) } else { None };
+            let refusal = if let Err(Unsettled::Arm(error)) = &written { Some(error.clone()) } else { None };
             self.conclude(part, written, &mut parts);
             kept_turn = self.spoiled.is_some().then_some(turn);
             refusals = if refusal.is_some() { refusals + 1 } else { 0 };

@@ -5,6 +5,7 @@ mod batches;
 mod interfaces;
 mod links;
 mod membership;
+mod migration;
 mod nodes;
 mod observer;
 mod pool;
@@ -15,15 +16,15 @@ mod usage;
 mod writer;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use cloudgate_azure::Arm;
-use cloudgate_common::azure::{failure, pause_after_conflicts};
+use cloudgate_azure::{Arm, ResourceId};
+use cloudgate_common::azure::failure;
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{CancellationToken, Failure, batch::Batcher, lock};
 pub use membership::Membership;
@@ -39,7 +40,9 @@ use self::{
     writer::Writer,
 };
 use super::{
+    intent::addresses::IpTags,
     layout::{Kind, Layout, Site},
+    names::Prefix,
     plan::{Departed, Needs, World, pools::PoolId, sites::Bookings},
 };
 
@@ -82,6 +85,8 @@ pub struct Executor {
     pools: Mutex<BTreeMap<PoolId, Arc<Batcher<PoolCommitter>>>>,
     bookings: Mutex<Bookings>,
     usage: UsageGauge,
+    interfaces: Arc<Interfaces>,
+    replaced_in_vain: Mutex<BTreeMap<Prefix, (IpTags, BTreeSet<ResourceId>)>>,
     security: Batcher<Committing<SecurityBatches>>,
     nodes: Arc<NodeRegister>,
     departed: Mutex<Arc<Departed>>,
@@ -93,11 +98,9 @@ pub struct Executor {
 impl Executor {
     pub fn new(layout: Layout, arm: Arm, observer: Arc<Observer>) -> Self {
         let (layout, requests, nodes) = (Arc::new(layout), Gauge::default(), Arc::<NodeRegister>::default());
-        let interfaces = layout
-            .settings
-            .pools_hold_interfaces
-            .then(|| Interfaces::new(layout.clone(), arm.clone(), observer.clone()).into());
-        let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone(), interfaces.clone());
+        let interfaces = Arc::new(Interfaces::new(layout.clone(), arm.clone(), observer.clone()));
+        let in_pools = layout.settings.pools_hold_interfaces.then(|| interfaces.clone());
+        let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone(), in_pools.clone());
         let queues = |site| {
             let writer = writer();
             Queues {
@@ -113,6 +116,8 @@ impl Executor {
             pools: Mutex::default(),
             bookings: Mutex::default(),
             usage: UsageGauge::new(),
+            interfaces,
+            replaced_in_vain: Mutex::default(),
             security: Batcher::new(Committing::new(SecurityBatches(layout.settings.clone()), writer())),
             layout,
             arm,

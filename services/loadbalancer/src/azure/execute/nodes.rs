@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::IpAddr,
     sync::{Arc, Mutex},
 };
 
@@ -30,6 +31,8 @@ pub struct NodeRegister {
     synced: Mutex<Option<Arc<Members>>>,
     /// Machines that have yet to be seen out of the pools.
     leaving: Mutex<BTreeSet<MachineId>>,
+    /// Addresses of nodes that security rules may still name.
+    addresses: Mutex<BTreeSet<IpAddr>>,
 }
 
 impl NodeRegister {
@@ -41,8 +44,13 @@ impl NodeRegister {
         lock(&self.synced).clone()
     }
 
-    /// Returns the new list, with the machines of deleted Nodes as leaving, and the one before it.
-    fn replace(&self, mut members: Members) -> (Arc<Members>, Option<Arc<Members>>) {
+    pub fn addresses(&self) -> BTreeSet<IpAddr> {
+        lock(&self.addresses).clone()
+    }
+
+    /// Returns the new list, with the machines of deleted Nodes as leaving.
+    fn replace(&self, mut members: Members) -> Arc<Members> {
+        lock(&self.addresses).extend(members.all_addresses());
         let (mut synced, mut leaving) = (lock(&self.synced), lock(&self.leaving));
         members.outlive(
             synced
@@ -51,8 +59,7 @@ impl NodeRegister {
                 .chain(leaving.iter()),
         );
         leaving.clone_from(&members.leaving);
-        let members = Arc::new(members);
-        (members.clone(), synced.replace(members))
+        synced.insert(Arc::new(members)).clone()
     }
 }
 
@@ -68,9 +75,9 @@ impl Executor {
                 "no node can take traffic; the backend pools are left as they are",
             )]);
         }
-        let (members, earlier) = self.nodes.replace(members);
+        let members = self.nodes.replace(members);
         let world = self.look(&Needs::default()).await?;
-        let edit = node_rules::edit(&self.layout, &world, &members, earlier.as_deref())?;
+        let edit = node_rules::edit(&self.layout, &world, &members, &self.nodes.addresses())?;
         let pools = Vec::from_iter(pools::managed(&self.layout, &world)?.into_iter().map(|(id, _)| id));
         let homeless = Rosters::new(&self.layout, &world, &members)?
             .homeless()
@@ -83,6 +90,9 @@ impl Executor {
                 )
             });
         drop(world);
+        for pool in pools.iter().filter(|_| self.layout.settings.migrates_pools()) {
+            self.migrate(pool).await?;
+        }
         // Being in a pool is the proof that an address in a security rule is a node, so it leaves there last.
         let (secured, pooled) = if edit.leaving.is_empty() {
             tokio::join!(self.secure_nodes(edit, cancel), self.sync_pools(&pools, &members, true, cancel))
@@ -91,6 +101,9 @@ impl Executor {
             let pooled = self.sync_pools(&pools, &members, secured.is_ok(), cancel).await;
             (secured, pooled)
         };
+        if secured.is_ok() {
+            *lock(&self.nodes.addresses) = members.all_addresses().collect();
+        }
         Ok(secured?.into_iter().chain(pooled?).chain(homeless).collect())
     }
 

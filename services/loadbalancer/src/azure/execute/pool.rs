@@ -3,6 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use cloudgate_azure::network::State;
+use cloudgate_common::settle::Unsettled;
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{
     Failure,
@@ -13,7 +14,7 @@ use cloudgate_runtime::{
 use super::{
     failure,
     nodes::NodeRegister,
-    writer::{Attempt, WriteError, Writer},
+    writer::{Attempt, Writer},
 };
 use crate::azure::{
     intent::{Hosts, members::Members},
@@ -133,7 +134,7 @@ impl PoolCommitter {
             };
             match self.writer.turn().await.settle(draft).await {
                 Ok(()) => part.iter().for_each(|address| self.quarantine.release(name(address))),
-                Err(WriteError::Arm(error))
+                Err(Unsettled::Arm(error))
                     if error.caused_by_content && !part.is_empty() && refusals < MOST_REFUSALS =>
                 {
                     refusals += 1;

@@ -7,24 +7,23 @@ use std::{
 };
 
 use cloudgate_azure::{ArmError, ResourceId, network::State};
+use cloudgate_common::patience::Patience;
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{Ingress, Outcome},
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 use futures::future::join_all;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tonic::Code;
 
-use super::{
-    Executor, failure, pause_after_conflicts,
-    pool::PoolJob,
-    writer::{LOOK_AGAIN, PATIENCE, still_changing},
-};
+use super::{Executor, failure, pool::PoolJob};
 use crate::azure::{
     intent::{Intent, members::Members},
     names::Prefix,
-    plan::{self, Fill, Memory, Needs, Next, Shared, Situation, Step, World, pools, sites},
+    plan::{
+        self, Fill, IP_TAGS_NOT_APPLIED, Memory, Needs, Next, Shared, Situation, Step, World, pools, sites,
+    },
 };
 
 /// A Service takes at most a dozen phases. Many more mean that something keeps undoing them.
@@ -41,7 +40,8 @@ pub(super) struct Progress {
     deleted_address: Option<ResourceId>,
     confirmed: Option<Shared>,
     warnings: Vec<Warning>,
-    conflicted: bool,
+    /// Set after a conflict.
+    patience: Option<Patience>,
 }
 
 /// Whether the frontend was lost, and its private address, which nobody pinned, has gone to something else.
@@ -63,13 +63,12 @@ pub(super) fn keeps_changing() -> Failure {
 /// A conflict is progress too: after a pause, the next look shows what has changed.
 async fn unless_refused(
     written: Result<(), ArmError>,
-    conflicts: u32,
+    mut patience: Patience,
     cancel: &CancellationToken,
 ) -> Result<Progress, Failure> {
     let Err(error) = written else { return Ok(Progress::default()) };
-    let pause = pause_after_conflicts(conflicts + 1, &error).ok_or_else(|| failure(&error))?;
-    cancel.run_until_cancelled(sleep(pause)).await;
-    Ok(Progress { conflicted: true, ..Progress::default() })
+    cancel.run_until_cancelled(patience.outlast(error)).await.transpose().map_err(|error| failure(&error))?;
+    Ok(Progress { patience: Some(patience), ..Progress::default() })
 }
 
 impl Executor {
@@ -103,8 +102,10 @@ impl Executor {
         }
         let world = self.observe(intent, &mut needs).await?;
         let site = sites::choose(&self.layout, intent, &world, &mut lock(&self.bookings))?;
-        let (members, departed) =
-            (members.map(|members| self.nodes.newest(members)), lock(&self.departed).clone());
+        // A deletion needs nodes only to know their addresses in security rules, so any list will do.
+        let synced = || self.nodes.synced().filter(|_| intent.goal.is_none());
+        let members = members.map(|members| self.nodes.newest(members)).or_else(synced);
+        let departed = lock(&self.departed).clone();
         let layout = &self.layout;
         planner(&Situation {
             layout,
@@ -139,8 +140,7 @@ impl Executor {
         outcome: &mut Outcome,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let (mut memory, mut phases, mut conflicts) = (Memory::default(), 0, 0);
-        let give_up = Instant::now() + PATIENCE;
+        let (mut memory, mut phases, mut patience) = (self.remembered(intent), 0, Patience::default());
         while phases < MOST_PHASES {
             let studying = self.study(intent, members.as_ref(), &memory, plan::next);
             let steps = match cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?? {
@@ -151,6 +151,9 @@ impl Executor {
                     outcome
                         .ingress
                         .extend(addresses.iter().map(|address| Ingress { ip: address.to_string() }));
+                    if warnings.iter().any(|warning| warning.reason == IP_TAGS_NOT_APPLIED) {
+                        self.remember_in_vain(intent, memory);
+                    }
                     outcome.warnings.extend(warnings);
                     return Ok(());
                 }
@@ -158,8 +161,7 @@ impl Executor {
             phases += u32::from(!steps.iter().all(|step| matches!(step, Step::Await(_))));
             steps.iter().for_each(|step| memory.note(step));
             // Every step is awaited, even after one fails, so that no write outlives the request.
-            let running =
-                steps.into_iter().map(|step| self.run(step, members.as_ref(), conflicts, give_up, cancel));
+            let running = steps.into_iter().map(|step| self.run(step, members.as_ref(), patience, cancel));
             for progress in join_all(running).await {
                 let progress = match progress {
                     Err(failure)
@@ -177,10 +179,31 @@ impl Executor {
                 memory.confirmed.extend(progress.confirmed);
                 memory.deleted_addresses.extend(progress.deleted_address);
                 outcome.warnings.extend(progress.warnings);
-                conflicts += u32::from(progress.conflicted);
+                patience = progress.patience.unwrap_or(patience);
             }
         }
         Err(keeps_changing())
+    }
+
+    /// What an earlier request for the same IP tags learnt.
+    pub(super) fn remembered(&self, intent: &Intent) -> Memory {
+        let asked = intent.goal.as_ref().and_then(|goal| goal.ip_tags.as_ref());
+        let in_vain = lock(&self.replaced_in_vain)
+            .get(&intent.own.prefix)
+            .filter(|(tags, _)| Some(tags) == asked)
+            .cloned();
+        Memory {
+            deleted_addresses: in_vain.map(|(_, addresses)| addresses).unwrap_or_default(),
+            ..Memory::default()
+        }
+    }
+
+    /// If a replacement does not have the IP tags either, the next would only cost another address.
+    fn remember_in_vain(&self, intent: &Intent, memory: Memory) {
+        let asked = intent.goal.as_ref().and_then(|goal| goal.ip_tags.clone());
+        if let Some(tags) = asked.filter(|_| !memory.deleted_addresses.is_empty()) {
+            lock(&self.replaced_in_vain).insert(intent.own.prefix.clone(), (tags, memory.deleted_addresses));
+        }
     }
 
     fn note_departure(&self, prefix: &Prefix, is_departing: bool) {
@@ -198,29 +221,31 @@ impl Executor {
         &self,
         step: Step,
         members: Option<&Arc<Members>>,
-        conflicts: u32,
-        give_up: Instant,
+        mut patience: Patience,
         cancel: &CancellationToken,
     ) -> Result<Progress, Failure> {
         let confirm = |resource| Progress { confirmed: Some(resource), ..Progress::default() };
         match step {
             Step::PutAddress(address) => {
-                unless_refused(self.write_address(&address, false).await, conflicts, cancel).await
+                unless_refused(self.write_address(&address, false).await, patience, cancel).await
             }
             Step::DeleteAddress(address) => {
                 let progress =
-                    unless_refused(self.write_address(&address, true).await, conflicts, cancel).await?;
-                Ok(Progress { deleted_address: (!progress.conflicted).then_some(address.id), ..progress })
+                    unless_refused(self.write_address(&address, true).await, patience, cancel).await?;
+                Ok(Progress {
+                    deleted_address: progress.patience.is_none().then_some(address.id),
+                    ..progress
+                })
             }
             Step::Link(site, step) => {
-                unless_refused(self.write_link(site, step).await, conflicts, cancel).await
+                unless_refused(self.write_link(site, step).await, patience, cancel).await
             }
             Step::LookAtLinks => Ok(Progress::default()),
-            Step::Await(id) if Instant::now() > give_up => Err(still_changing(&id)),
-            Step::Await(_) => {
-                cancel.run_until_cancelled(sleep(LOOK_AGAIN)).await;
+            Step::Await(id) => {
+                cancel.run_until_cancelled(patience.wait_for(&id)).await.transpose()?;
                 Ok(Progress::default())
             }
+            Step::Migrate(pool) => self.migrate(&pool).await.map(|()| confirm(Shared::Migration(pool))),
             Step::Place { site, placement, .. } => self
                 .queues(site)
                 .balancer

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use cloudgate_azure::ResourceId;
+use cloudgate_common::patience::Patience;
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{ListOrphansResponse, PlanManyResponse, PlanResult},
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
-use tokio::time::Instant;
 
-use super::{Executor, writer::PATIENCE};
+use super::Executor;
 use crate::azure::{
     intent::{Footprint, Intent, members::Members},
     plan::{
         self, Needs, Step, World,
         orphans::{self, Orphans},
+        pools,
         preview::Rehearsal,
     },
 };
@@ -55,15 +56,26 @@ impl Executor {
         let departed = lock(&self.departed).clone();
         let (mut rehearsal, mut plan) =
             (Rehearsal::new(layout, members, &departed, &world), PlanManyResponse::default());
+        if let Some(members) = members.filter(|_| layout.settings.pools_hold_interfaces) {
+            for (id, pool) in pools::managed(layout, &world)? {
+                let moves = self
+                    .interfaces
+                    .preview(&id.resource(layout), &pool.view, members, &mut plan.warnings)
+                    .await?;
+                rehearsal.moves.insert(id, moves);
+            }
+        }
         if syncs_nodes {
-            match rehearsal.nodes(self.nodes.synced().as_deref()) {
+            match rehearsal.nodes(&self.nodes.addresses()) {
                 Ok(changes) => plan.node_changes = changes,
                 Err(failure) => plan.warnings.push(Warning::new("NodesNotPlanned", failure.to_string())),
             }
         }
         for (intent, mut warnings) in services {
             plan.results.push(
-                match intent.and_then(|intent| rehearsal.service(&intent, &needs_of(&intent, Some(&world)))) {
+                match intent.and_then(|intent| {
+                    rehearsal.service(&intent, &needs_of(&intent, Some(&world)), self.remembered(&intent))
+                }) {
                     Ok(mut planned) => {
                         warnings.append(&mut planned.warnings);
                         PlanResult { changes: planned.changes, warnings, error: None }
@@ -92,12 +104,12 @@ impl Executor {
         id: &ResourceId,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let (needs, give_up) = (orphans::needs(&self.layout, live), Instant::now() + PATIENCE);
+        let needs = orphans::needs(&self.layout, live);
         for steps in 0..MOST_STEPS {
             let world = self.look(&needs).await?;
             let step: Option<Step> = Orphans::find(&self.layout, live, &world)?.next_step(id)?;
             match step {
-                Some(step) => drop(self.run(step, None, steps, give_up, cancel).await?),
+                Some(step) => drop(self.run(step, None, Patience::default(), cancel).await?),
                 None if steps > 0 => return Ok(()),
                 None => {
                     let message =

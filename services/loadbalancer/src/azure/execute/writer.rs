@@ -1,30 +1,20 @@
 //! Making one conditional write to a shared resource land: observe, draft, write, and again on a conflict.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use cloudgate_azure::{
     Arm, ArmError, ResourceId,
     network::{PublicAddress, State},
 };
+use cloudgate_common::{patience::Patience, settle::Unsettled};
 use cloudgate_runtime::Failure;
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
-    time::{Instant, sleep},
+    time::Instant,
 };
-use tonic::Code;
 
-use super::{Gauge, Observer, failure, interfaces::Interfaces, pause_after_conflicts};
+use super::{Gauge, Observer, interfaces::Interfaces};
 use crate::azure::plan::{World, Write};
-
-/// How long to wait for somebody else's operation to end.
-pub const PATIENCE: Duration = Duration::from_secs(15 * 60);
-pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
-
-pub fn still_changing(id: &ResourceId) -> Failure {
-    let message =
-        format!("another operation on {} has not ended after {} minutes", id.name(), PATIENCE.as_secs() / 60);
-    Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message)
-}
 
 /// What to do about the world as it is.
 pub enum Attempt {
@@ -32,11 +22,6 @@ pub enum Attempt {
     Wait(ResourceId),
     Write(Write),
     Nothing,
-}
-
-pub enum WriteError {
-    Arm(ArmError),
-    Other(Failure),
 }
 
 /// Clones take turns, since they write to the same resource.
@@ -83,47 +68,41 @@ impl Turn {
     pub async fn settle(
         &mut self,
         mut draft: impl FnMut(&World) -> Result<Attempt, Failure>,
-    ) -> Result<(), WriteError> {
-        let (give_up, mut conflicts) = (Instant::now() + PATIENCE, 0);
+    ) -> Result<(), Unsettled> {
+        let mut patience = Patience::default();
         loop {
-            let attempt = self.observer.since(*self.changed_at).await.and_then(|world| draft(&world));
-            let write = match attempt.map_err(WriteError::Other)? {
+            let world = self.observer.since(*self.changed_at).await?;
+            let write = match draft(&world)? {
                 Attempt::Nothing => return Ok(()),
-                Attempt::Wait(id) if Instant::now() > give_up => {
-                    return Err(WriteError::Other(still_changing(&id)));
-                }
-                Attempt::Wait(_) => {
-                    *self.changed_at = Instant::now();
-                    sleep(LOOK_AGAIN).await;
+                Attempt::Wait(id) => {
+                    self.note_change();
+                    patience.wait_for(&id).await?;
                     continue;
                 }
                 Attempt::Write(write) => write,
             };
+            drop(world);
             let vacated = match (&write, &self.interfaces) {
-                (Write::Delete { id, .. }, Some(interfaces)) => {
-                    Some(interfaces.vacate(id).await.map_err(WriteError::Other)?)
-                }
+                (Write::Delete { id, .. }, Some(interfaces)) => Some(interfaces.vacate(id).await?),
                 _ => None,
             };
-            let written = self.write(write).await;
+            let written = self.write_once(write).await;
             drop(vacated);
-            *self.changed_at = Instant::now();
             let Err(error) = written else { return Ok(()) };
-            conflicts += 1;
-            let Some(pause) = pause_after_conflicts(conflicts, &error) else {
-                return Err(WriteError::Arm(error));
-            };
-            tracing::info!(%error, "reading again after a conflict");
             self.revive_named_addresses(&error).await;
-            sleep(pause).await;
-            *self.changed_at = Instant::now();
+            patience.outlast(error).await?;
+            self.note_change();
         }
     }
 
-    /// For a write to another resource that changes this one too.
+    pub fn note_change(&mut self) {
+        *self.changed_at = Instant::now();
+    }
+
+    /// Also for a write to another resource that changes this one too.
     pub async fn write_once(&mut self, write: Write) -> Result<(), ArmError> {
         let written = self.write(write).await;
-        *self.changed_at = Instant::now();
+        self.note_change();
         written
     }
 
@@ -165,15 +144,6 @@ impl Turn {
             if let Err(error) = revive.await {
                 tracing::warn!(%error, "cannot repair a failed public IP");
             }
-        }
-    }
-}
-
-impl From<WriteError> for Failure {
-    fn from(error: WriteError) -> Self {
-        match error {
-            WriteError::Arm(error) => failure(&error),
-            WriteError::Other(failure) => failure,
         }
     }
 }

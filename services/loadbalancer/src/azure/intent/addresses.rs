@@ -21,8 +21,13 @@ use crate::azure::{
 const SPEC_FIELD: &str = "spec.loadBalancerIP";
 const MOST_ADDITIONAL: usize = 100;
 
-/// Values by type.
-pub type IpTags = BTreeMap<String, String>;
+#[derive(Clone, Debug, PartialEq)]
+pub struct IpTags {
+    /// By type.
+    pub values: BTreeMap<String, String>,
+    /// False if an item was skipped. A typing error must not cost an address.
+    pub complete: bool,
+}
 
 /// The address of one family. `field` is where the user chose it.
 #[derive(Clone, Debug)]
@@ -142,12 +147,11 @@ pub fn tags(
 
 pub fn ip_tags(annotations: Annotations<'_>, warnings: &mut Vec<Warning>) -> Option<IpTags> {
     annotations.raw(IP_TAGS)?;
-    Some(
-        pairs(annotations, IP_TAGS, warnings)
-            .iter()
-            .map(|(kind, value)| (kind.into(), value.into()))
-            .collect(),
-    )
+    let (said, tags) = (warnings.len(), pairs(annotations, IP_TAGS, warnings));
+    Some(IpTags {
+        complete: warnings.len() == said,
+        values: tags.iter().map(|(kind, value)| (kind.into(), value.into())).collect(),
+    })
 }
 
 fn pairs(annotations: Annotations<'_>, key: &str, warnings: &mut Vec<Warning>) -> Tags {

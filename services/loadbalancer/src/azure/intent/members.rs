@@ -59,6 +59,8 @@ pub struct Members {
     pub leaving: BTreeSet<MachineId>,
     /// Machines that neither join nor leave, since their pods may still need the way out.
     pub draining: BTreeSet<MachineId>,
+    /// Their addresses. They still get traffic, so security rules that name them stay.
+    pub lingering: BTreeSet<IpAddr>,
     /// Provider IDs that name no machine, by node.
     pub unidentified: BTreeMap<String, String>,
     pub order: Order,
@@ -75,6 +77,9 @@ impl Members {
             order: nodes.order,
             leaving: nodes.excluded.iter().filter_map(machine).collect(),
             draining: nodes.draining.iter().filter_map(machine).collect(),
+            lingering: (nodes.draining.iter().filter(|_| settings.pools_hold_interfaces))
+                .flat_map(|node| node.internal_ips.iter().filter_map(|text| text.parse().ok()))
+                .collect(),
             ..Self::default()
         };
         for node in &nodes.items {
@@ -123,6 +128,10 @@ impl Members {
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.named().map(|(address, _)| *address)
+    }
+
+    pub fn all_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses().chain(self.lingering.iter().copied())
     }
 
     pub fn is_empty(&self) -> bool {

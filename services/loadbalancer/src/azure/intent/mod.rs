@@ -171,6 +171,7 @@ impl Footprint {
 pub struct Peer {
     pub footprint: Footprint,
     pub denies_others: bool,
+    pub dns_label: Option<String>,
     /// A Service without load-balancing rules leaves no trace on its frontend.
     pub has_rules: bool,
 }
@@ -179,6 +180,7 @@ impl Peer {
     fn read(service: &Service, settings: &Settings) -> Self {
         Self {
             footprint: Footprint::read(service, settings),
+            dns_label: dns_label(Annotations(&service.annotations)),
             denies_others: Access::read(service, &mut Vec::new()).map_or(true, |access| access.deny_others),
             has_rules: service.ports.iter().any(|port| rules::is_switched_off(service, port) == Ok(false)),
         }
@@ -283,7 +285,7 @@ impl Goal {
             halves,
             address_tags: addresses::tags(annotations, settings, warnings)?,
             ip_tags: addresses::ip_tags(annotations, warnings),
-            dns_label: annotations.raw(DNS_LABEL).map(|label| label.trim().into()),
+            dns_label: dns_label(annotations),
             subnet: subnet.map(Into::into),
             access: Access::read(service, warnings)?,
             link: Link::read(annotations, own, subnet)?,
@@ -291,4 +293,8 @@ impl Goal {
             hosts: if has_own_pool { Hosts::Endpoints(endpoints) } else { Hosts::Assigned },
         })
     }
+}
+
+fn dns_label(annotations: Annotations<'_>) -> Option<String> {
+    annotations.raw(DNS_LABEL).map(|label| label.trim().into())
 }

@@ -1,5 +1,7 @@
 //! Public addresses: which one a Service gets, whose it is, and when it goes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use cloudgate_azure::{
     ResourceId, Tags,
     network::{PublicAddress, State},
@@ -18,6 +20,8 @@ use crate::azure::{
     layout::{Family, Layout},
     names::{CLUSTER_TAG, DNS_TAG, SERVICE_TAG, TagKey},
 };
+
+pub const IP_TAGS_NOT_APPLIED: &str = "IpTagsNotApplied";
 
 /// The older key is read only where the current one is missing, since users set `service` too.
 fn tag(tags: &Tags, [key, older]: TagKey) -> &str {
@@ -160,7 +164,7 @@ fn new(
     if let Some(range) = range {
         json["properties"]["publicIPPrefix"] = json!({"id": range});
     }
-    if let Some(tags) = goal.ip_tags.as_ref().filter(|tags| !tags.is_empty()) {
+    if let Some(tags) = goal.ip_tags.as_ref().filter(|tags| !tags.values.is_empty()) {
         json["properties"]["ipTags"] = ip_tags_json(tags);
     }
     let zones = situation.world.zones.as_ref().map_err(Clone::clone)?;
@@ -171,7 +175,7 @@ fn new(
 }
 
 fn ip_tags_json(tags: &IpTags) -> Value {
-    tags.iter().map(|(kind, value)| json!({"ipTagType": kind, "tag": value})).collect()
+    tags.values.iter().map(|(kind, value)| json!({"ipTagType": kind, "tag": value})).collect()
 }
 
 /// Only an address that nobody has pinned or shares is replaced for its IP tags, and only once in a request.
@@ -184,16 +188,21 @@ fn with_ip_tags(
 ) -> Result<Target, Failure> {
     let (own, address) = (&situation.intent.own, &target.address);
     let users = users(address, &situation.layout.cluster);
-    let Some(wanted) =
-        goal.ip_tags.as_ref().filter(|_| !users.is_empty() && address.state() != State::Changing)
+    let Some(wanted) = goal
+        .ip_tags
+        .as_ref()
+        .filter(|tags| tags.complete && !users.is_empty() && address.state() != State::Changing)
     else {
         return Ok(target);
     };
     let (field, mut present) = (full_name(IP_TAGS), address.ip_tags());
     // Azure adds this one by itself in some subscriptions, and would add it to a replacement too.
-    present.retain(|kind, _| kind != "FirstPartyUsage" || wanted.contains_key(kind));
+    present.retain(|kind, _| kind != "FirstPartyUsage" || wanted.values.contains_key(kind));
     let was_replaced = situation.memory.deleted_addresses.contains(&address.id);
-    if present == *wanted {
+    let lower = |tags: &BTreeMap<String, String>| {
+        BTreeSet::from_iter(tags.iter().map(|(kind, value)| format!("{kind}={value}").to_lowercase()))
+    };
+    if lower(&present) == lower(&wanted.values) {
         let message = format!("{field}: public IP {} was replaced to change its IP tags", address.id.name());
         target.warning = was_replaced.then(|| Warning::new("AddressChanged", message));
         return Ok(target);
@@ -212,10 +221,10 @@ fn with_ip_tags(
         target.is_outdated = true;
     } else {
         let message = format!(
-            "{field}: public IP {} has other IP tags, and is not replaced while it is pinned or shared",
+            "{field}: public IP {} has other IP tags, and stays, since it is pinned, shared or already a replacement",
             address.id.name()
         );
-        target.warning = Some(Warning::new("IpTagsNotApplied", message));
+        target.warning = Some(Warning::new(IP_TAGS_NOT_APPLIED, message));
     }
     Ok(target)
 }
@@ -253,7 +262,15 @@ fn adopted(
     }
     let mut new_label = None;
     if let Some(label) = label {
-        let holder = tag(&address.tags, DNS_TAG);
+        // A user's address is never tagged, so there the Service whose label it has is the holder.
+        let current = address.dns_label();
+        let mut peers =
+            situation.live_peers().filter(|_| users.is_empty() && !label.eq_ignore_ascii_case(current));
+        let incumbent = peers.find(|peer| {
+            peer.dns_label.as_ref().is_some_and(|label| label.eq_ignore_ascii_case(current))
+                && address.address().is_some_and(|address| peer.footprint.published.contains(&address))
+        });
+        let holder = incumbent.map_or(tag(&address.tags, DNS_TAG), |peer| &peer.footprint.name);
         if !holder.is_empty() && !holder.eq_ignore_ascii_case(name) {
             let field = full_name(DNS_LABEL);
             let message = format!(

@@ -162,11 +162,6 @@ impl<'a> Holdings<'a> {
         })
     }
 
-    pub fn live_peers(&self) -> impl Iterator<Item = &'a Peer> {
-        let situation = self.situation;
-        situation.intent.peers.iter().filter(|peer| !situation.departed.contains_key(&peer.footprint.prefix))
-    }
-
     /// Splits `rules` into the Service's and other Services', and works out what the others need.
     fn hold(
         &self,
@@ -188,7 +183,7 @@ impl<'a> Holdings<'a> {
             }
         }
         let mut keeps_deny = false;
-        for peer in self.live_peers() {
+        for peer in self.situation.live_peers() {
             if others.remove(&peer.footprint.prefix) || is_user(peer) {
                 others_ports.extend(peer.footprint.guarded_ports());
                 keeps_deny |= peer.denies_others;
@@ -233,7 +228,7 @@ impl<'a> Holdings<'a> {
         });
         let rules: Vec<_> = to_nodes.map(|(_, rule)| rule).collect();
         let mut nodes = pools::addresses(situation.layout, situation.world)?;
-        nodes.extend(situation.members.iter().flat_map(|members| members.addresses()));
+        nodes.extend(situation.members.iter().flat_map(|members| members.all_addresses()));
         let nodes = &nodes - &pools::frontend_addresses(situation.layout, situation.world)?;
         let mut hold = self.hold(nodes, &rules, guarded_port, |peer| !peer.footprint.floating);
         let has_node_rules = !own.floating || !hold.own_ports.is_empty();

@@ -103,10 +103,11 @@ pub fn missing(pool: &Pool, members: &Members) -> usize {
     absent.count() + singles.len().saturating_sub(interfaces)
 }
 
-/// How many scale set instances are in the pool and should leave it.
-pub fn surplus(pool: &Pool, members: &Members) -> usize {
-    let present: BTreeSet<Holder> = Holder::all_in(pool).collect();
-    members.leaving.iter().filter(|machine| present.contains(&Holder::Instance(machine.resource()))).count()
+/// How many machines would be written for a pool.
+#[derive(Clone, Copy, Default)]
+pub struct Moves {
+    pub joining: usize,
+    pub leaving: usize,
 }
 
 fn list<'a>(json: &'a mut Value, pointer: &str) -> &'a mut [Value] {

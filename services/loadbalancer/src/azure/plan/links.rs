@@ -34,6 +34,10 @@ pub fn is_ours(layout: &Layout, link: &PrivateLink) -> bool {
     link.tags.get(CLUSTER_TAG[0]).is_some_and(|cluster| cluster.trim().eq_ignore_ascii_case(&layout.cluster))
 }
 
+fn owner(link: &PrivateLink) -> &str {
+    link.tags.get(LINK_OWNER_TAG).unwrap_or_default()
+}
+
 /// Those that were read and are on a load balancer.
 pub fn on<'a>(world: &'a World, balancer: &'a ResourceId) -> impl Iterator<Item = &'a PrivateLink> {
     world.all_links().filter(|link| link.frontends().any(|frontend| frontend.is_within(balancer)))
@@ -100,7 +104,7 @@ pub fn ensure(
         }
         Some(link) if link.state() == State::Changing => return Ok(Some(Step::Await(link.id.clone()))),
         Some(link) => {
-            let owner = link.tags.get(LINK_OWNER_TAG).unwrap_or_default();
+            let owner = owner(link);
             if !owner.eq_ignore_ascii_case(&own.name) {
                 let problem = format!(
                     "Private Link Service {} is set up by Service {owner}, which shares the address",
@@ -118,11 +122,14 @@ pub fn ensure(
         }
         None => {
             let name = wanted.name.clone().unwrap_or_else(|| names::link(frontend.name()));
-            if listed.iter().any(|link| link.id.is_named(&name)) {
+            // Its own on a former frontend will have gone by the time that this one is made.
+            let stays =
+                |link: &&PrivateLink| !is_ours(layout, link) || !owner(link).eq_ignore_ascii_case(&own.name);
+            if listed.iter().filter(stays).any(|link| link.id.is_named(&name)) {
                 return Err(invalid(LINK_NAME, format!("{name} exists already, on another frontend")));
             }
             let (balancer, limits) = (layout.balancer(situation.site), &layout.settings.limits);
-            let count = on(world, balancer).count();
+            let count = on(world, balancer).filter(stays).count();
             limits.check(balancer, || [(LINKS, count)], [(LINKS, count + 1)])?;
             let mut json = layout.settings.located();
             (json["id"], json["name"]) = (json!(own.links.join(&name)), json!(name));

@@ -25,6 +25,7 @@ use std::{
     net::IpAddr,
 };
 
+pub use addresses::IP_TAGS_NOT_APPLIED;
 use cloudgate_azure::{
     ResourceId,
     network::{PublicAddress, Resource, Subnet},
@@ -37,7 +38,7 @@ pub use world::{Needs, World};
 
 use super::{
     intent::{
-        Hosts, Intent,
+        Hosts, Intent, Peer,
         annotations::{ADDRESS_GROUP, full_name},
         members::Members,
     },
@@ -96,6 +97,7 @@ impl Memory {
 pub enum Shared {
     Balancer(Site),
     Pool { id: pools::PoolId, joins: bool },
+    Migration(pools::PoolId),
     Security,
 }
 
@@ -128,6 +130,7 @@ pub enum Step {
     },
     Secure(security_rules::Edit),
     Fill(Fill),
+    Migrate(pools::PoolId),
     LookAtLinks,
     Link(Site, links::LinkStep),
 }
@@ -194,6 +197,10 @@ pub fn needs(layout: &Layout, intent: &Intent, world: Option<&World>) -> Needs {
 }
 
 impl<'a> Situation<'a> {
+    fn live_peers(&self) -> impl Iterator<Item = &'a Peer> {
+        self.intent.peers.iter().filter(|peer| !self.departed.contains_key(&peer.footprint.prefix))
+    }
+
     /// The subnet that the annotation `key` names, or else the cluster's.
     fn subnet(&self, annotated: Option<&str>, key: &str) -> Result<&'a Subnet, Failure> {
         let field = if annotated.is_some() { full_name(key) } else { "subnetName".into() };

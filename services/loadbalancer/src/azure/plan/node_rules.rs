@@ -17,17 +17,17 @@ use crate::azure::{
     names::Prefix,
 };
 
-/// The edit for a change from the pools' members, and the `earlier` list, to `members`.
+/// The edit for a change from the pools' members, and the `earlier` addresses, to `members`.
 pub fn edit(
     layout: &Layout,
     world: &World,
     members: &Members,
-    earlier: Option<&Members>,
+    earlier: &BTreeSet<IpAddr>,
 ) -> Result<NodeEdit, Failure> {
     let (rosters, frontends) =
         (Rosters::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
     let mut live: BTreeSet<IpAddr> = members.addresses().collect();
-    let mut known: BTreeSet<IpAddr> = earlier.into_iter().flat_map(Members::addresses).collect();
+    let mut known = earlier - &members.lingering;
     let mut backends = Vec::new();
     for (id, pool) in pools::all(layout, world)? {
         let roster = rosters.of(&id, &pool.view, &Hosts::Assigned);

@@ -44,7 +44,8 @@ pub struct Orphans<'a> {
     layout: &'a Layout,
     world: &'a World,
     found: Vec<Orphan<'a>>,
-    warnings: Vec<Warning>,
+    /// What could not be read.
+    unread: Vec<(ResourceId, Failure)>,
 }
 
 pub fn needs(layout: &Layout, live: &[Footprint]) -> Needs {
@@ -59,7 +60,7 @@ pub fn needs(layout: &Layout, live: &[Footprint]) -> Needs {
 
 impl<'a> Orphans<'a> {
     pub fn find(layout: &'a Layout, live: &[Footprint], world: &'a World) -> Result<Self, Failure> {
-        let mut orphans = Self { layout, world, found: Vec::new(), warnings: Vec::new() };
+        let mut orphans = Self { layout, world, found: Vec::new(), unread: Vec::new() };
         let in_use: BTreeSet<IpAddr> = live
             .iter()
             .flat_map(|service| service.published.iter().chain(&service.additional))
@@ -73,7 +74,7 @@ impl<'a> Orphans<'a> {
                 Err(failure)
                     if *collection != layout.settings.addresses(&layout.settings.network.resource_group) =>
                 {
-                    orphans.warnings.push(Warning::new("NotSearched", failure.to_string()));
+                    orphans.unread.push((collection.clone(), failure));
                     continue;
                 }
                 listed => listed?,
@@ -97,9 +98,14 @@ impl<'a> Orphans<'a> {
                 }
             }
         }
-        if orphans.warnings.is_empty() {
+        if orphans.unread.is_empty() {
             orphans.find_destinations(in_use)?;
         }
+        let links =
+            world.links.iter().filter_map(|(collection, read)| Some((collection, read.as_ref().err()?)));
+        let security =
+            world.security.as_ref().err().map(|failure| (&layout.settings.security_group, failure));
+        orphans.unread.extend(links.chain(security).map(|(id, failure)| (id.clone(), failure.clone())));
         orphans.found.sort_by_key(|orphan| orphan.id.to_string());
         Ok(orphans)
     }
@@ -173,13 +179,24 @@ impl<'a> Orphans<'a> {
             |orphan: Orphan<'_>| api::Orphan { resource: orphan.id.to_string(), reason: orphan.reason };
         ListOrphansResponse {
             orphans: self.found.into_iter().map(describe).collect(),
-            warnings: self.warnings,
+            warnings: self
+                .unread
+                .iter()
+                .map(|(_, failure)| Warning::new("NotSearched", failure.to_string()))
+                .collect(),
         }
     }
 
     /// The next step toward deleting `id`, and nothing else. `None` if it is not an orphan.
     pub fn next_step(&self, id: &ResourceId) -> Result<Option<Step>, Failure> {
-        let Some(orphan) = self.found.iter().find(|orphan| orphan.id == *id) else { return Ok(None) };
+        let Some(orphan) = self.found.iter().find(|orphan| orphan.id == *id) else {
+            // Whether an address in a security rule is stray depends on every group.
+            let is_destination = id.is_within(&self.layout.settings.security_group);
+            let unread = self.unread.iter().find(|(collection, _)| {
+                id.is_within(collection) || is_destination && !collection.is_named("privateLinkServices")
+            });
+            return unread.map_or(Ok(None), |(_, failure)| Err(failure.clone()));
+        };
         let held = |holder: &dyn std::fmt::Display| {
             Failure::precondition(
                 "OrphanInUse",
@@ -208,12 +225,18 @@ impl<'a> Orphans<'a> {
                 {
                     return Err(held(&holder));
                 }
+                // A pool that the Service had to itself goes with its last rule, after which nothing points to it.
+                let rule = balancer
+                    .rules
+                    .named(name)
+                    .filter(|_| *list == Balancer::RULES && self.layout.settings.has_several_pairs());
+                let local_pool = rule.and_then(|rule| rule.view.pool());
                 let placement = Placement {
                     prefix: prefix.clone(),
                     berths: Vec::new(),
                     used: Vec::new(),
                     spared: Vec::new(),
-                    own_pools: Vec::new(),
+                    own_pools: local_pool.map(Into::into).into_iter().collect(),
                     only: Some((list, (*name).into())),
                 };
                 placement.applied(self.layout, *site, &balancer)?;

@@ -21,6 +21,7 @@ pub struct Berth {
     pub frontend: frontends::Wanted,
     pub rules: Rules,
     pub pool: String,
+    pub pool_is_own: bool,
 }
 
 /// What one Service wants of one load balancer. It can be applied to any later state of it.
@@ -106,6 +107,15 @@ impl Placement {
         frontend: &str,
         berth: &Berth,
     ) -> Result<(), Failure> {
+        // Names such as a-b/c and a/b-c give the same one.
+        let is_taken = || {
+            balancer.rules.iter().any(|rule| rule.view.sends_to(&berth.pool) && !self.prefix.owns(&rule.name))
+        };
+        if berth.pool_is_own && (layout.is_node_pool(&berth.pool) || is_taken()) {
+            let message =
+                format!("its backend pool would be named {}, like another; rename the Service", berth.pool);
+            return Err(Failure::precondition("PoolNameInUse", message));
+        }
         layout.settings.tag_shared(&mut balancer.shell.tags);
         match balancer.pools.named(&berth.pool) {
             Some(_) if layout.settings.is_preconfigured(site.kind) => {}

@@ -50,12 +50,17 @@ pub fn check_type(layout: &Layout, pool: &Entry<Pool>) -> Result<(), Failure> {
     if !pool.view.is_empty() && pool.view.holds_interfaces() != layout.settings.pools_hold_interfaces {
         let actual = if pool.view.holds_interfaces() { "nodeIPConfiguration" } else { "nodeIP" };
         let message = format!(
-            "{KEY}: backend pool {} is of type {actual}, and cloudgate does not convert pools",
+            "{KEY}: backend pool {} is of type {actual}, and converting it would cut its traffic; for nodeIP, \
+             enableMigrateToIPBasedBackendPoolAPI has Azure do it",
             pool.name
         );
         return Err(Failure::precondition("UnsupportedSetting", message).at(KEY));
     }
     Ok(())
+}
+
+pub fn is_to_be_migrated(layout: &Layout, pool: &Entry<Pool>) -> bool {
+    layout.settings.migrates_pools() && pool.view.holds_interfaces()
 }
 
 /// The pool, if it exists on a Standard load balancer.

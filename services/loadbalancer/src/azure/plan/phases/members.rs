@@ -20,6 +20,23 @@ impl Planner<'_> {
         own.families.iter().map(pool).collect()
     }
 
+    pub(super) fn migrate_pools(&self, goal: &Goal) -> Result<Vec<Step>, Failure> {
+        let situation = self.situation;
+        let mut steps = Vec::new();
+        for id in self
+            .pools(goal)
+            .into_iter()
+            .filter(|id| !situation.layout.settings.is_preconfigured(id.site.kind))
+        {
+            let pool = pools::find(situation.layout, &id, situation.world)?;
+            let is_due = pool.is_some_and(|(_, pool)| pools::is_to_be_migrated(situation.layout, pool));
+            if is_due && !situation.memory.confirmed.contains(&Shared::Migration(id.clone())) {
+                steps.push(Step::Migrate(id));
+            }
+        }
+        Ok(steps)
+    }
+
     /// A new load balancer takes nodes from others, and they must leave those before they can join it.
     pub(super) fn fill_pools(&self, goal: &Goal) -> Result<Vec<Step>, Failure> {
         let (situation, layout) = (self.situation, self.situation.layout);

@@ -20,7 +20,8 @@ use cloudgate_azure::network::{Balancer, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-use super::{Shared, Situation, Step, holdings::Holdings, links};
+use self::seats::Planned;
+use super::{Shared, Situation, Step, holdings::Holdings, links, preview};
 use crate::azure::{
     intent::Goal,
     layout::{Family, Site},
@@ -72,15 +73,28 @@ impl Planner<'_> {
         situation.world.security()?;
         let mut halves =
             goal.halves.iter().map(|half| self.plan_half(goal, half)).collect::<Result<Vec<_>, _>>()?;
+        phase!(self.migrate_pools(goal)?);
         let place = self.place(site, &self.without_renamed(&halves)?)?;
-        let moves = self.make_way(&halves)?;
-        if self.holdings.seats.is_empty() && !own.floating {
-            self.secure(Some(goal), &[])?;
+        let (moves, leaves) = (self.make_way(&halves)?, self.leave(|other| other != site)?);
+        let ipv4 = halves.iter().find(|half| half.half.family == Family::V4);
+        let link = goal.link.as_ref().zip(ipv4).map(|(link, half)| {
+            let frontend = half.frontend.unwrap_or(&half.berth.frontend.name);
+            links::ensure(
+                situation,
+                link,
+                &situation.layout.balancer(site).child(Balancer::FRONTENDS, frontend),
+            )
+        });
+        let link = link.transpose()?.flatten();
+        if place.is_some() {
+            let address =
+                |half: &Planned<'_>| half.address.unwrap_or(preview::placeholder(half.half.family, 0));
+            self.secure(Some(goal), &Vec::from_iter(halves.iter().map(address)))?;
         }
         phase!(
             place
                 .iter()
-                .chain(&moves)
+                .chain(&leaves)
                 .any(|step| matches!(step, Step::LookAtLinks))
                 .then_some(Step::LookAtLinks)
         );
@@ -105,15 +119,8 @@ impl Planner<'_> {
             return Err(Failure::new(tonic::Code::Unavailable, "AddressNotAllocated", message));
         }
         phase!(self.secure(Some(goal), &addresses)?.into_iter().chain(self.fill_pools(goal)?));
-        phase!(self.leave(|other| other != site)?);
-        let ipv4 = halves.iter().find(|half| half.half.family == Family::V4).and_then(|half| half.frontend);
-        if let Some((link, frontend)) = goal.link.as_ref().zip(ipv4) {
-            phase!(links::ensure(
-                situation,
-                link,
-                &situation.layout.balancer(site).child(Balancer::FRONTENDS, frontend)
-            )?);
-        }
+        phase!(leaves);
+        phase!(link);
         self.release(&halves, [addresses, own.additional.clone()].concat())
     }
 

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::Planner;
 use crate::azure::{
-    intent::{Goal, Half, addresses::Choice, annotations::SUBNET},
+    intent::{Goal, Half, Hosts, addresses::Choice, annotations::SUBNET},
     layout::{Family, Kind, Site},
     names::{self, Prefix},
     plan::{
@@ -43,9 +43,12 @@ impl Planner<'_> {
             Some(target) => Source::Public(target.address.id.clone()),
             None => Source::Private(self.private_source(goal, half)?),
         };
-        let wanted =
+        let mut wanted =
             Wanted { name: own.prefix.frontend(goal.subnet.as_deref()) + own.suffix(half.family), source };
         let balancer = self.balancer(situation.site)?;
+        if let Some(name) = balancer.and_then(|balancer| self.name_to_keep(balancer, half, &wanted)) {
+            wanted.name = name;
+        }
         let seat = balancer.and_then(|balancer| wanted.find(balancer, &own.prefix));
         let pool = PoolId::of_service(situation.layout, situation.site, own, &goal.hosts, half.family).name;
         Ok(Planned {
@@ -58,8 +61,27 @@ impl Planner<'_> {
             position: balancer.zip(seat).and_then(|(balancer, seat)| {
                 balancer.frontends.iter().position(|known| known.name == seat.name)
             }),
-            berth: Berth { frontend: wanted, rules: half.rules.clone(), pool },
+            berth: Berth {
+                frontend: wanted,
+                rules: half.rules.clone(),
+                pool,
+                pool_is_own: goal.hosts != Hosts::Assigned,
+            },
         })
+    }
+
+    /// A frontend that was shared when its Service was edited has its old name still. Catching up later must
+    /// not cost a Private Link Service its connections.
+    fn name_to_keep(&self, balancer: &Balancer, half: &Half, wanted: &Wanted) -> Option<String> {
+        let rule = balancer.rules.named(&half.rules.rules.first()?.name)?;
+        let name = rule.view.frontend().filter(|name| !name.eq_ignore_ascii_case(&wanted.name))?;
+        let id = balancer.shell.id.child(Balancer::FRONTENDS, name);
+        self.situation.world.all_links().find(|link| link.frontends().any(|frontend| *frontend == id))?;
+        let as_it_is = Wanted { name: name.into(), ..wanted.clone() };
+        as_it_is
+            .find(balancer, &self.situation.intent.own.prefix)
+            .filter(|found| found.is_named(name))
+            .map(|found| found.name.clone())
     }
 
     fn private_source(&self, goal: &Goal, half: &Half) -> Result<Private, Failure> {
@@ -148,8 +170,7 @@ impl Planner<'_> {
         let seats = || self.holdings.seats.iter().filter(|seat| seat.site == site);
         let has_silent_peer = |address: IpAddr| {
             !self.holdings.is_sole_user(address)
-                && self
-                    .holdings
+                && situation
                     .live_peers()
                     .any(|peer| !peer.has_rules && peer.footprint.published.contains(&address))
         };

@@ -30,7 +30,7 @@ impl Planner<'_> {
                 // Rules with a port that is still in the spec can be found later, and are swapped in one write.
                 hold.own_ports.retain(|port| !intent.own.node_ports.contains(port));
                 hold.others_ports.extend(&intent.own.node_ports);
-                hold.keeps_deny = true;
+                hold.keeps_deny |= !intent.own.floating;
             }
             holds.push(hold);
         }

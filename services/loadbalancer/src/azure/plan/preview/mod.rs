@@ -5,7 +5,7 @@ mod report;
 mod risks;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
@@ -17,8 +17,9 @@ use cloudgate_runtime::Failure;
 
 use self::{play::Stage, risks::Risks};
 use super::{
-    Departed, Fill, Memory, Needs, Next, Situation, Step, World, current, defect, interfaces, next,
-    node_rules,
+    Departed, Fill, Memory, Needs, Next, Situation, Step, World, current, defect,
+    interfaces::{self, Moves},
+    next, node_rules,
     pools::{self, PoolId},
     security_rules::Edit,
     sites::{self, Bookings},
@@ -32,7 +33,7 @@ use crate::azure::{
 const MOST_PHASES: usize = 20;
 
 /// Stands for an address that Azure has yet to choose. The ranges are reserved, so no real one is like it.
-fn placeholder(family: Family, number: u32) -> IpAddr {
+pub(super) fn placeholder(family: Family, number: u32) -> IpAddr {
     match family {
         Family::V4 => Ipv4Addr::from_bits(0xf000_0000 | number).into(),
         Family::V6 => Ipv6Addr::from_bits(0x100 << 112 | u128::from(number)).into(),
@@ -53,8 +54,8 @@ pub struct Rehearsal<'a> {
     departed: &'a Departed,
     world: World,
     placeholders: u32,
-    /// Pools of interfaces whose missing machines have been reported.
-    joined: BTreeSet<PoolId>,
+    /// For pools of interfaces, what has yet to be reported.
+    pub moves: BTreeMap<PoolId, Moves>,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -64,18 +65,22 @@ impl<'a> Rehearsal<'a> {
         departed: &'a Departed,
         world: &World,
     ) -> Self {
-        Self { layout, members, departed, world: world.clone(), placeholders: 0, joined: BTreeSet::new() }
+        Self { layout, members, departed, world: world.clone(), placeholders: 0, moves: BTreeMap::new() }
     }
 
     /// A Service that would be refused leaves the world as it was.
-    pub fn service(&mut self, intent: &Intent, needs: &Needs) -> Result<PlanResponse, Failure> {
-        let (layout, members, departed, fresh) =
-            (self.layout, self.members, self.departed, Memory::default());
+    pub fn service(
+        &mut self,
+        intent: &Intent,
+        needs: &Needs,
+        fresh: Memory,
+    ) -> Result<PlanResponse, Failure> {
+        let (layout, members, departed) = (self.layout, self.members, self.departed);
         let site = sites::choose(layout, intent, &self.world, &mut Bookings::new())?;
         let start =
             Situation { layout, intent, site, members, departed, needs, world: &self.world, memory: &fresh };
         let (mut stage, mut memory) =
-            (Stage::new(layout, members, &self.world, self.placeholders), Memory::default());
+            (Stage::new(layout, members, &self.world, self.placeholders), fresh.clone());
         for _ in 0..MOST_PHASES {
             let (addresses, warnings) =
                 match next(&Situation { world: &stage.world, memory: &memory, ..start })? {
@@ -103,8 +108,8 @@ impl<'a> Rehearsal<'a> {
         Err(defect("the plan does not come to an end"))
     }
 
-    /// What `SyncNodes` would change. `earlier` is the list that it was last given.
-    pub fn nodes(&mut self, earlier: Option<&Members>) -> Result<Vec<Change>, Failure> {
+    /// What `SyncNodes` would change. `earlier` are the addresses in lists that it was given before.
+    pub fn nodes(&mut self, earlier: &BTreeSet<IpAddr>) -> Result<Vec<Change>, Failure> {
         let Some(members) = self.members.filter(|members| !members.is_empty()) else { return Ok(Vec::new()) };
         let (mut stage, mut memory) =
             (Stage::new(self.layout, self.members, &self.world, self.placeholders), Memory::default());
@@ -117,6 +122,7 @@ impl<'a> Rehearsal<'a> {
         }
         let pools = Vec::from_iter(pools::managed(self.layout, &self.world)?.into_iter().map(|(id, _)| id));
         for pool in &pools {
+            stage.migrate(pool)?;
             stage.fill(&Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true }, true)?;
         }
         let mut changes = self.keep(stage.finish(), false)?;
@@ -141,11 +147,13 @@ impl<'a> Rehearsal<'a> {
             return Ok(None);
         };
         let resource = id.resource(self.layout).to_string();
-        if !self.layout.settings.pools_hold_interfaces || !self.joined.insert(id) {
+        if !self.layout.settings.pools_hold_interfaces {
             return Ok(None);
         }
-        let leaving = if prune { interfaces::surplus(&pool.view, members) } else { 0 };
-        let counts = [("join", interfaces::missing(&pool.view, members)), ("leave", leaving)];
+        let estimate = || Moves { joining: interfaces::missing(&pool.view, members), leaving: 0 };
+        let Moves { joining, leaving } = self.moves.insert(id, Moves::default()).unwrap_or_else(estimate);
+        let leaving = if prune { leaving } else { 0 };
+        let counts = [("join", joining), ("leave", leaving)];
         let details = counts
             .iter()
             .filter(|(_, count)| *count > 0)

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use cloudgate_azure::{
     ResourceId,
-    network::{Balancer, Resource},
+    network::{Balancer, Resource, State},
 };
 use cloudgate_runtime::Failure;
 use serde::de::DeserializeOwned;
@@ -14,7 +14,13 @@ use super::placeholder;
 use crate::azure::{
     intent::members::Members,
     layout::{Family, Kind, Layout},
-    plan::{Fill, Memory, Shared, Step, World, defect, links::LinkStep, placement, pools, rosters::Rosters},
+    plan::{
+        Fill, Memory, Shared, Step, World, defect,
+        links::LinkStep,
+        placement,
+        pools::{self, PoolId},
+        rosters::Rosters,
+    },
 };
 
 pub struct Stage<'a> {
@@ -72,13 +78,15 @@ impl<'a> Stage<'a> {
                 }
             }
             Step::Secure(edit) => {
-                let after = edit.applied(&layout.settings, self.world.security()?)?;
+                let mut after = edit.applied(&layout.settings, self.world.security()?)?;
+                after.shell.state = State::Succeeded;
                 self.world.to_mut().security = Ok(after);
                 memory.confirmed.insert(Shared::Security);
             }
             Step::Place { site, placement, .. } => {
                 let mut after =
                     placement.applied(layout, site, &placement::base(layout, site, &self.world)?)?;
+                after.shell.state = State::Succeeded;
                 let frontends = after.frontends.clone();
                 for frontend in frontends
                     .iter()
@@ -98,6 +106,10 @@ impl<'a> Stage<'a> {
                 self.fill(&fill, false)?;
                 memory.confirmed.insert(Shared::of(&fill));
             }
+            Step::Migrate(pool) => {
+                self.migrate(&pool)?;
+                memory.confirmed.insert(Shared::Migration(pool));
+            }
             Step::LookAtLinks => return Err(defect("Private Link Services were not read")),
             Step::Link(_, LinkStep::OpenSubnet(subnet)) => {
                 drop(self.world.to_mut().subnets.insert(subnet.id.clone(), Ok(Some(subnet))))
@@ -106,6 +118,21 @@ impl<'a> Stage<'a> {
                 replace(&mut self.world.to_mut().links, &link.id, Some(link.to_value().map_err(defect)?))?
             }
             Step::Link(_, LinkStep::Delete(link)) => replace(&mut self.world.to_mut().links, &link.id, None)?,
+        }
+        Ok(())
+    }
+
+    /// Azure turns the members into addresses. The copy shows the nodes' in their place.
+    pub fn migrate(&mut self, id: &PoolId) -> Result<(), Failure> {
+        let found = pools::find(self.layout, id, &self.world)?;
+        if let Some((balancer, pool)) = found.filter(|(_, pool)| pools::is_to_be_migrated(self.layout, pool))
+        {
+            let mut balancer = balancer.clone();
+            balancer
+                .pools
+                .put(&json!({"name": pool.name, "properties": {"migrated": true}}))
+                .map_err(defect)?;
+            self.replace_balancer(self.layout.balancer(id.site), Some(balancer));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cloudgate_azure::{
     ResourceId,
-    network::{Balancer, Entries, Resource, SecurityGroup, Shell},
+    network::{Balancer, Entries, Resource, SecurityGroup, Shell, State},
 };
 use cloudgate_proto::common::v1::{Action, Change};
 use cloudgate_runtime::Failure;
@@ -69,7 +69,15 @@ impl Report<'_> {
     }
 
     fn shell(&mut self, id: &ResourceId, pair: [Option<&Shell>; 2]) {
-        self.add(id, pair.map(|shell| shell.map(|shell| json!({"tags": shell.tags}))));
+        self.add(
+            id,
+            pair.map(|shell| {
+                shell.map(|shell| {
+                    let state = if shell.state == State::Failed { "Failed" } else { "Succeeded" };
+                    json!({"tags": shell.tags, "provisioningState": state})
+                })
+            }),
+        );
     }
 
     fn list<V: DeserializeOwned + Default>(&mut self, list: &ResourceId, old: &Entries<V>, new: &Entries<V>) {

@@ -1,5 +1,8 @@
 //! Putting machines into a `nodeIPConfiguration` pool and taking them out. Each one fails alone.
 
+mod preview;
+mod release;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -7,9 +10,10 @@ use std::{
 
 use cloudgate_azure::{
     Arm, ArmError, ResourceId,
-    compute::{Machine, MachineId, ScaleSet, WITH_INSTANCE_VIEW},
+    compute::{Machine, MachineId, WITH_INSTANCE_VIEW},
     network::Balancer,
 };
+use cloudgate_common::patience::Patience;
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{
     Failure,
@@ -17,9 +21,9 @@ use cloudgate_runtime::{
 };
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::Mutex;
 
-use super::{Observer, failure, pause_after_conflicts};
+use super::{Observer, failure};
 use crate::azure::{
     intent::members::Members,
     layout::Layout,
@@ -31,6 +35,7 @@ use crate::azure::{
 };
 
 pub const STILL_IN_POOL: &str = "NodeStillInPool";
+const NOT_IN_POOL: &str = "NodeNotInPool";
 const WRITES_AT_ONCE: usize = 16;
 const MOST_WARNINGS: usize = 5;
 
@@ -43,6 +48,10 @@ pub struct Known {
     joined_models: BTreeSet<(ResourceId, Holder)>,
     /// Those that ARM would not let into a pool.
     refused: Quarantine<ResourceId>,
+    /// Migrated pools that no machine names any more.
+    released: BTreeSet<ResourceId>,
+    /// Those that could not join a pool at the last attempt, and why. Later syncs keep trying.
+    left_out: BTreeMap<(ResourceId, Holder), Failure>,
 }
 
 pub struct Interfaces {
@@ -104,6 +113,7 @@ impl Interfaces {
             known.singles.extend(listed);
         }
 
+        known.left_out.retain(|(of, holder), _| *of != pool || !present.contains(holder));
         let (mut problems, mut joining, mut models) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         for (machine, node) in &members.machines {
             let Some((holder, model)) = known.holders(machine) else {
@@ -137,6 +147,12 @@ impl Interfaces {
             self.change_all(joining.keys().cloned().collect(), Change::Join(&pool), is_abandoned).await
         {
             any_in |= result.is_ok();
+            match &result {
+                Err(problem) if problem.detail().reason == NOT_IN_POOL => {
+                    known.left_out.insert((pool.clone(), holder.clone()), problem.clone())
+                }
+                _ => known.left_out.remove(&(pool.clone(), holder.clone())),
+            };
             if let Some(problem) =
                 result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
             {
@@ -174,33 +190,10 @@ impl Interfaces {
             }));
         }
         warnings.extend(problems.iter().map(|(who, problem)| {
-            Warning::new("NodeNotInPool", format!("{who} cannot join the pool: {problem}"))
+            Warning::new(NOT_IN_POOL, format!("{who} cannot join the pool: {problem}"))
         }));
         warnings.truncate(MOST_WARNINGS);
         Ok(warnings)
-    }
-
-    /// Takes everything off a load balancer that is about to be deleted, which ARM refuses while a scale
-    /// set names it. Nothing joins until the guard is dropped.
-    pub async fn vacate(&self, id: &ResourceId) -> Result<OwnedMutexGuard<Known>, Failure> {
-        let mut known = self.known.clone().lock_owned().await;
-        known.joined_models.retain(|(pool, _)| !pool.is_within(id));
-        let sets = self.machines("virtualMachineScaleSets");
-        let read = tokio::try_join!(self.arm.get::<Balancer>(id), self.arm.list::<ScaleSet>(&sets));
-        let (balancer, sets) = read.map_err(|error| failure(&error))?;
-        let pools = balancer.iter().flat_map(|balancer| balancer.pools.iter());
-        let holders: BTreeSet<Holder> = pools.flat_map(|pool| Holder::all_in(&pool.view)).collect();
-        let models =
-            holders.iter().filter_map(Holder::model).chain(sets.into_iter().map(|set| Holder::Model(set.id)));
-        for holders in [models.collect(), holders.clone()] {
-            // An interface that cannot be written does not stop the deletion. If it matters, ARM will say so.
-            let results = self.change_all(holders, Change::Leave(id), &|| false).await;
-            results
-                .into_iter()
-                .filter(|(holder, _)| !matches!(holder, Holder::Interface(_)))
-                .try_for_each(|(_, result)| result)?;
-        }
-        Ok(known)
     }
 
     fn machines(&self, kind: &str) -> ResourceId {
@@ -236,24 +229,30 @@ impl Interfaces {
     }
 
     async fn change(&self, holder: &Holder, change: Change<'_>) -> Result<(), Failure> {
-        let (id, mut conflicts) = (holder.id(), 0);
+        let mut patience = Patience::default();
         loop {
-            let query = if matches!(holder, Holder::Instance(_)) { WITH_INSTANCE_VIEW } else { &[] };
-            let Some(fetched) =
-                self.arm.get_with::<Value>(id, query).await.map_err(|error| failure(&error))?
-            else {
-                return if matches!(change, Change::Join(_)) {
-                    Err(skipped(format!("{id} does not exist")))
-                } else {
-                    Ok(())
-                };
-            };
-            let etag = fetched["etag"].as_str().map(String::from);
-            let Some(body) = holder.body(fetched, change).map_err(skipped)? else { return Ok(()) };
+            let Some((body, etag)) = self.draft(holder, change).await? else { return Ok(()) };
             let Err(error) = self.write(holder, &body, etag.as_deref()).await else { return Ok(()) };
-            conflicts += 1;
-            tokio::time::sleep(pause_after_conflicts(conflicts, &error).ok_or_else(|| failure(&error))?)
-                .await;
+            patience.outlast(error).await.map_err(|error| failure(&error))?;
+        }
+    }
+
+    /// The body and ETag of the write that makes a change, if one is needed.
+    async fn draft(
+        &self,
+        holder: &Holder,
+        change: Change<'_>,
+    ) -> Result<Option<(Value, Option<String>)>, Failure> {
+        let query = if matches!(holder, Holder::Instance(_)) { WITH_INSTANCE_VIEW } else { &[] };
+        match self.arm.get_with::<Value>(holder.id(), query).await.map_err(|error| failure(&error))? {
+            None if matches!(change, Change::Join(_)) => {
+                Err(skipped(format!("{} does not exist", holder.id())))
+            }
+            None => Ok(None),
+            Some(fetched) => {
+                let etag = fetched["etag"].as_str().map(String::from);
+                Ok(holder.body(fetched, change).map_err(skipped)?.map(|body| (body, etag)))
+            }
         }
     }
 
@@ -265,5 +264,5 @@ impl Interfaces {
 }
 
 fn skipped(reason: String) -> Failure {
-    Failure::precondition("NodeNotInPool", reason)
+    Failure::precondition(NOT_IN_POOL, reason)
 }

@@ -1,0 +1,36 @@
+//! Having Azure turn a pool of interfaces into one of addresses, which cuts no traffic.
+
+use cloudgate_common::patience::Patience;
+use cloudgate_runtime::Failure;
+
+use super::{Executor, failure};
+use crate::azure::plan::{
+    Needs,
+    pools::{self, PoolId},
+};
+
+impl Executor {
+    /// Also takes the pool out of the machines' own settings, which Azure leaves to its caller.
+    pub(super) async fn migrate(&self, id: &PoolId) -> Result<(), Failure> {
+        // Requests for one load balancer queue up here, and all but the first find the work done.
+        let mut turn = self.queues(id.site).writer.turn().await;
+        let (mut patience, mut is_asked) = (Patience::default(), false);
+        loop {
+            let world = self.look(&Needs::default()).await?;
+            let Some((balancer, pool)) = pools::find(&self.layout, id, &world)? else { return Ok(()) };
+            if !pool.view.holds_interfaces() {
+                break;
+            }
+            if !is_asked {
+                match self.arm.migrate_pool(&balancer.shell.id, &pool.name).await {
+                    Ok(()) => is_asked = true,
+                    Err(error) => patience.outlast(error).await.map_err(|error| failure(&error))?,
+                }
+            }
+            patience.wait_for(&balancer.shell.id).await?;
+        }
+        let released = self.interfaces.release(&id.resource(&self.layout), is_asked).await;
+        turn.note_change();
+        released
+    }
+}
