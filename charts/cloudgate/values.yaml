@@ -148,7 +148,7 @@ simulator:
 rbac:
   create: true
   readOnlySubjects: []
-  aggregateToView: false
+  aggregateToView: true
 
 networkPolicy:
   enabled: true

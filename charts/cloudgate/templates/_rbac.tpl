@@ -1,6 +1,6 @@
 {{/*
-A role with "rules", bound to a component's ServiceAccount. With "namespace" it is a Role there, and else a
-ClusterRole. A rule is [GROUP, [RESOURCE...], [VERB...], NAME...].
+A role with "rules", bound to the ServiceAccount of its name or of "account". With "namespace" it is a Role
+there, and else a ClusterRole. A rule is [GROUP, [RESOURCE...], [VERB...], NAME...].
 */}}
 {{- define "cloudgate.grant" -}}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}
@@ -26,9 +26,10 @@ metadata:
   {{- $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ include "cloudgate.name" . }}{{ .suffix }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "cloudgate.name" . }}, namespace: {{ .root.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "cloudgate.fullname" .root }}-{{ .account | default .name }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end -}}
 
+{{/* All that `cloudgate plan` and --read-only need. */}}
 {{- define "cloudgate.rules.read" -}}
 - ["", [services, nodes, namespaces], [list, watch]]
 - ["", [namespaces], [get], kube-system]

@@ -1,27 +1,19 @@
 {{- if .Values.rbac.create -}}
 {{- $lease := .Values.controller.lease -}}
-{{- $readOnly := dict "root" . "name" "read-only" "clusterWide" true -}}
-{{- $aggregate := dict "rbac.cloudgate.io/aggregate-to-read-only" (include "cloudgate.fullname" .) -}}
-{{- $labels := deepCopy $aggregate -}}
+{{- $labels := dict -}}
 {{- if .Values.rbac.aggregateToView }}{{ $_ := set $labels "rbac.authorization.k8s.io/aggregate-to-view" "true" }}{{ end -}}
-# All that `cloudgate plan` needs. Kubernetes fills in the rules of every role with this label.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  {{- include "cloudgate.metadata" $readOnly | nindent 2 }}
-aggregationRule:
-  clusterRoleSelectors:
-    - matchLabels: {{ toJson $aggregate }}
+{{- /* It has no aggregationRule of its own: Kubernetes can write such a role back while Helm deletes it. */ -}}
+{{- $readOnly := dict "root" . "name" "read-only" "account" "controller" "labels" $labels "rules" (include "cloudgate.rules.read" .) -}}
+{{ include "cloudgate.grant" $readOnly }}
 {{- with .Values.rbac.readOnlySubjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "cloudgate.metadata" $readOnly | nindent 2 }}
+  {{- include "cloudgate.metadata" (dict "root" $ "name" "read-only" "suffix" "-subjects" "clusterWide" true) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "cloudgate.name" $readOnly }}}
 subjects: {{ toJson . }}
 {{- end }}
-{{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-read" "labels" $labels "rules" (include "cloudgate.rules.read" .)) }}
 
 {{- if not .Values.readOnly }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-write" "rules" (include "cloudgate.rules.write" .)) }}
