@@ -17,7 +17,10 @@ use url::Url;
 
 use crate::{
     ArmError, Config, ConfigError, Endpoints, Environment, ErrorClass, Operation, ResourceId,
-    cloud::extended, login, network::FromArm, quota::ArmQuotas,
+    cloud::extended,
+    login,
+    network::FromArm,
+    quota::{ArmQuotas, StorageWindow},
 };
 
 type Query<'a> = &'a [(&'a str, &'a str)];
@@ -73,8 +76,11 @@ impl Arm {
             .map_err(|problem| config.error(problem))?;
         let throttle = Arc::new(Throttle::new(ArmQuotas));
         // The token is added last, so that it cannot expire while a request is queued.
-        let http =
-            ServiceBuilder::new().layer(layer(Retry)).layer(Layer(throttle.clone())).service(authorized);
+        let http = ServiceBuilder::new()
+            .layer(layer(Retry))
+            .layer(Layer(throttle.clone()))
+            .layer(layer(StorageWindow::default()))
+            .service(authorized);
         Ok(Self {
             http,
             base: endpoints.resource_manager.into(),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cloudgate_simulators::azure::{Effect, Fault};
 use futures::future::join_all;
+use tokio::time::Instant;
 use tonic::Code;
 
 use super::*;
@@ -112,16 +113,52 @@ async fn sizes_follow_the_sku_and_only_smb_with_a_key_gets_a_secret() {
     }
 }
 
+/// A bed on which no request arrives during the last `stall` milliseconds of every three seconds.
+async fn stalling(stall: u64) -> Bed {
+    let (simulator, began) = (Simulator::with_cluster(Settings::default()).unwrap(), Instant::now());
+    let direct = transport(&simulator);
+    let stalling = Client::new(tower::service_fn(move |request| {
+        let direct = direct.clone();
+        async move {
+            let left = 3000 - began.elapsed().as_millis() as u64 % 3000;
+            if left <= stall {
+                tokio::time::sleep(Duration::from_millis(left)).await;
+            }
+            cloudgate_http::send(&direct, request).await
+        }
+    }));
+    Bed::through(&simulator, stalling, json!({})).await
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_hundred_shares_make_one_account_and_one_listing_and_are_never_throttled() {
+async fn a_hundred_shares_make_one_account_and_one_listing_and_are_not_throttled_after_a_stall() {
+    // In simulated time: a second for the account, and then ten rounds of ten writes.
+    for (stall, within) in [(0, 12.2), (400, 13.5), (900, 16.5)] {
+        let (bed, began) = (stalling(stall).await, Instant::now());
+        join_all((0..100).map(async |index| bed.share(&format!("pvc-{index}"), &[]).await)).await;
+        assert_eq!((bed.all("storageAccounts").len(), bed.all("shares").len()), (1, 100));
+        let records = bed.simulator.take_records();
+        let lists = records
+            .iter()
+            .filter(|record| record.path.ends_with("storageAccounts") || record.path.ends_with("shares"));
+        assert_eq!((lists.count(), records.iter().filter(|record| record.status == 429).count()), (1, 0));
+        println!("{:?} with stalls of {stall} ms", began.elapsed());
+        assert!(began.elapsed().as_secs_f64() < within);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_wait_for_their_turn_heed_a_retry_after() {
     let bed = Bed::new().await;
-    join_all((0..100).map(async |index| bed.share(&format!("pvc-{index}"), &[]).await)).await;
-    assert_eq!((bed.all("storageAccounts").len(), bed.all("shares").len()), (1, 100));
-    let records = bed.simulator.take_records();
-    let lists = records
-        .iter()
-        .filter(|record| record.path.ends_with("storageAccounts") || record.path.ends_with("shares"));
-    assert_eq!((lists.count(), records.iter().filter(|record| record.status == 429).count()), (1, 0));
+    bed.share("pvc-first", &[]).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    bed.writes();
+    let refusal = Effect::Refuse { status: 429, code: "TooManyRequests".into(), retry_after: Some(20) };
+    bed.simulator.inject(Fault::on("PUT", "/shares/", refusal).times(10));
+    join_all((0..30).map(async |index| bed.share(&format!("pvc-{index}"), &[]).await)).await;
+    let writes = Vec::from_iter(bed.simulator.take_records().into_iter().filter(|record| record.is_write()));
+    assert_eq!(writes.len(), 40);
+    assert!(writes[10].at - writes[0].at >= Duration::from_secs(20));
 }
 
 #[tokio::test(start_paused = true)]
