@@ -263,3 +263,18 @@ async fn azure_stack_gets_its_own_defaults_and_a_detach_that_omits_the_disk() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_volumes_disk_is_not_adopted_when_the_provisioner_sends_no_metadata() {
+    let (bed, named) = (Bed::new().await, [("diskName", "data")]);
+    let handles = [bed.disk("pvc-1", &named).await, bed.disk("pvc-3", &[]).await];
+    assert_eq!(bed.disk("pvc-1", &named).await, handles[0]);
+    let second = async || bed.create(wish("disk", "pvc-2", &named)).await.unwrap_err().code();
+    assert_eq!(second().await, Code::AlreadyExists);
+    // As stock tags them.
+    for handle in &handles {
+        bed.simulator
+            .edit(handle, |disk| disk["tags"] = json!({"k8s-azure-created-by": "kubernetes-azure-dd"}));
+    }
+    assert_eq!((second().await, &bed.disk("pvc-3", &[]).await), (Code::AlreadyExists, &handles[1]));
+}

@@ -79,7 +79,7 @@ impl Wanted {
             "location": location,
             "zones": zone.filter(|_| !topology::spans_zones(sku)).map(|zone| [zone]),
             "sku": {"name": sku},
-            "tags": tags(parameters)?,
+            "tags": tags(parameters, &request.name)?,
             "properties": {
                 "creationData": {"createOption": "Empty", "logicalSectorSize": sector, "performancePlus": performance_plus},
                 "diskSizeGB": size,
@@ -127,10 +127,12 @@ fn claimed<'a>(
     }
 }
 
-fn tags(parameters: &mut Parameters) -> Result<Tags, Failure> {
+fn tags(parameters: &mut Parameters, volume: &str) -> Result<Tags, Failure> {
     let list = parameters.expanded("tags");
     let mut tags = settings::tags(parameters, list)?;
     tags.set(CREATED_BY_TAG, "kubernetes-azure-dd");
+    // Even if the provisioner sends no metadata, since it is how a disk's owner is known.
+    tags.set(VOLUME_TAG, volume);
     for (tag, source) in [
         (VOLUME_TAG, VOLUME_NAME),
         ("kubernetes.io-created-for-pvc-name", CLAIM_NAME),

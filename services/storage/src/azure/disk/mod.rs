@@ -102,12 +102,15 @@ fn creation(
     };
     let refuse = |difference: String| Err(already_exists(format!("disk {}", wanted.id), difference));
     let size = disk.gibibytes().unwrap_or_default();
+    // Stock may leave the tag out, and then only a disk's name tells whose it is.
+    let is_own = match disk.tag(VOLUME_TAG) {
+        None => disk.id.is_named(&request.name),
+        owner => owner == new.tag(VOLUME_TAG),
+    };
     match disk.state() {
         State::Changing => Ok(Next::Wait(disk.id)),
         // Taking it would later delete it with this claim.
-        _ if disk.tag(CREATED_BY_TAG).is_none() || disk.tag(VOLUME_TAG) != new.tag(VOLUME_TAG) => {
-            refuse("was not made for this volume".into())
-        }
+        _ if disk.tag(CREATED_BY_TAG).is_none() || !is_own => refuse("was not made for this volume".into()),
         _ if !disk.sku().eq_ignore_ascii_case(new.sku()) => refuse(format!("is {}", disk.sku())),
         _ if !Size::from(request.capacity).allows(size) => refuse(format!("has {size} GiB")),
         // A repeated request may prefer another zone than the first did.
