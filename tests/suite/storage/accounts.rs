@@ -245,3 +245,22 @@ async fn accounts_are_listed_and_keys_come_only_from_their_own_method() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_account_is_written_again_with_the_tags_and_rules_that_others_added() {
+    let (bed, class) = (Bed::new().await, [NFS, ("subnetName", "nodes")]);
+    let id = ensure(&bed, &class).await.unwrap().id;
+    bed.simulator.edit(&id, |account| {
+        account["tags"]["owner"] = "ops".into();
+        let rules = &mut account["properties"]["networkAcls"]["virtualNetworkRules"];
+        rules[0]["state"] = "Succeeded".into();
+        account["properties"]["provisioningState"] = "Failed".into();
+    });
+    let before = bed.only("storageAccounts");
+    ensure(&Bed::on(&bed.simulator).await, &class).await.unwrap();
+    let after = bed.only("storageAccounts");
+    assert_eq!(after["properties"]["provisioningState"], "Succeeded");
+    for kept in ["/tags", "/properties/networkAcls"] {
+        assert_eq!(after.pointer(kept), before.pointer(kept));
+    }
+}

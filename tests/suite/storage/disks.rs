@@ -133,8 +133,13 @@ async fn a_disk_whose_creation_failed_is_written_again() {
         Fault::on("PUT", "disks", Effect::FailOperation { code: "InternalOperationError".into() }).times(1),
     );
     assert_eq!(bed.create(wish("disk", "pvc-1", &[])).await.unwrap_err().code(), Code::Unavailable);
+    bed.simulator.edit(&compute_id(GROUP, "disks/pvc-1"), |disk| disk["tags"]["owner"] = "ops".into());
     bed.disk("pvc-1", &[]).await;
-    assert_eq!(bed.only("disks")["properties"]["provisioningState"], "Succeeded");
+    let disk = bed.only("disks");
+    assert_eq!(
+        json!([disk["properties"]["provisioningState"], disk["tags"]["owner"]]),
+        json!(["Succeeded", "ops"])
+    );
 }
 
 #[tokio::test(start_paused = true)]

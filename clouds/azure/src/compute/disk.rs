@@ -42,6 +42,10 @@ impl Disk {
         self.sku["name"].as_str().unwrap_or_default()
     }
 
+    pub fn tags(&self) -> Tags {
+        self.tags.clone().unwrap_or_default()
+    }
+
     pub fn tag(&self, key: &str) -> Option<&str> {
         self.tags.as_ref()?.get(key)
     }

@@ -34,11 +34,11 @@ pub async fn provide(
     let body = spec.body(session.settings, subnets);
     session
         .settle(|| async {
-            let write = |verb| Write::new(verb, id, body.clone());
             Ok(match session.arm.get::<Account>(id).await? {
-                None if spec.may_create => {
-                    Next::Write(write(Verb::Create), (Account::planned(id, &body), true))
-                }
+                None if spec.may_create => Next::Write(
+                    Write::new(Verb::Create, id, body.clone()),
+                    (Account::planned(id, &body), true),
+                ),
                 None => {
                     return Err(invalid(
                         "storageAccount",
@@ -53,13 +53,22 @@ pub async fn provide(
                             && is_made_by_kubernetes(&account)
                             && spec.matches(&account, subnets) =>
                     {
-                        Next::Write(repairing(write(Verb::Put)), (account, false))
+                        Next::Write(repair(&account, body.clone()), (account, false))
                     }
                     _ => Next::Done((account, false)),
                 },
             })
         })
         .await
+}
+
+/// A PUT replaces the tags and the network rules whole, and others may have added to both.
+fn repair(account: &Account, mut body: Value) -> Write {
+    body["tags"] = json!(account.tags());
+    if let Some(rules) = account.properties.get("networkAcls") {
+        body["properties"]["networkAcls"] = rules.clone();
+    }
+    repairing(Write::new(Verb::Put, &account.id, body))
 }
 
 /// What can only be done once the account exists.

@@ -120,6 +120,7 @@ fn creation(
         State::Succeeded => Ok(Next::Done(disk)),
         State::Failed => {
             let mut body = wanted.body.clone();
+            body["tags"] = json!(disk.tags());
             body["zones"] = json!(disk.zone().map(|zone| [zone]));
             body["properties"]["diskSizeGB"] = size.into();
             Ok(Next::Write(repairing(Write::new(Verb::Put, &wanted.id, body)), disk))
