@@ -260,3 +260,16 @@ async fn a_detach_from_a_deleted_machine_ends_when_the_disk_is_free() {
     let detaching = async { (bed.detach(&handle, node(&machine)).await, began.elapsed().as_secs() >= 30) };
     assert_eq!(tokio::join!(detaching, releasing).0, (Ok(()), true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_detach_from_a_node_with_a_foreign_provider_id_goes_by_its_name() {
+    let bed = Bed::new().await;
+    let (handle, machine) = (bed.disk("pvc-1", &[]).await, add_large_machine(&bed.simulator, 0));
+    bed.attach(&handle, &machine).await.unwrap();
+    for (name, provider_id, left) in
+        [("edge", "k3s://edge", 1), ("edge", "edge", 1), ("node-0", "k3s://node-0", 0)]
+    {
+        bed.detach(&handle, Node { name: name.into(), provider_id: provider_id.into() }).await.unwrap();
+        assert_eq!(bed.luns(&machine).len(), left);
+    }
+}

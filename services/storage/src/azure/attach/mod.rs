@@ -151,7 +151,8 @@ impl Attacher {
     pub async fn detach(&self, session: Session<'_>, request: DetachVolumeRequest) -> Outcome<()> {
         let node = validate::node(&request.node)?;
         let Some(id) = disk::id_of(&request.handle) else { return Ok(()) };
-        let machine = match stated_machine(node)? {
+        // A provider ID that names no machine must not fail this, or the VolumeAttachment could never go.
+        let machine = match stated_machine(node).ok().flatten() {
             Some(machine) => Some(machine),
             None => {
                 let disk = session.arm.get::<Disk>(&id).await?;
