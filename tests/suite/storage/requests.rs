@@ -30,6 +30,8 @@ async fn a_bad_parameter_is_named() {
         ("file", &[("shareName", "a#b")]),
         ("file", &[("shareNamePrefix", "-a")]),
         ("file", &[("secretNamespace", "a#b")]),
+        ("file", &[("secretNamespace", "..")]),
+        ("file", &[("secretName", "key-")]),
         ("file", &[("folderName", "a/../b")]),
         ("file", &[("mountPermissions", "0999")]),
         ("file", &[("fsType", "ext4")]),

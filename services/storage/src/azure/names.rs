@@ -53,7 +53,9 @@ pub fn is_account(name: &str) -> bool {
 
 /// Whether Kubernetes could accept it as the name of a namespace or a Secret.
 pub fn is_object(name: &str) -> bool {
-    name.len() <= 253 && name.split(['-', '.']).all(|part| part.is_empty() || is_lower_alphanumeric(part))
+    let is_label =
+        |label: &str| label.trim_matches('-') == label && is_lower_alphanumeric(&label.replace('-', ""));
+    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 #[cfg(test)]
