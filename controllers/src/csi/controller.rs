@@ -70,16 +70,19 @@ impl Adapter {
         self.storage().detach_volume(request).await.map(drop)
     }
 
-    /// Detaches a volume from those of the cluster's nodes on which Kubernetes does not want it.
-    /// Returns whether there were any.
-    async fn detach_dangling(&self, handle: &str) -> Result<bool, Status> {
+    async fn volume(&self, handle: &str) -> Result<storage::Volume, Status> {
         let request = storage::GetVolumeRequest {
             driver: self.driver.clone(),
             handle: handle.into(),
             ..Default::default()
         };
-        let holders =
-            self.storage().get_volume(request).await?.into_inner().volume.unwrap_or_default().attached_to;
+        Ok(self.storage().get_volume(request).await?.into_inner().volume.unwrap_or_default())
+    }
+
+    /// Detaches a volume from those of the cluster's nodes on which Kubernetes does not want it.
+    /// Returns whether there were any.
+    async fn detach_dangling(&self, handle: &str) -> Result<bool, Status> {
+        let holders = self.volume(handle).await?.attached_to;
         let nodes = self.cluster.nodes_not_using(&self.description()?.plugin_name, handle, &holders).await?;
         for node in &nodes {
             tracing::warn!(
@@ -154,7 +157,17 @@ impl Controller for Adapter {
     }
 
     async fn delete_volume(&self, call: Request<DeleteVolumeRequest>) -> Reply<Unread> {
-        let handle = named("volume_id", call.into_inner().volume_id)?;
+        let request = call.into_inner();
+        let handle = named("volume_id", request.volume_id)?;
+        // A Secret can lead to an account anywhere, so a volume that is not where its handle says may yet exist.
+        if !request.secrets.is_empty() {
+            self.volume(&handle).await.map_err(|status| match status.code() {
+                Code::NotFound => {
+                    Failure::unsupported("secrets", "finding a volume by a provisioner's Secret").into()
+                }
+                _ => status,
+            })?;
+        }
         self.storage()
             .delete_volume(storage::DeleteVolumeRequest { driver: self.driver.clone(), handle })
             .await?;

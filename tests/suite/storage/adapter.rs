@@ -171,3 +171,17 @@ async fn a_key_reaches_its_secret_and_no_log_trace_or_error() {
     seen += &format!("{:?}", traces.spans());
     assert!([1, 2].iter().all(|number| !seen.contains(&account_key("named", *number)[..40])));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_share_that_only_a_provisioners_secret_leads_to_is_not_reported_as_deleted() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(QUICK).await;
+    let driver = Driver::start("file", &azure, &cluster, &[]).await;
+    let mut client = ControllerClient::connect(driver.endpoint()).await.unwrap();
+    let created = client.create_volume(wish("pvc-1", &[("storeAccountKey", "false")])).await.unwrap();
+    let deleting = |volume_id| DeleteVolumeRequest { volume_id, secrets: vec![Unread {}] };
+    let refusal = client.delete_volume(deleting("cluster-rg#elsewhere#pvc-1".into())).await.unwrap_err();
+    assert!(refusal.message().starts_with("secrets: "), "{refusal}");
+    client.delete_volume(deleting(created.into_inner().volume.unwrap().volume_id)).await.unwrap();
+    assert!(azure.state().of_kind("shares").is_empty());
+}
