@@ -5,7 +5,7 @@ use cloudgate_proto::{
     loadbalancer::v1::{DeleteOrphanRequest, DescribeRequest},
 };
 use cloudgate_runtime::client::Channel;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Node, Service};
 use kube::Client;
 
 use crate::{Error, read_cluster_id, request::list, service, write_lease::WriteLease};
@@ -21,7 +21,11 @@ pub async fn delete(
     let needs =
         balancers.describe(DescribeRequest {}).await.map_err(|status| Error::Gateway(status.into()))?;
     let deleting = async {
-        let (objects, id) = tokio::try_join!(list::<Service>(client, true, |_| ()), read_cluster_id(client))?;
+        let (objects, nodes, id) = tokio::try_join!(
+            list::<Service>(client, true, |_| ()),
+            list::<Node>(client, true, |node| node.status = None),
+            read_cluster_id(client)
+        )?;
         let request = DeleteOrphanRequest {
             cluster: Some(Cluster { name: cluster_name.into(), id }),
             services: objects
@@ -30,6 +34,7 @@ pub async fn delete(
                 .map(service::describe)
                 .collect(),
             resource: resource.into(),
+            nodes: Some(service::list_nodes(&nodes, &[])),
         };
         balancers.delete_orphan(request).await.map(drop).map_err(|status| Error::Refused(status.into()))
     };

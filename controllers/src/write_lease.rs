@@ -30,7 +30,7 @@ const LINGER: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_secs(1);
 const LONGEST_RENEWAL_PERIOD: Duration = Duration::from_secs(30);
 /// A command that is interrupted holds the controllers up for this long.
-const VISIT_SECONDS: i32 = 60;
+const VISIT: Duration = Duration::from_secs(60);
 const UNAVAILABLE: &str = "LeaseUnavailable";
 
 #[derive(Clone, PartialEq)]
@@ -52,8 +52,9 @@ enum Debt {
 pub struct WriteLease {
     client: Client,
     terms: OnceLock<Terms>,
-    /// The duration to leave in the Lease after a visit, since stock takes it as it finds it.
-    usual_seconds: Option<i32>,
+    /// How far back a renewal is dated, so that it runs out sooner. The duration itself must stay, since stock
+    /// takes it as it finds it.
+    backdating: Duration,
     turns: watch::Sender<usize>,
     state: watch::Sender<State>,
     debt: Mutex<Debt>,
@@ -89,7 +90,7 @@ impl WriteLease {
         Self {
             client,
             terms: OnceLock::new(),
-            usual_seconds: None,
+            backdating: Duration::ZERO,
             turns: watch::Sender::new(0),
             state: watch::Sender::new(State::Free),
             debt: Mutex::new(Debt::Nothing),
@@ -102,10 +103,10 @@ impl WriteLease {
         terms: Option<Terms>,
         work: impl Future<Output = T>,
     ) -> Result<T, Error> {
-        let lease =
-            Self { usual_seconds: terms.as_ref().map(|terms| terms.duration_seconds), ..Self::new(client) };
+        let backdating = terms.as_ref().map(duration_of).unwrap_or_default().saturating_sub(VISIT);
+        let lease = Self { backdating, ..Self::new(client) };
         let holder = format!("cloudgate-command-{:08x}", fastrand::u32(..));
-        let terms = terms.map(|terms| Terms { holder, duration_seconds: VISIT_SECONDS, ..terms });
+        let terms = terms.map(|terms| Terms { holder, ..terms });
         let mut turn = lease.turn();
         let working = async {
             while let Some(obstacle) = turn.obstacle().await {
@@ -137,7 +138,7 @@ impl WriteLease {
             return std::future::pending().await;
         };
         let (terms, mut turns) = (self.terms.get_or_init(|| terms), self.turns.subscribe());
-        let duration = Duration::from_secs(terms.duration_seconds.max(1).unsigned_abs().into());
+        let duration = duration_of(terms) - self.backdating;
         let (mut renewed_at, mut due) = (Instant::now(), Instant::now());
         loop {
             if *turns.borrow_and_update() == 0 {
@@ -202,7 +203,6 @@ impl WriteLease {
             let Some(mut lease) = leases.get_opt(&terms.name).await? else { return Ok(()) };
             let Some(spec) = lease.spec.as_mut().filter(|spec| is_ours(spec, terms)) else { return Ok(()) };
             spec.holder_identity = Some(String::new());
-            spec.lease_duration_seconds = self.usual_seconds.or(spec.lease_duration_seconds);
             if !terms.previous_holder_annotation.is_empty() {
                 lease
                     .annotations_mut()
@@ -232,7 +232,9 @@ impl WriteLease {
             }
             (spec.holder_identity, spec.acquire_time) = (Some(terms.holder.clone()), Some(MicroTime(now)));
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (Some(MicroTime(now)), Some(terms.duration_seconds));
+        let renewed = now.checked_sub(self.backdating).unwrap_or(now);
+        (spec.renew_time, spec.lease_duration_seconds) =
+            (Some(MicroTime(renewed)), Some(terms.duration_seconds));
         // The resource version in the metadata makes the update conditional.
         if is_new {
             bounded(leases.create(&Default::default(), &lease)).await?;
@@ -241,6 +243,10 @@ impl WriteLease {
         }
         Ok(None)
     }
+}
+
+fn duration_of(terms: &Terms) -> Duration {
+    Duration::from_secs(terms.duration_seconds.max(1).unsigned_abs().into())
 }
 
 /// Only the leader writes under this identity, so a hold that this process did not take is a dead leader's.

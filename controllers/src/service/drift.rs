@@ -72,7 +72,7 @@ impl Checker<'_> {
         };
         let (settled, all) = {
             let roster = lock(&context.roster);
-            (roster.settled(), roster.ours())
+            (roster.settled(), roster.live())
         };
         let item = |settled: &Settled| PlanItem {
             service: Some(settled.current.service.clone()),
@@ -92,7 +92,7 @@ impl Checker<'_> {
         let plan = context.balancers.clone().plan_many(request).await?.into_inner();
 
         self.sightings.begin_pass(ended);
-        let (begun, mut outcome) = (self.begun(), Ok(()));
+        let (begun, mut outcome) = (self.begun(), plan.node_error.map_or(Ok(()), |error| Err(error.into())));
         for (settled, result) in settled.iter().zip(plan.results) {
             outcome = outcome.and(self.judge_service(settled, result, begun));
         }
@@ -106,8 +106,7 @@ impl Checker<'_> {
         if complete {
             self.export(plan.orphans);
         } else {
-            let services = all.iter().map(|tracked| tracked.service.clone()).collect();
-            let request = ListOrphansRequest { cluster: Some(context.cluster.clone()), services };
+            let request = ListOrphansRequest { cluster: Some(context.cluster.clone()), services: all };
             self.export(context.balancers.clone().list_orphans(request).await?.into_inner().orphans);
         }
         outcome

@@ -32,6 +32,7 @@ use tokio::{
 };
 use tonic::Code;
 
+pub(crate) use self::nodes::list as list_nodes;
 use self::{activity::Activity, dispatch::Dispatcher, nodes::NodeSet, patches::Patches, roster::Roster};
 use crate::{Sequencer, Shared, events::Events, persist, watch::changes, write_lease::WriteLease};
 

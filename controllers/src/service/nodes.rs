@@ -100,12 +100,15 @@ pub async fn keep_in_step(context: &Context) {
             pace = tokio::time::sleep(PACE);
             let Some(set) = nodes.borrow_and_update().clone() else { continue };
             let span = tracing::info_span!("sync_nodes");
-            let (problem, asked_wait) = sync(context, &set).instrument(span.clone()).await;
+            let synced = sync(context, &set).instrument(span.clone()).await;
+            let (is_answered, asked_wait) =
+                (synced.is_ok(), synced.as_ref().err().map(Failure::wait).unwrap_or_default());
+            let problem = synced.unwrap_or_else(|failure| Some(failure.to_string()));
             span.in_scope(|| report(context, problem.as_deref(), is_first));
             failures = if problem.is_some() && !set.list.items.is_empty() { failures + 1 } else { 0 };
             retry = (failures > 0).then(|| backoff::after(failures).max(asked_wait));
             let mut activity = lock(&context.activity);
-            (activity.synced, activity.is_in_step) = (set.order.sequence, problem.is_none());
+            (activity.synced, activity.is_in_step) = (set.order.sequence, is_answered);
             is_first = false;
         }
         tokio::select! {
@@ -119,20 +122,15 @@ pub async fn keep_in_step(context: &Context) {
     }
 }
 
-/// Returns what went wrong, if anything, and how long the cloud asks to be left alone.
-async fn sync(context: &Context, set: &NodeSet) -> (Option<String>, Duration) {
+/// Returns which nodes were left out, if any.
+async fn sync(context: &Context, set: &NodeSet) -> Result<Option<String>, Failure> {
     let request = SyncNodesRequest {
         cluster: Some(context.cluster.clone()),
         nodes: Some(set.list.clone()),
         order: Some(set.order),
     };
-    match context.balancers.clone().sync_nodes(request).await.map_err(Failure::from) {
-        Ok(reply) => {
-            let messages = reply.into_inner().warnings.into_iter().map(|warning| warning.message);
-            (messages.reduce(|all, one| all + "; " + &one), Duration::ZERO)
-        }
-        Err(failure) => (Some(failure.to_string()), failure.wait()),
-    }
+    let warnings = context.balancers.clone().sync_nodes(request).await?.into_inner().warnings;
+    Ok(warnings.into_iter().map(|warning| warning.message).reduce(|all, one| all + "; " + &one))
 }
 
 fn report(context: &Context, problem: Option<&str>, is_first: bool) {

@@ -1,6 +1,8 @@
 //! What the Service controller would ask of the cloud.
 
-use cloudgate_proto::loadbalancer::v1::{DescribeResponse, PlanItem, PlanManyRequest, PlanResult};
+use cloudgate_proto::loadbalancer::v1::{
+    DescribeResponse, ListOrphansRequest, PlanItem, PlanManyRequest, PlanResult,
+};
 use cloudgate_runtime::{Failure, client::Channel};
 use tonic::Code;
 
@@ -28,13 +30,21 @@ pub async fn preview(
         peers: roster.peers(key, tracked),
         delete: !tracked.is_wanted,
     });
+    let live = roster.live();
+    let has_others = live.len() > ours.len();
     let request = PlanManyRequest {
         cluster: Some(survey.cluster.clone()),
         items: items.collect(),
         nodes: survey.nodes.as_ref().map(|all| nodes::list(all, &needs.node_labels)),
-        complete: survey.nodes.is_some(),
+        complete: survey.nodes.is_some() && !has_others,
     };
-    let plan = gateway.load_balancers().plan_many(request).await?.into_inner();
+    let mut plan = gateway.load_balancers().plan_many(request).await?.into_inner();
+    if survey.nodes.is_some() && has_others {
+        let request = ListOrphansRequest { cluster: Some(survey.cluster.clone()), services: live };
+        let listed = gateway.load_balancers().list_orphans(request).await?.into_inner();
+        plan.orphans = listed.orphans;
+        plan.warnings.extend(listed.warnings);
+    }
     if plan.results.len() != ours.len() {
         return Err(Failure::new(Code::Internal, "Internal", "the service did not answer for every Service"));
     }
@@ -42,6 +52,7 @@ pub async fn preview(
         let PlanResult { changes, warnings, error } = result;
         Entry { area: Area::Services, name: format!("{namespace}/{name}"), changes, warnings, error }
     });
-    let entries = services.chain([Entry::new(Area::Pools, "", plan.node_changes)]);
+    let entries =
+        services.chain([Entry { error: plan.node_error, ..Entry::new(Area::Pools, "", plan.node_changes) }]);
     Ok(Preview { orphans: plan.orphans, warnings: plan.warnings, ..Preview::of(entries) })
 }

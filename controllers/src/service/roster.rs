@@ -13,7 +13,10 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, runtime::watcher::Event};
 use tokio::sync::watch;
 
-use super::{convert::Tracked, surroundings::Surroundings};
+use super::{
+    convert::{Tracked, describe, may_use_cloud},
+    surroundings::Surroundings,
+};
 use crate::mirror::{Key, key_of};
 
 /// The object as it is now, or `None` once it is gone. It also signals that a peer has changed.
@@ -53,6 +56,8 @@ pub struct Roster {
     sharers: HashMap<String, BTreeSet<Key>>,
     /// A full list in the making. It is applied at once, so that no worker starts without its peers.
     listing: BTreeMap<Key, Tracked>,
+    /// Those of another class, whose controller may name its resources as this one does.
+    others: BTreeMap<Key, api::Service>,
 }
 
 impl Roster {
@@ -65,6 +70,7 @@ impl Roster {
             repairs: BTreeSet::new(),
             sharers: HashMap::new(),
             listing: BTreeMap::new(),
+            others: BTreeMap::new(),
         }
     }
 
@@ -92,6 +98,7 @@ impl Roster {
 
     /// Takes in one watch event, and returns the Services that need a new worker.
     pub fn record(&mut self, event: Event<Service>) -> Vec<(Key, Seen)> {
+        self.note_others(&event);
         let mut updates = Vec::new();
         match event {
             Event::Apply(service) => {
@@ -196,6 +203,24 @@ impl Roster {
     }
 
     /// The Services that have, or should have, a load balancer from this controller.
+    fn note_others(&mut self, event: &Event<Service>) {
+        match event {
+            Event::Apply(object) | Event::InitApply(object)
+                if may_use_cloud(object) && !Tracked::of(object).is_ours() =>
+            {
+                self.others.insert(key_of(object), describe(object));
+            }
+            Event::Apply(object) | Event::Delete(object) => drop(self.others.remove(&key_of(object))),
+            Event::Init => self.others.clear(),
+            Event::InitApply(_) | Event::InitDone => {}
+        }
+    }
+
+    /// Every Service whose cloud resources are no orphans.
+    pub fn live(&self) -> Vec<api::Service> {
+        self.ours().iter().map(|tracked| &tracked.service).chain(self.others.values()).cloned().collect()
+    }
+
     pub fn ours(&self) -> Vec<Arc<Tracked>> {
         self.slots
             .values()

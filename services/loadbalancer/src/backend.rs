@@ -80,6 +80,7 @@ pub trait Backend: Send + Sync + 'static {
         cluster: Cluster,
         live: Vec<Service>,
         resource: String,
+        nodes: Option<Arc<Nodes>>,
         cancel: &CancellationToken,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 }

@@ -208,11 +208,13 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     }
 
     async fn delete_orphan(&self, call: Call<DeleteOrphanRequest>) -> Reply<DeleteOrphanResponse> {
-        let DeleteOrphanRequest { cluster, services, resource } = call.into_inner();
+        let DeleteOrphanRequest { cluster, services, resource, nodes } = call.into_inner();
+        let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
         let (cluster, live, backend) =
             (validate::cluster(cluster)?, validate::live(services)?, self.backend.clone());
         let key = format!("orphan {:.500}", resource.to_lowercase());
-        let work = move |cancel| async move { backend.delete_orphan(cluster, live, resource, &cancel).await };
+        let work =
+            move |cancel| async move { backend.delete_orphan(cluster, live, resource, nodes, &cancel).await };
         self.ledger.run(&key, Order::default(), work).await??;
         Ok(DeleteOrphanResponse {}.into())
     }

@@ -195,6 +195,7 @@ async fn a_local_pool_is_never_shared_by_accident_and_goes_with_its_last_orphane
             cluster: cluster(),
             services: Vec::new(),
             resource,
+            nodes: None,
         }))
         .await
         .unwrap();

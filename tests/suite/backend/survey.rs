@@ -13,8 +13,12 @@ async fn plan_many(bed: &Bed, services: &[Service], list: NodeList) -> PlanManyR
 }
 
 async fn delete_orphan(bed: &Bed, live: &[Service], resource: &str) -> Result<(), Failure> {
-    let request =
-        DeleteOrphanRequest { cluster: cluster(), services: live.into(), resource: resource.into() };
+    let request = DeleteOrphanRequest {
+        cluster: cluster(),
+        services: live.into(),
+        resource: resource.into(),
+        nodes: None,
+    };
     Ok(bed.api.delete_orphan(Request::new(request)).await.map(drop)?)
 }
 
@@ -162,4 +166,27 @@ async fn a_failed_load_balancer_is_a_difference_and_an_unread_group_hides_no_orp
     assert_eq!(reasons(&plan.warnings), ["NotSearched"]);
     let unread = delete_orphan(&bed, &web, &network_id(GROUP, "privateLinkServices/any")).await;
     assert_eq!(unread.unwrap_err().detail().reason, "CloudAccessDenied");
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_clusters_list_of_services_deletes_nothing() {
+    let bed = Bed::new().await;
+    bed.ensure(&service(1, &[80], &[])).await.unwrap();
+    let resource = network_id(GROUP, &format!("loadBalancers/prod/loadBalancingRules/{}-TCP-80", prefix(1)));
+    let own = crate::instances::provider_id("virtualMachines/node-0");
+    for (provider_id, refusal) in [(own.replace(GROUP, "staging"), Some("WrongCluster")), (own, None)] {
+        let mut list = nodes([0]);
+        list.items[0].provider_id = provider_id;
+        let request = DeleteOrphanRequest {
+            cluster: cluster(),
+            services: vec![service(2, &[80], &[])],
+            resource: resource.clone(),
+            nodes: Some(list),
+        };
+        let failure = bed.api.delete_orphan(Request::new(request)).await.err().map(Failure::from);
+        assert_eq!(
+            (failure.as_ref().map(|failure| failure.detail().reason.as_str()), bed.state().served().len()),
+            (refusal, refusal.iter().count())
+        );
+    }
 }

@@ -41,7 +41,13 @@ fn rows(kind: &str) -> Vec<Row> {
         Some(Row { name: cells.next()?, example: cells.next()?, status: cells.next()? })
     };
     let rows: Vec<Row> = page.lines().filter_map(row).collect();
-    assert!(rows.len() > 40, "the table has lost its rows of kind {kind}");
+    // As many as stock has at the commit that the page names.
+    let least = match kind {
+        "annotation" => 46,
+        "key" => 88,
+        _ => 76,
+    };
+    assert!(rows.len() >= least, "the table has lost its rows of kind {kind}");
     rows
 }
 

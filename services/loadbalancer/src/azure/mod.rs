@@ -177,8 +177,11 @@ impl Backend for Azure {
         cluster: Cluster,
         live: Vec<Service>,
         resource: String,
+        nodes: Option<Arc<Nodes>>,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        self.executor(&cluster)?.delete_orphan(&self.footprints(&live), &resource.trim().into(), cancel).await
+        self.executor(&cluster)?
+            .delete_orphan(&self.footprints(&live), &resource.trim().into(), nodes.as_deref(), cancel)
+            .await
     }
 }

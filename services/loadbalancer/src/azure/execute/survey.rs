@@ -11,6 +11,7 @@ use cloudgate_proto::{
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 
 use super::Executor;
+use crate::Nodes;
 use crate::azure::{
     intent::{Footprint, Intent, members::Members},
     plan::{
@@ -68,7 +69,7 @@ impl Executor {
         if syncs_nodes {
             match rehearsal.nodes(&self.nodes.addresses()) {
                 Ok(changes) => plan.node_changes = changes,
-                Err(failure) => plan.warnings.push(Warning::new("NodesNotPlanned", failure.to_string())),
+                Err(failure) => plan.node_error = Some(failure.into()),
             }
         }
         for (intent, mut warnings) in services {
@@ -102,11 +103,15 @@ impl Executor {
         &self,
         live: &[Footprint],
         id: &ResourceId,
+        nodes: Option<&Nodes>,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let needs = orphans::needs(&self.layout, live);
         for steps in 0..MOST_STEPS {
             let world = self.look(&needs).await?;
+            if let Some(nodes) = nodes {
+                orphans::check_cluster(&self.layout, live, nodes, &world)?;
+            }
             let step: Option<Step> = Orphans::find(&self.layout, live, &world)?.next_step(id)?;
             match step {
                 Some(step) => drop(self.run(step, None, Patience::default(), cancel).await?),

@@ -108,6 +108,8 @@ pub fn missing(pool: &Pool, members: &Members) -> usize {
 pub struct Moves {
     pub joining: usize,
     pub leaving: usize,
+    /// Scale sets whose model would join.
+    pub models: usize,
 }
 
 fn list<'a>(json: &'a mut Value, pointer: &str) -> &'a mut [Value] {

@@ -18,9 +18,11 @@ use super::{
     placement::{self, Placement},
     pools,
     security_rules::{self, Edit, Hold, ServiceEdit},
+    sites,
 };
+use crate::Nodes;
 use crate::azure::{
-    intent::Footprint,
+    intent::{Footprint, members::machine_of},
     layout::{Layout, Site},
     names::Prefix,
 };
@@ -56,6 +58,29 @@ pub fn needs(layout: &Layout, live: &[Footprint]) -> Needs {
         links: live.iter().map(|service| service.links.clone()).chain([settings.links(None)]).collect(),
         ..Needs::default()
     }
+}
+
+/// Refuses unless a node is in the configured group, or a live Service is on one of the load balancers.
+pub fn check_cluster(
+    layout: &Layout,
+    live: &[Footprint],
+    nodes: &Nodes,
+    world: &World,
+) -> Result<(), Failure> {
+    let network = &layout.settings.network;
+    let group = ResourceId::compute(&network.machine_subscription, &network.resource_group, "").head(4);
+    let mut machines =
+        [&nodes.items, &nodes.excluded, &nodes.draining].into_iter().flatten().filter_map(machine_of);
+    let is_served =
+        |(_, balancer): (Site, &Balancer)| live.iter().any(|service| sites::is_on(balancer, &service.prefix));
+    if machines.any(|machine| machine.resource().is_within(&group)) || world.sites(layout)?.any(is_served) {
+        return Ok(());
+    }
+    let message = format!(
+        "no Node or Service of this Kubernetes cluster is in resource group {}; is it the right one?",
+        network.resource_group
+    );
+    Err(Failure::precondition("WrongCluster", message))
 }
 
 impl<'a> Orphans<'a> {

@@ -73,7 +73,7 @@ pub fn choose(
     Ok(site)
 }
 
-fn is_on(balancer: &Balancer, prefix: &Prefix) -> bool {
+pub fn is_on(balancer: &Balancer, prefix: &Prefix) -> bool {
     balancer.rules.iter().any(|rule| prefix.owns(&rule.name))
         || balancer.frontends.iter().any(|frontend| prefix.owns(&frontend.name))
 }

@@ -46,6 +46,13 @@ impl Interfaces {
                 None => moves.joining += 1,
             }
         }
+        let models = members.machines.keys().filter_map(|machine| known.holders(machine)?.1);
+        for model in BTreeSet::from_iter(models) {
+            if !known.joined_models.contains(&(id.clone(), model.clone())) {
+                moves.models +=
+                    usize::from(matches!(self.draft(&model, Change::Join(id)).await, Ok(Some(_))));
+            }
+        }
         warnings.extend(problems.into_iter().take(MOST_WARNINGS));
         let leaving = members.leaving.iter().filter_map(|machine| known.holders(machine));
         moves.leaving = leaving.filter(|(holder, _)| present.contains(holder)).count();

@@ -150,14 +150,19 @@ impl<'a> Rehearsal<'a> {
         if !self.layout.settings.pools_hold_interfaces {
             return Ok(None);
         }
-        let estimate = || Moves { joining: interfaces::missing(&pool.view, members), leaving: 0 };
-        let Moves { joining, leaving } = self.moves.insert(id, Moves::default()).unwrap_or_else(estimate);
+        let estimate = || Moves { joining: interfaces::missing(&pool.view, members), ..Moves::default() };
+        let Moves { joining, leaving, models } =
+            self.moves.insert(id, Moves::default()).unwrap_or_else(estimate);
         let leaving = if prune { leaving } else { 0 };
-        let counts = [("join", joining), ("leave", leaving)];
+        let counts = [
+            ("machines to join", joining),
+            ("machines to leave", leaving),
+            ("scale sets to join", if prune { models } else { 0 }),
+        ];
         let details = counts
             .iter()
             .filter(|(_, count)| *count > 0)
-            .map(|(verb, count)| format!("machines to {verb}: {count} -> 0"));
+            .map(|(what, count)| format!("{what}: {count} -> 0"));
         let change = Change {
             action: Action::Update.into(),
             resource,
