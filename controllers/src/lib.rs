@@ -59,6 +59,9 @@ pub struct Options {
     /// Only preview, every `drift_interval`.
     pub read_only: bool,
     pub service_controller: bool,
+    /// The `loadBalancerClass` to serve, in place of Services that have none.
+    pub class: Option<String>,
+    pub takes_write_lease: bool,
     /// How often the cloud is compared with the Services. Zero is never.
     pub drift_interval: Duration,
     pub nodes: node::Options,
@@ -158,7 +161,11 @@ pub async fn run(
                 OptionFuture::from(options.service_controller.then(|| service::run(
                     shared.clone(),
                     write_lease.clone(),
-                    options.drift_interval
+                    service::Options {
+                        class: options.class,
+                        takes_write_lease: options.takes_write_lease,
+                        drift_interval: options.drift_interval
+                    }
                 ))),
                 OptionFuture::from(
                     (!options.routed_cidrs.is_empty())

@@ -2,6 +2,7 @@
 
 use cloudgate_runtime::{call, replicas::Spread, tls::Identity};
 
+const READ_KEYS: &str = "ReadAccountKeys";
 const REFLECTION: [&str; 2] =
     ["grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection"];
 
@@ -16,9 +17,10 @@ pub fn allows(caller: Identity, path: &str) -> bool {
     let (service, method) = call::split(path);
     match (caller, Identity::serving(service)) {
         (Controller, Some(LoadBalancer | Routes | Instances)) | (Csi, Some(Storage)) => true,
+        (CsiDisk, Some(Storage)) => method != READ_KEYS,
         (Debug, Some(_)) => only_looks(method),
         (Debug, None) if REFLECTION.contains(&service) => true,
-        (Controller | Csi | Debug | Bootstrap, None) => service == call::HEALTH,
+        (Controller | Csi | CsiDisk | Debug | Bootstrap, None) => service == call::HEALTH,
         _ => false,
     }
 }
@@ -26,7 +28,7 @@ pub fn allows(caller: Identity, path: &str) -> bool {
 pub fn spread(path: &str) -> Spread {
     match call::split(path).1 {
         "Fence" => Spread::All,
-        method if only_looks(method) || method == "ReadAccountKeys" => Spread::Any,
+        method if only_looks(method) || method == READ_KEYS => Spread::Any,
         // Writes batch only if they meet in one process.
         _ => Spread::Oldest,
     }

@@ -8,7 +8,7 @@ use cloudgate_tests::{
     cluster::Cluster,
     deployment::{Client, Deployment, Server},
     otlp::Collector,
-    process::cloudgate,
+    process::{Process, cloudgate},
 };
 
 use crate::NODES;
@@ -72,6 +72,17 @@ async fn memory(deployment: &Deployment) -> bool {
     let mut command = cloudgate(&format!("controller --gateway {}", gateway.address));
     let _tls_dir = deployment.equip("controller", &mut command);
     let mut controller = cluster.attach(command);
+    let mut command = deployment.azure.cloudgate(&format!("bootstrap --gateway {}", gateway.address));
+    let _tls_dir = deployment.equip("bootstrap", &mut command);
+    let bootstrap = cluster.attach(command);
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = cloudgate(&format!("csi --driver file --gateway {} --endpoint", gateway.address));
+    command
+        .arg(format!("unix://{}/csi.sock", folder.path().display()))
+        .arg("--kubeconfig")
+        .arg(&cluster.kubeconfig);
+    let _tls_dir = deployment.equip("csi", &mut command);
+    let csi = Process::start(&mut command);
     controller.says("has read all Services").await;
     tokio::time::sleep(Duration::from_secs(10)).await;
 
@@ -79,7 +90,9 @@ async fn memory(deployment: &Deployment) -> bool {
     println!("| process | peak resident MiB | target |\n| --- | --- | --- |");
     let servers = services.iter().chain([&gateway]).map(|Server { role, process, .. }| (*role, process));
     let mut met = true;
-    for (role, process) in servers.chain([("controller", &controller)]) {
+    for (role, process) in
+        servers.chain([("controller", &controller), ("bootstrap", &bootstrap), ("csi", &csi)])
+    {
         let mebibytes = process.peak_mebibytes();
         println!("| {role} | {mebibytes:.1} | {MOST_MEBIBYTES} |");
         met &= mebibytes < MOST_MEBIBYTES;

@@ -218,3 +218,26 @@ async fn a_failing_service_is_still_guarded_and_its_successors_are_told_and_spar
     .await;
     assert_eq!((azure.state().leftovers().len(), cluster.address("web").await.as_str()), (0, "192.0.2.77"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_a_class_it_leaves_the_other_providers_services_and_lease_alone() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    let (real, trial) = (Azure::start(QUICK).await, Azure::start(QUICK).await);
+    let mut provider = cluster.attach(real.cloudgate("standalone"));
+    cluster.create(manifest("web", 80, &[])).await;
+    cluster.address("web").await;
+    provider.stop("TERM").await;
+    cluster.kubectl("delete lease -n kube-system aks-managed-resource-locker").await;
+    let before = cluster.services.get("web").await.unwrap();
+
+    let _trial = cluster
+        .attach(trial.cloudgate("standalone --load-balancer-class example.com/trial --write-lease=false"));
+    let mut classed = manifest("try", 80, &[]);
+    classed["spec"]["loadBalancerClass"] = "example.com/trial".into();
+    cluster.create(classed).await;
+    cluster.address("try").await;
+    assert_eq!(trial.state().served().len(), 1);
+    cluster.kubectl("delete service -n shop try").await;
+    assert_eq!((trial.state().leftovers().len(), cluster.services.get("web").await.unwrap()), (0, before));
+    assert!(!cluster.kubectl("get leases -n kube-system").await.contains("aks-managed"));
+}

@@ -79,6 +79,13 @@ pub struct Controllers {
     #[arg(long, value_name = "BOOL", default_value = "false", num_args = 0..=1, default_missing_value = "true",
         action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     read_only: bool,
+    /// Serve the Services of this loadBalancerClass, and not those without one
+    #[arg(long, value_name = "NAME")]
+    load_balancer_class: Option<String>,
+    /// Whether to hold the Lease that the cloud's other writers take turns by. Only a simulated cloud has none
+    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    write_lease: bool,
     #[command(flatten)]
     nodes: Nodes,
     #[command(flatten)]
@@ -149,6 +156,8 @@ impl Controllers {
             read_only: self.read_only,
             service_controller: self.enables(SERVICE),
             drift_interval: self.drift_interval,
+            class: self.load_balancer_class.clone().filter(|class| !class.is_empty()),
+            takes_write_lease: self.write_lease,
             routed_cidrs,
             nodes,
         };

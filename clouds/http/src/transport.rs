@@ -8,6 +8,13 @@ use crate::{Client, Error, Request, Response};
 
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// Where Debian, Red Hat, SUSE and Alpine keep their CAs.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
 
 /// In a request's extensions, keeps it away from any proxy.
 #[derive(Clone, Copy)]
@@ -15,7 +22,8 @@ pub struct Direct;
 
 /// A transport that trusts the system's CAs and those in the PEM file `extra_cas`.
 pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
-    let certificates = extra_cas.map(read_certificates).transpose()?.unwrap_or_default();
+    let certificates =
+        extra_cas.map(|extra| with_bundle(extra, &SYSTEM_BUNDLES)).transpose()?.unwrap_or_default();
     let builder = || {
         reqwest::Client::builder()
             .user_agent(concat!("cloudgate/", env!("CARGO_PKG_VERSION")))
@@ -34,6 +42,12 @@ pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
         let is_direct = is_loopback || request.extensions().get::<Direct>().is_some();
         exchange(if is_direct { direct.clone() } else { proxied.clone() }, request)
     })))
+}
+
+/// The TLS library reads `SSL_CERT_FILE` too, and then reads it in place of the system's CAs.
+fn with_bundle(extra: &Path, bundles: &[&str]) -> Result<Vec<Certificate>, Error> {
+    let system = bundles.iter().find_map(|bundle| read_certificates(bundle.as_ref()).ok());
+    Ok([read_certificates(extra)?, system.unwrap_or_default()].concat())
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {
@@ -72,4 +86,16 @@ fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
     root.map_or_else(|| format!("{host}{error}"), |root| format!("{host}{error}: {root}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extra_cas_add_to_the_first_bundle_that_exists() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/credentials/encrypted.pem");
+        let count = |bundles| with_bundle(file.as_ref(), bundles).unwrap().len();
+        assert_eq!(count(&["/nonexistent", file, file]), 2 * count(&[]));
+    }
 }

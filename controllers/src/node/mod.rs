@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use tonic::Code;
 
 use self::tracked::Tracked;
-use crate::{Shared, events::Events, persist, watch::changes};
+use crate::{Shared, events::Events, persist, request::bounded, watch::changes};
 
 /// Each request in flight takes a connection.
 const WRITES_AT_ONCE: usize = 16;
@@ -105,15 +105,8 @@ async fn follow(client: Client, labels: &[String], context: &Context) {
 
 /// Runs a write to a Node. `Aborted` means that the Node has changed or gone since it was read.
 async fn write<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    let failure = |code, cause: String| {
-        Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Node: {cause}"))
-    };
-    match tokio::time::timeout(Duration::from_secs(30), request).await {
-        Ok(Ok(written)) => Ok(written),
-        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-            Err(failure(Code::Aborted, status.message.clone()))
-        }
-        Ok(Err(error)) => Err(failure(Code::Unavailable, with_causes(&error))),
-        Err(_) => Err(failure(Code::Unavailable, "the API server does not answer".into())),
-    }
+    bounded(request).await.map_err(|problem| {
+        let code = if matches!(problem.code, Some(404 | 409)) { Code::Aborted } else { Code::Unavailable };
+        Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Node: {problem}"))
+    })
 }

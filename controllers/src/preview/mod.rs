@@ -22,6 +22,7 @@ use crate::{Error, Options, node, request::list, route, service};
 pub struct Survey {
     /// Of two Services that clash, the earlier is served.
     pub services: Vec<Service>,
+    pub(crate) class: Option<String>,
     pub namespaces: Vec<Namespace>,
     /// `None` without a cluster. Then the Services are not known to be all, either.
     pub nodes: Option<Vec<Node>>,
@@ -41,7 +42,7 @@ pub(crate) fn offered<T>(reply: tonic::Result<tonic::Response<T>>) -> Result<Opt
 
 impl Survey {
     pub async fn take(client: Option<&Client>, gateway: &Channel, options: &Options) -> Result<Self, Error> {
-        let mut survey = Self::default();
+        let mut survey = Self { class: options.class.clone(), ..Self::default() };
         survey.cluster.name.clone_from(&options.cluster_name);
         if options.service_controller {
             let described = gateway.load_balancers().describe(DescribeRequest {}).await;

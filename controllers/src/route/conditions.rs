@@ -10,10 +10,10 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::Context;
+use crate::request::bounded;
 
 pub const UNAVAILABLE: &str = "NetworkUnavailable";
 const MOST_AT_ONCE: usize = 8;
-const DEADLINE: Duration = Duration::from_secs(30);
 /// Bounds a quarrel with anything else that sets the condition.
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -63,16 +63,15 @@ async fn correct(context: &Context, nodes: &Api<Node>, name: String) -> bool {
     // The UID makes the patch fail on a new Node of the same name.
     let patch =
         Patch::Strategic(json!({"metadata": {"uid": identity.uid}, "status": {"conditions": [condition]}}));
-    let problem = match timeout(DEADLINE, nodes.patch_status(&name, &Default::default(), &patch)).await {
-        Ok(Ok(_)) => {
+    let problem = match bounded(nodes.patch_status(&name, &Default::default(), &patch)).await {
+        Ok(_) => {
             if let Some(tracked) = lock(&context.roster).unchanged(&identity) {
                 tracked.shown = Some(routed);
             }
             return true;
         }
-        Ok(Err(kube::Error::Api(status))) if status.code == 404 => return true,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "no answer".into(),
+        Err(problem) if problem.code == Some(404) => return true,
+        Err(problem) => problem,
     };
     tracing::warn!(node = name, "cannot set {UNAVAILABLE}: {problem}");
     false

@@ -82,6 +82,17 @@ impl Tracked {
     }
 }
 
+/// With a class, the Services of that class look as if they had none, and all others as another controller's.
+pub fn as_seen_with(class: Option<&str>, mut object: Service) -> Service {
+    let Some((class, spec)) = class.zip(object.spec.as_mut()) else { return object };
+    if spec.load_balancer_class.take_if(|named| named == class).is_none() {
+        spec.load_balancer_class.get_or_insert_default();
+        // Another cloudgate's condition would make it look like one that this controller has served.
+        object.status.iter_mut().for_each(|status| status.conditions = None);
+    }
+    object
+}
+
 /// Wider than `is_ours`, since a controller of another class may name its resources as this one does.
 pub fn may_use_cloud(object: &Service) -> bool {
     object.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))

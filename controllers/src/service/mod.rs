@@ -39,6 +39,12 @@ use crate::{Sequencer, Shared, events::Events, persist, watch::changes, write_le
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub const READY: &str = "LoadBalancerReady";
 
+pub(crate) struct Options {
+    pub class: Option<String>,
+    pub takes_write_lease: bool,
+    pub drift_interval: Duration,
+}
+
 struct Context {
     cluster: Cluster,
     balancers: LoadBalancers<Channel>,
@@ -59,7 +65,7 @@ struct Context {
 pub(crate) async fn run(
     Shared { client, gateway, cluster, sequencer, events }: Shared,
     write_lease: Arc<WriteLease>,
-    drift_interval: Duration,
+    options: Options,
 ) {
     let balancers = gateway.load_balancers();
     let introduce = || async {
@@ -103,19 +109,20 @@ pub(crate) async fn run(
     tokio::join!(
         OptionFuture::from(namespaces),
         OptionFuture::from(slices),
-        context.write_lease.keep(needs.write_lease).map(drop),
-        drift::run(&context, drift_interval),
-        follow_services(client.clone(), &context),
+        context.write_lease.keep(needs.write_lease.filter(|_| options.takes_write_lease)).map(drop),
+        drift::run(&context, options.drift_interval),
+        follow_services(client.clone(), options.class.as_deref(), &context),
         nodes::follow(client, &needs.node_labels, &context),
         nodes::keep_in_step(&context),
         dispatch::run(requests, &context),
     );
 }
 
-async fn follow_services(client: Client, context: &Arc<Context>) {
+async fn follow_services(client: Client, class: Option<&str>, context: &Arc<Context>) {
     let mut workers = JoinSet::new();
     let mut events = std::pin::pin!(changes::<Service>(client));
     while let Some(event) = events.next().await {
+        let event = event.modify(|object| *object = convert::as_seen_with(class, std::mem::take(object)));
         if matches!(event, watcher::Event::InitDone) {
             tracing::info!(cluster = context.cluster.name, "the Service controller has read all Services");
         }

@@ -6,7 +6,7 @@ use cloudgate_proto::loadbalancer::v1::{
 use cloudgate_runtime::{Failure, client::Channel};
 use tonic::Code;
 
-use super::{nodes, roster::Roster};
+use super::{convert::as_seen_with, nodes, roster::Roster};
 use crate::{
     mirror::{key_of, replay},
     preview::{Area, Entry, Preview, Survey},
@@ -20,7 +20,8 @@ pub async fn preview(
     let mut roster = Roster::new(needs.clone());
     replay(survey.namespaces.iter().cloned()).for_each(|event| roster.record_namespace(event));
     replay(survey.slices.iter().cloned()).for_each(|event| roster.record_slice(event));
-    replay(survey.services.iter().cloned()).for_each(|event| drop(roster.record(event)));
+    replay(survey.services.iter().map(|object| as_seen_with(survey.class.as_deref(), object.clone())))
+        .for_each(|event| drop(roster.record(event)));
     let keys = survey.services.iter().map(key_of);
     let mut ours = Vec::from_iter(keys.filter_map(|key| Some((roster.current(&key)?, key))));
     // Deletions make room, and a Service that is served keeps what it has.

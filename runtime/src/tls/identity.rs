@@ -14,12 +14,14 @@ pub enum Identity {
     Storage,
     Controller,
     Csi,
+    /// An adapter that needs no account key.
+    CsiDisk,
     Bootstrap,
     Debug,
 }
 
 impl Identity {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Gateway,
         Self::LoadBalancer,
         Self::Routes,
@@ -27,6 +29,7 @@ impl Identity {
         Self::Storage,
         Self::Controller,
         Self::Csi,
+        Self::CsiDisk,
         Self::Bootstrap,
         Self::Debug,
     ];
@@ -40,6 +43,7 @@ impl Identity {
             Self::Storage => "storage.cloudgate",
             Self::Controller => "controller.cloudgate",
             Self::Csi => "csi.cloudgate",
+            Self::CsiDisk => "csi-disk.cloudgate",
             Self::Bootstrap => "bootstrap.cloudgate",
             Self::Debug => "debug.cloudgate",
         }

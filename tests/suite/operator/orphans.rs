@@ -23,9 +23,9 @@ async fn an_orphan_leaves_the_exit_code_alone_and_only_the_command_that_names_it
 
     let shown = run("plan", admin).await.exiting(0).out;
     assert!(shown.contains(&format!("  ? {orphan}\n")) && shown.contains("1 orphan."), "{shown}");
-    let mut classed = serde_json::to_value(manifest("gone", 80, &[])).unwrap();
+    let mut classed = manifest("gone", 80, &[]);
     classed["spec"]["loadBalancerClass"] = "example.com/other".into();
-    cluster.create(serde_json::from_value(classed).unwrap()).await;
+    cluster.create(classed).await;
     assert!(
         !run("plan", admin).await.exiting(0).out.contains(&orphan),
         "a Service of another class may use it"

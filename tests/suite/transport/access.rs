@@ -69,12 +69,13 @@ async fn each_identity_may_call_only_its_own_methods_and_services_answer_only_th
             let expected = match role {
                 "controller" => capability != "storage",
                 "csi" => capability == "storage",
+                "csi-disk" => capability == "storage" && !path.ends_with("/ReadAccountKeys"),
                 "debug" => is_for_debug,
                 _ => false,
             };
             assert_eq!(is_let_in(path).await, expected, "{role} {path}");
         }
-        let is_client = ["controller", "csi", "debug", "bootstrap"].contains(&role);
+        let is_client = ["controller", "csi", "csi-disk", "debug", "bootstrap"].contains(&role);
         assert_eq!(is_let_in("/grpc.health.v1.Health/Check").await, is_client, "{role}");
         assert_eq!(
             is_let_in("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo").await,

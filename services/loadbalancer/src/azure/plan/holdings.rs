@@ -227,6 +227,15 @@ impl<'a> Holdings<'a> {
             !is_floating || !rule.view.floating_ip && !own.floating && own.prefix.owns(&rule.name)
         });
         let rules: Vec<_> = to_nodes.map(|(_, rule)| rule).collect();
+        // Most Services never had such rules, and are spared work that grows with the nodes.
+        let opened = situation.world.security.iter().flat_map(|group| group.rules.iter());
+        let mut opened = opened.filter_map(|rule| security_rules::allowed_ports(&rule.view));
+        if own.floating
+            && !rules.iter().any(|rule| own.prefix.owns(&rule.name))
+            && opened.all(|ports| ports.is_disjoint(&own.node_ports))
+        {
+            return Ok(None);
+        }
         let mut nodes = pools::addresses(situation.layout, situation.world)?;
         nodes.extend(situation.members.iter().flat_map(|members| members.all_addresses()));
         let nodes = &nodes - &pools::frontend_addresses(situation.layout, situation.world)?;
