@@ -14,7 +14,7 @@ use std::{
 };
 
 use cloudgate_proto::instances::v1::{Client as Instances, DescribeRequest};
-use cloudgate_runtime::{Failure, client::Channel, failure::with_causes, lock};
+use cloudgate_runtime::{Failure, client::Channel, lock};
 use futures::{StreamExt, future::OptionFuture};
 pub use judge::Safeguards;
 use k8s_openapi::api::core::v1::Node;
