@@ -63,10 +63,7 @@ impl Adapter {
     }
 
     async fn delete(&mut self, volume: Volume) {
-        self.client
-            .delete_volume(DeleteVolumeRequest { volume_id: volume.volume_id, ..Default::default() })
-            .await
-            .unwrap();
+        self.client.delete_volume(DeleteVolumeRequest { volume_id: volume.volume_id }).await.unwrap();
     }
 }
 
@@ -92,8 +89,7 @@ pub async fn the_adapters_make_volumes(bed: &Bed) {
         "0"
     );
     assert!(holder().ends_with("/node-1"));
-    let detach =
-        ControllerUnpublishVolumeRequest { volume_id: volume_id.clone(), node_id, ..Default::default() };
+    let detach = ControllerUnpublishVolumeRequest { volume_id: volume_id.clone(), node_id };
     disks.client.controller_unpublish_volume(detach).await.unwrap();
     assert_eq!(holder(), "");
     disks.delete(disk).await;

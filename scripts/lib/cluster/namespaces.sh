@@ -51,6 +51,7 @@ isolate() {
   mount -t tmpfs -o mode=755 log /var/log
   mount -t overlay -o "lowerdir=/var/lib,upperdir=$state/upper,workdir=$state/work" lib /var/lib
   isolate_cgroups
+  share_cpu
   isolate_sysctls
   hostname "$NODE"
   mask /etc/resolv.conf "nameserver $NODE_IP"
@@ -72,6 +73,16 @@ isolate_cgroups() {
       *) mount --mkdir -t cgroup -o "$controller" cgroup "$folder" ;;
     esac
   done </proc/self/cgroup
+}
+
+# As on a real node, the pods together outweigh the daemons, which this shell goes on to start.
+# Otherwise each daemon's thread would count as much as all pods, and a burst of starts would stall them.
+share_cpu() {
+  local cpu
+  cpu=$(findmnt --first-only --noheadings --types cgroup --options cpu --output TARGET) || return 0
+  mkdir "$cpu"/{daemons,k8s.io}
+  echo $((1024 * $(nproc))) >"$cpu/k8s.io/cpu.shares"
+  echo "$BASHPID" >"$cpu/daemons/cgroup.procs"
 }
 
 # Only the namespace's own network settings stay writable. The kubelet would set six machine-wide ones,
