@@ -51,7 +51,7 @@ tls:
 # Each component can override any of these under its own name.
 defaults:
   replicas: 2
-  minReadySeconds: 15
+  minReadySeconds: 35
   resources:
     requests: {cpu: 50m, memory: 32Mi}
   autoscaler:
@@ -140,10 +140,12 @@ csi:
       image: registry.k8s.io/sig-storage/csi-resizer:v1.14.0
       extraArgs: []
 
-# A simulated cloud in place of a real one. LoadBalancer Services get addresses that lead nowhere.
+# A simulated cloud in place of a real one. Its addresses lead nowhere.
 simulator:
   enabled: false
   writeTime: 1s
+  # Only Services of this class are served. Empty serves those without one, as the cluster's provider does.
+  loadBalancerClass: cloudgate.io/simulator
 
 rbac:
   create: true

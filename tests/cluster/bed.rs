@@ -109,12 +109,12 @@ impl Bed {
         helm
     }
 
-    /// The same, for the cloud outside the cluster.
+    /// The same, for the cloud outside the cluster. The DNS here caches nothing, so new pods are found sooner.
     pub fn release(&self, verb: &str, settings: &str) -> Command {
         let usual = format!(
             "clusterName={NAME} clusterCIDR={CLUSTER_CIDR} cloud.ca.secretName=login cloud.env.secretName=login \
              cloud.env.keys.AZURE_CLIENT_SECRET=password telemetry.otlpEndpoint=http://{}:{COLLECTOR_PORT} \
-             defaults.env.OTEL_BSP_SCHEDULE_DELAY=500",
+             defaults.env.OTEL_BSP_SCHEDULE_DELAY=500 defaults.minReadySeconds=15",
             self.node_ip
         );
         self.plain_release(verb, &format!("{usual} {settings}"))

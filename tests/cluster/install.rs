@@ -113,7 +113,7 @@ pub async fn read_only_from_a_host_path_writes_nothing(bed: &Bed) {
 
 pub async fn the_simulator_value_gives_a_service_an_address(bed: &Bed) {
     let addresses = async || bed.cluster.nodes.get("node-1").await.unwrap().status.unwrap().addresses;
-    let before = addresses().await;
+    let (before, mut served) = (addresses().await, bed.cluster.addresses(1).await);
     bed.simulator.take_records();
     succeed(
         &mut bed.plain_release(
@@ -123,9 +123,13 @@ pub async fn the_simulator_value_gives_a_service_an_address(bed: &Bed) {
     )
     .await;
     helm_test(bed).await;
-    bed.cluster.create(manifest("simulated", 80, &[])).await;
+    let mut service = manifest("simulated", 80, &[]);
+    service["spec"]["loadBalancerClass"] = "cloudgate.io/simulator".into();
+    bed.cluster.create(service).await;
     bed.cluster.condition("simulated", "Provisioned").await;
-    bed.cluster.address("simulated").await;
+    // The Services without that class stay as they were, the one that lacks an address too.
+    served.insert("simulated".into(), bed.cluster.address("simulated").await);
+    assert_eq!(bed.cluster.addresses(1).await, served);
     bed.check_logs().await;
     assert!(bed.simulator.take_records().is_empty() && addresses().await == before);
 }

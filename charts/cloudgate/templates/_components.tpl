@@ -46,10 +46,25 @@
 {{ if and .Values.routes.enabled .Values.clusterCIDR (not .Values.simulator.enabled) }}true{{ end }}
 {{- end -}}
 
+{{/* Set when the release serves one class of Services, beside whatever provider the cluster has. */}}
+{{- define "cloudgate.class" -}}
+{{ if .Values.simulator.enabled }}{{ .Values.simulator.loadBalancerClass }}{{ end }}
+{{- end -}}
+
+{{- define "cloudgate.lease" -}}
+{{- $own := dict "name" (include "cloudgate.fullname" .) "namespace" .Release.Namespace -}}
+{{ ternary .Values.controller.lease $own (empty (include "cloudgate.class" .)) | toJson }}
+{{- end -}}
+
+{{/* Takes the driver. Only the file adapter may read account keys. */}}
+{{- define "cloudgate.csiIdentity" -}}
+{{ ternary "csi" "csi-disk" (eq . "file") }}
+{{- end -}}
+
 {{- define "cloudgate.identities" -}}
 {{- $all := concat (list "gateway" "controller" "debug") (include "cloudgate.services" . | fromJsonArray) -}}
 {{- if include "cloudgate.hasBootstrap" . }}{{ $all = append $all "bootstrap" }}{{ end -}}
-{{- if include "cloudgate.drivers" . | fromJsonArray }}{{ $all = append $all "csi" }}{{ end -}}
+{{- range include "cloudgate.drivers" . | fromJsonArray }}{{ $all = append $all (include "cloudgate.csiIdentity" .) }}{{ end -}}
 {{ toJson $all }}
 {{- end -}}
 
@@ -60,12 +75,14 @@
 {{- if not (include "cloudgate.managesNodes" .) -}}
   {{- $controllers = concat $controllers (list "-cloud-node" "-cloud-node-lifecycle") -}}
 {{- end -}}
+{{- $lease := include "cloudgate.lease" . | fromJson -}}
 {{- $args := list
   (print "--cluster-name=" .Values.clusterName)
   (print "--controllers=" (join "," $controllers))
-  (print "--leader-elect-resource-name=" .Values.controller.lease.name)
-  (print "--leader-elect-resource-namespace=" .Values.controller.lease.namespace) -}}
+  (print "--leader-elect-resource-name=" $lease.name)
+  (print "--leader-elect-resource-namespace=" $lease.namespace) -}}
 {{- if include "cloudgate.managesRoutes" . }}{{ $args = append $args (print "--cluster-cidr=" .Values.clusterCIDR) }}{{ end -}}
+{{- with include "cloudgate.class" . }}{{ $args = concat $args (list (print "--load-balancer-class=" .) "--write-lease=false") }}{{ end -}}
 {{- with .Values.apiServer }}{{ $args = append $args (print "--master=" .) }}{{ end -}}
 {{- if .Values.readOnly }}{{ $args = append $args "--read-only" }}{{ end -}}
 {{ toJson $args }}

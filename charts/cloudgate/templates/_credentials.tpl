@@ -40,6 +40,11 @@ volumes:
   {{- range $cloud.volumes }}
   - {{ toJson . }}
   {{- end }}
+{{- /* A self-managed cluster often has the identity or the file only there. */}}
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - {weight: 100, preference: {matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]}}
 podLabels: {{ toJson $cloud.podLabels }}
 {{- if $cloud.config.readAsRoot }}
 podSecurityContext: {runAsNonRoot: false, runAsUser: 0}

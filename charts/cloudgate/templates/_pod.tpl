@@ -5,6 +5,7 @@
 {{- $health := $settings.healthPort | default (include "cloudgate.port" "health") | int -}}
 {{- $metrics := $settings.metricsPort | default (include "cloudgate.port" "metrics") | int -}}
 {{- $cloud := ternary (include "cloudgate.credentials" .root) "{}" (not (not .credentials)) | fromYaml -}}
+{{- $_ := set $settings "affinity" ($settings.affinity | default $cloud.affinity) -}}
 {{- $tls := include "cloudgate.tls" . | fromYaml -}}
 {{- $socket := ternary (include "cloudgate.socket" .) "{}" (hasKey . "sidecars") | fromYaml -}}
 {{- $env := dict "RUST_LOG" $values.telemetry.logLevel -}}

@@ -22,6 +22,6 @@ disk:
 {{- $args := list "csi" (print "--driver=" $driver) "--endpoint=unix:///csi/csi.sock"
   (print "--gateway=" (include "cloudgate.address" (dict "root" $ "name" "gateway"))) }}
 ---
-{{ include "cloudgate.workload" (dict "root" $ "name" (print "csi-" $driver) "values" (get $.Values.csi $driver) "args" $args "identity" "csi"
-  "kubernetes" true "sidecars" $sidecars) }}
+{{ include "cloudgate.workload" (dict "root" $ "name" (print "csi-" $driver) "values" (get $.Values.csi $driver) "args" $args
+  "identity" (include "cloudgate.csiIdentity" $driver) "kubernetes" true "sidecars" $sidecars) }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- if .Values.rbac.create -}}
-{{- $lease := .Values.controller.lease -}}
+{{- $lease := include "cloudgate.lease" . | fromJson -}}
 {{- $labels := dict -}}
 {{- if .Values.rbac.aggregateToView }}{{ $_ := set $labels "rbac.authorization.k8s.io/aggregate-to-view" "true" }}{{ end -}}
 {{- /* It has no aggregationRule of its own: Kubernetes can write such a role back while Helm deletes it. */ -}}
@@ -19,7 +19,7 @@ subjects: {{ toJson . }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-write" "rules" (include "cloudgate.rules.write" .)) }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-leader" "namespace" $lease.namespace
   "rules" (include "cloudgate.rules.lease" $lease.name)) }}
-{{- if .Values.loadbalancer.enabled }}
+{{- if and .Values.loadbalancer.enabled (not (include "cloudgate.class" .)) }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-locker" "namespace" "kube-system"
   "rules" (include "cloudgate.rules.lease" "aks-managed-resource-locker")) }}
 {{- end }}

@@ -88,11 +88,14 @@ fn a_read_only_release_cannot_write_to_kubernetes_or_through_the_gateway() {
 }
 
 #[test]
-fn with_the_simulator_nothing_can_touch_a_node() {
+fn with_the_simulator_nothing_can_touch_a_node_or_a_real_providers_leases() {
     let Some(rendered) = Rendered::with("simulator.enabled=true clusterCIDR=10.244.0.0/16") else { return };
     for account in rendered.names("ServiceAccount") {
         assert!(!rendered.writes(account).join(" ").contains("nodes"), "{account}");
     }
+    let all = Value::from(rendered.0.clone()).to_string();
+    assert!(!all.contains("cloud-controller-manager") && !all.contains("aks-managed-resource-locker"));
+    assert_eq!(rendered.pods_with("--load-balancer-class=cloudgate.io/simulator"), ["controller"]);
     assert_eq!(rendered.pods_with("hostNetwork"), [""; 0]);
     assert_eq!(rendered.pods_with("azure-cloud-provider"), [""; 0]);
 }

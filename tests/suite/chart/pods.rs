@@ -13,7 +13,7 @@ fn only_the_services_and_the_bootstrap_pod_see_credentials() {
         cloud.volumes[0].name=the-volume cloud.volumes[0].secret.secretName=pfx cloud.podLabels.the-label=on \
         cloud.serviceAccountAnnotations.the-client=id cloud.config.secretName=the-config";
     let Some(rendered) = Rendered::with(&format!("{EVERYTHING} {settings}")) else { return };
-    for marker in ["the-login", "the-ca", "the-volume", "the-config"] {
+    for marker in ["the-login", "the-ca", "the-volume", "the-config", "nodeAffinity"] {
         assert_eq!(rendered.pods_with(marker), WITH_CREDENTIALS, "{marker}");
     }
     for (kind, marker) in [("Deployment", "the-label"), ("ServiceAccount", "the-client")] {
@@ -153,6 +153,7 @@ fn each_pod_gets_its_own_certificate_from_any_source() {
         "bootstrap",
         "controller",
         "csi",
+        "csi-disk",
         "debug",
         "gateway",
         "instances",
@@ -163,7 +164,7 @@ fn each_pod_gets_its_own_certificate_from_any_source() {
     let Some(rendered) = Rendered::with(EVERYTHING) else { return };
     for identity in identities {
         let holders = match identity {
-            "csi" => vec!["csi-disk", "csi-file"],
+            "csi" => vec!["csi-file"],
             "debug" => vec!["check"],
             own => vec![own],
         };
