@@ -63,7 +63,10 @@ impl Adapter {
     }
 
     async fn delete(&mut self, volume: Volume) {
-        self.client.delete_volume(DeleteVolumeRequest { volume_id: volume.volume_id }).await.unwrap();
+        self.client
+            .delete_volume(DeleteVolumeRequest { volume_id: volume.volume_id, ..Default::default() })
+            .await
+            .unwrap();
     }
 }
 
