@@ -25,6 +25,16 @@ pub struct Cluster {
     attachments: watch::Sender<Option<Attachments>>,
 }
 
+/// Reads a quantity as the API server writes it: a whole number and a suffix.
+fn bytes(quantity: &str) -> Option<i64> {
+    let (number, suffix) =
+        quantity.split_at(quantity.find(|digit: char| !digit.is_ascii_digit()).unwrap_or(quantity.len()));
+    let (base, letter) = suffix.strip_suffix('i').map_or((1000_i64, suffix), |letter| (1024, letter));
+    let power =
+        ["", "K", "M", "G", "T", "P", "E"].iter().position(|known| known.eq_ignore_ascii_case(letter))?;
+    number.parse::<i64>().ok().filter(|_| letter != "m")?.checked_mul(base.pow(power as u32))
+}
+
 /// Never a final code: nothing is known about the volume.
 fn failed(action: &str) -> impl Fn(kube::Error) -> Status {
     move |error| Status::unavailable(format!("cannot {action}: {}", with_causes(&error)))
@@ -124,6 +134,16 @@ impl Cluster {
         };
         let own = known.iter().flat_map(BTreeMap::values).filter(|(holder, _)| holder == node);
         Ok(own.map(|(_, context)| storage::Attachment { context: context.clone() }).collect())
+    }
+
+    /// The size that Kubernetes believes a volume to have, if a PersistentVolume names it.
+    pub async fn recorded_bytes(&self, handle: &str) -> Result<Option<i64>, Status> {
+        let all = Api::<PersistentVolume>::all(self.client.clone()).list(&Default::default()).await;
+        let mut specs =
+            all.map_err(failed("list PersistentVolumes"))?.into_iter().filter_map(|volume| volume.spec);
+        let spec = specs
+            .find(|spec| spec.csi.as_ref().is_some_and(|csi| csi.volume_handle.eq_ignore_ascii_case(handle)));
+        Ok(spec.and_then(|spec| bytes(&spec.capacity?.get("storage")?.0)))
     }
 
     /// The Nodes with these provider IDs that have no VolumeAttachment for the volume. A machine that is no

@@ -79,6 +79,31 @@ impl Adapter {
         Ok(self.storage().get_volume(request).await?.into_inner().volume.unwrap_or_default())
     }
 
+    /// A volume that was grown outside Kubernetes can be larger than its claim's new size. That is no shrink,
+    /// and the resizer would repeat a refused request for ever.
+    async fn catch_up(
+        &self,
+        mut request: storage::ExpandVolumeRequest,
+    ) -> Result<Option<storage::ExpandVolumeResponse>, Status> {
+        let Some(capacity) = request.capacity.as_mut() else { return Ok(None) };
+        let recorded = self.cluster.recorded_bytes(&request.handle).await?;
+        if recorded.is_none_or(|recorded| recorded > capacity.required_bytes) {
+            return Ok(None);
+        }
+        let look = storage::GetVolumeRequest {
+            driver: request.driver.clone(),
+            handle: request.handle.clone(),
+            ..Default::default()
+        };
+        let present =
+            self.storage().get_volume(look).await?.into_inner().volume.unwrap_or_default().capacity_bytes;
+        if present < capacity.required_bytes || (1..present).contains(&capacity.limit_bytes) {
+            return Ok(None);
+        }
+        capacity.required_bytes = present;
+        Ok(Some(self.storage().expand_volume(request).await?.into_inner()))
+    }
+
     /// Detaches a volume from those of the cluster's nodes on which Kubernetes does not want it.
     /// Returns whether there were any.
     async fn detach_dangling(&self, handle: &str) -> Result<bool, Status> {
@@ -239,8 +264,13 @@ impl Controller for Adapter {
             handle: named("volume_id", request.volume_id)?,
             capacity: Some(capacity(required("capacity_range", request.capacity_range)?)),
         };
-        let storage::ExpandVolumeResponse { capacity_bytes, node_expansion_required } =
-            self.storage().expand_volume(request).await?.into_inner();
+        let expanded = match self.storage().expand_volume(request.clone()).await {
+            Err(refusal) if refusal.code() == Code::OutOfRange => {
+                self.catch_up(request).await?.ok_or(refusal)?
+            }
+            expanded => expanded?.into_inner(),
+        };
+        let storage::ExpandVolumeResponse { capacity_bytes, node_expansion_required } = expanded;
         Ok(ControllerExpandVolumeResponse { capacity_bytes, node_expansion_required }.into())
     }
 }

@@ -51,11 +51,9 @@ impl Size {
         }
     }
 
-    /// Only a limit asks for a shrink. A volume that is larger than required may have been rounded up or
-    /// grown by hand, and the resizer would repeat a refused request for ever.
     pub fn grow(self, present: u32, largest: u32) -> Result<u32, Failure> {
-        if self.most < present.into() {
-            return Err(out_of_range(format!("cannot shrink from {present} GiB to {} GiB", self.most)));
+        if self.least < present.into() {
+            return Err(out_of_range(format!("cannot shrink from {present} GiB to {} GiB", self.least)));
         }
         self.choose(present, present..=largest.max(present))
     }

@@ -81,6 +81,19 @@ async fn a_disk_is_taken_only_from_a_node_of_this_cluster_that_has_no_attachment
         json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pvc-1"}, "spec": spec}),
     )
     .await;
+    let expand = async |required_bytes| {
+        let capacity_range = Some(CapacityRange { required_bytes, limit_bytes: 0 });
+        let request = ControllerExpandVolumeRequest { volume_id: handle.clone(), capacity_range };
+        let reply = client.clone().controller_expand_volume(request).await;
+        reply.map(|reply| reply.into_inner().capacity_bytes >> 30).map_err(|status| status.code())
+    };
+    assert_eq!(
+        (expand(30 << 30).await, expand(20 << 30).await),
+        (Ok(30), Ok(30)),
+        "Kubernetes knows only of 1 GiB"
+    );
+    cluster.kubectl(r#"patch pv pvc-1 -p {"spec":{"capacity":{"storage":"30Gi"}}}"#).await;
+    assert_eq!(expand(20 << 30).await, Err(Code::OutOfRange));
     attachment("pvc-1", "node-0").await;
     assert_eq!(publish("node-1").await, (Err(Code::FailedPrecondition), json!(machines[0])));
     cluster.kubectl("delete volumeattachment pvc-1").await;

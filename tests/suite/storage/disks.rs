@@ -55,8 +55,7 @@ async fn a_disk_has_stocks_handle_context_and_tags_and_is_not_deleted_while_atta
         (Ok(20), &json!(20))
     );
     bed.writes();
-    assert_eq!((bed.expand(&handle, 10).await, bed.resize(&handle, 10, 20).await), (Ok(20), Ok(20)));
-    assert_eq!(bed.resize(&handle, 10, 19).await.unwrap_err().code(), Code::OutOfRange);
+    assert_eq!(bed.expand(&handle, 10).await.unwrap_err().code(), Code::OutOfRange);
     assert_eq!(
         (bed.delete(&handle).await.unwrap_err().detail().reason.as_str(), bed.writes()),
         ("StillAttached", 0)

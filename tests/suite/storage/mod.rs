@@ -119,12 +119,11 @@ impl Bed {
     }
 
     async fn expand(&self, handle: &str, gibibytes: i64) -> Result<i64, Failure> {
-        self.resize(handle, gibibytes, 0).await
-    }
-
-    async fn resize(&self, handle: &str, least: i64, most: i64) -> Result<i64, Failure> {
-        let capacity = Some(Capacity { required_bytes: least * GIB, limit_bytes: most * GIB });
-        let request = ExpandVolumeRequest { driver: driver_of(handle), handle: handle.into(), capacity };
+        let request = ExpandVolumeRequest {
+            driver: driver_of(handle),
+            handle: handle.into(),
+            capacity: size(gibibytes),
+        };
         Ok(self.api.expand_volume(Request::new(request)).await?.into_inner().capacity_bytes / GIB)
     }
 

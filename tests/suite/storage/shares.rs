@@ -52,9 +52,7 @@ async fn a_share_has_stocks_handle_context_and_secret_and_grows_and_goes() {
         (bed.expand(&volume.handle, 20).await, &bed.only("shares")["properties"]["shareQuota"]),
         (Ok(20), &json!(20))
     );
-    bed.writes();
-    assert_eq!((bed.expand(&volume.handle, 19).await, bed.writes()), (Ok(20), 0));
-    let shrink = bed.resize(&volume.handle, 19, 19).await.unwrap_err();
+    let shrink = bed.expand(&volume.handle, 19).await.unwrap_err();
     assert_eq!(
         (shrink.code(), shrink.to_string().as_str()),
         (Code::OutOfRange, "capacity: cannot shrink from 20 GiB to 19 GiB")
