@@ -72,7 +72,9 @@ async fn memory(deployment: &Deployment) -> bool {
     let mut command = cloudgate(&format!("controller --gateway {}", gateway.address));
     let _tls_dir = deployment.equip("controller", &mut command);
     let mut controller = cluster.attach(command);
-    let mut command = deployment.azure.cloudgate(&format!("bootstrap --gateway {}", gateway.address));
+    let mut command =
+        cloudgate(&format!("bootstrap --gateway {} --cloud-provider azure --cloud-config", gateway.address));
+    command.arg(&deployment.azure.files.cloud_config).env("SSL_CERT_FILE", &deployment.azure.files.ca);
     let _tls_dir = deployment.equip("bootstrap", &mut command);
     let bootstrap = cluster.attach(command);
     let folder = tempfile::tempdir().unwrap();
