@@ -8,6 +8,7 @@ mod interfaces;
 mod limits;
 mod links;
 mod nodes;
+mod parity;
 mod properties;
 mod refusals;
 mod settings;

@@ -268,6 +268,8 @@ fn take_tags(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Tags, St
                 let value = value
                     .as_str()
                     .ok_or_else(|| format!("tagsMap: {key} must be text; put the value in quotes"))?;
+                // Its spelling of the key wins too.
+                tags.remove(key.trim());
                 tags.set(key.trim(), value.trim());
             }
         }

@@ -75,7 +75,25 @@ impl Executor {
                 "no node can take traffic; the backend pools are left as they are",
             )]);
         }
-        let members = self.nodes.replace(members);
+        self.align_nodes(self.nodes.replace(members), cancel).await
+    }
+
+    /// When a pair of load balancers comes or goes, nodes change pools, and other Services' rules must follow.
+    pub(super) async fn rehome_nodes(&self, cancel: &CancellationToken) -> Vec<Warning> {
+        let Some(members) = self.nodes.synced() else { return Vec::new() };
+        let failure = self.align_nodes(members, cancel).await.err();
+        Vec::from_iter(
+            failure.map(|failure| {
+                Warning::new("NodeNotInPool", format!("some nodes get no traffic: {failure}"))
+            }),
+        )
+    }
+
+    async fn align_nodes(
+        &self,
+        members: Arc<Members>,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<Warning>, Failure> {
         let world = self.look(&Needs::default()).await?;
         let edit = node_rules::edit(&self.layout, &world, &members, &self.nodes.addresses())?;
         let pools = Vec::from_iter(pools::managed(&self.layout, &world)?.into_iter().map(|(id, _)| id));

@@ -1,7 +1,7 @@
 //! The loop for one Service: observe, plan, execute, until nothing is left to do.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -141,8 +141,14 @@ impl Executor {
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let (mut memory, mut phases, mut patience) = (self.remembered(intent), 0, Patience::default());
+        let (mut first_pairs, mut pairs_changed) = (None, false);
         while phases < MOST_PHASES {
-            let studying = self.study(intent, members.as_ref(), &memory, plan::next);
+            let studying = self.study(intent, members.as_ref(), &memory, |situation| {
+                let pairs =
+                    BTreeSet::from_iter(situation.world.sites(&self.layout)?.map(|(site, _)| site.pair));
+                pairs_changed |= *first_pairs.get_or_insert_with(|| pairs.clone()) != pairs;
+                plan::next(situation)
+            });
             let steps = match cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?? {
                 _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
                 Next::Steps(steps) => steps,
@@ -155,6 +161,9 @@ impl Executor {
                         self.remember_in_vain(intent, memory);
                     }
                     outcome.warnings.extend(warnings);
+                    if pairs_changed && self.layout.settings.has_several_pairs() {
+                        outcome.warnings.extend(self.rehome_nodes(cancel).await);
+                    }
                     return Ok(());
                 }
             };

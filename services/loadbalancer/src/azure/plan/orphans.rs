@@ -262,6 +262,7 @@ impl<'a> Orphans<'a> {
                     used: Vec::new(),
                     spared: Vec::new(),
                     own_pools: local_pool.map(Into::into).into_iter().collect(),
+                    tags_it: false,
                     only: Some((list, (*name).into())),
                 };
                 placement.applied(self.layout, *site, &balancer)?;

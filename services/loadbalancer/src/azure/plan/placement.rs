@@ -36,6 +36,8 @@ pub struct Placement {
     pub spared: Vec<String>,
     /// The names that pools of its own would have.
     pub own_pools: Vec<String>,
+    /// Whether the load balancer gets the configured tags even without berths.
+    pub tags_it: bool,
     /// Removes just this entry of this list, which is how an orphan goes.
     pub only: Option<(&'static str, String)>,
 }
@@ -49,6 +51,9 @@ impl Placement {
             let name = berth.frontend.provide(&mut balancer, before, prefix)?;
             self.put_rules(layout, site, &mut balancer, &name, berth)?;
             kept.push(name);
+        }
+        if self.tags_it && before.is_standard && !before.frontends.is_empty() {
+            layout.settings.tag_shared(&mut balancer.shell.tags);
         }
         let may_go = |list: &str, name: &str| {
             self.only.as_ref().is_none_or(|(only, named)| *only == list && named.eq_ignore_ascii_case(name))

@@ -47,17 +47,26 @@ pub fn choose(
 
     let mut rules: BTreeMap<Site, usize> =
         existing.iter().map(|(site, balancer)| (*site, balancer.rules.len())).collect();
+    // As in stock, a Service that moves to a pinned address is placed like a new one.
+    let current = current.filter(|_| pins.is_empty());
     let stays = [pinned, booked, current].into_iter().flatten().find(|pair| eligible.contains(pair));
     for (prefix, booking) in bookings.iter().filter(|_| stays.is_none()) {
         if !existing.get(&booking.site).is_some_and(|balancer| is_on(balancer, prefix)) {
             *rules.entry(booking.site).or_default() += booking.rules;
         }
     }
+    // Among equals with rules, stock takes the first that ARM lists.
+    let listed = |site: Site| {
+        let mut all = world.balancers.iter().flatten();
+        all.position(|balancer| balancer.shell.id.is_named(layout.balancer(site).name()))
+            .unwrap_or(usize::MAX)
+    };
     let emptiest = || {
-        eligible
-            .iter()
-            .copied()
-            .min_by_key(|&pair| rules.get(&Site { pair, kind }).map_or(1, |rules| rules * 2))
+        eligible.iter().copied().min_by_key(|&pair| match rules.get(&Site { pair, kind }) {
+            Some(0) => (0, 0),
+            None => (1, 0),
+            Some(rules) => (rules + 1, listed(Site { pair, kind })),
+        })
     };
     let pair = match (pinned, stays.or_else(emptiest)) {
         (Some(pinned), chosen) if chosen != Some(pinned) => {

@@ -40,7 +40,9 @@ impl Planner<'_> {
     /// A new load balancer takes nodes from others, and they must leave those before they can join it.
     pub(super) fn fill_pools(&self, goal: &Goal) -> Result<Vec<Step>, Failure> {
         let (situation, layout) = (self.situation, self.situation.layout);
-        let is_ours = !layout.settings.is_preconfigured(situation.site.kind) || situation.memory.made_pools;
+        let is_ours = !layout.settings.is_preconfigured(situation.site.kind)
+            || situation.memory.made_pools
+            || goal.hosts != Hosts::Assigned;
         let Some(members) = situation.members.filter(|_| is_ours) else { return Ok(Vec::new()) };
         let rosters = Rosters::new(layout, situation.world, members)?;
         let (mut evictions, mut fills) = (Vec::new(), Vec::new());

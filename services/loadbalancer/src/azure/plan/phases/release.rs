@@ -12,13 +12,15 @@ use crate::azure::plan::{Step, addresses};
 impl Planner<'_> {
     /// Azure fixes an address's IP tags when it is made, so other tags need another address under that name.
     pub(super) fn replace_addresses(&self, halves: &[Planned<'_>]) -> Result<Vec<Step>, Failure> {
-        let (outdated, kept): (Vec<_>, Vec<_>) = halves
+        let (outdated, mut kept): (Vec<_>, Vec<_>) = halves
             .iter()
             .cloned()
             .partition(|half| half.public.as_ref().is_some_and(|target| target.is_outdated));
         if outdated.is_empty() {
             return Ok(Vec::new());
         }
+        // A family that is new has no address yet, and gets its frontend later.
+        kept.retain(|half| half.frontend.is_some());
         let mut steps =
             self.leave(|site| site != self.situation.site && site.kind == self.situation.site.kind)?;
         steps.extend(self.place(self.situation.site, &kept)?);

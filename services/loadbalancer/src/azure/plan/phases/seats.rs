@@ -181,6 +181,8 @@ impl Planner<'_> {
             used: seats().map(name).collect(),
             spared: seats().filter(|seat| seat.address.is_some_and(has_silent_peer)).map(name).collect(),
             own_pools: Family::BOTH.map(|family| names::local_pool(&own.name, family)).into(),
+            // Stock looks at the twin in each sync, and tags it.
+            tags_it: situation.intent.goal.is_some() && site == situation.site.twin(),
             only: None,
         };
         let before = placement::base(situation.layout, site, situation.world)?;

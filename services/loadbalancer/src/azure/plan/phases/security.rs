@@ -76,8 +76,9 @@ impl Planner<'_> {
         let (mut nodes, mut elsewhere, empty) = (BTreeSet::new(), BTreeSet::new(), Pool::default());
         for id in self.pools(goal) {
             let pool = pools::find(layout, &id, situation.world)?.map_or(&empty, |(_, pool)| &pool.view);
-            let is_fixed =
-                layout.settings.is_preconfigured(id.site.kind) && pool.addresses().next().is_some();
+            let is_fixed = layout.is_node_pool(&id.name)
+                && layout.settings.is_preconfigured(id.site.kind)
+                && pool.addresses().next().is_some();
             match rosters.as_ref().filter(|_| !is_fixed).map(|rosters| rosters.of(&id, pool, &goal.hosts)) {
                 Some(roster) => {
                     nodes.extend(roster.named.keys());
