@@ -145,10 +145,11 @@ impl Simulator {
         let mut resource = machine.resource(&id, name, "Microsoft.Compute/virtualMachines", &interface);
         resource["properties"]["vmId"] = self.cloud().guid().into();
         self.load(resource);
-        let network = machine.network(
+        let mut network = machine.network(
             [&interface, "Microsoft.Network/networkInterfaces"],
             [&public, "Microsoft.Network/publicIPAddresses"],
         );
+        network[0]["properties"]["virtualMachine"] = json!({"id": id});
         network.into_iter().for_each(|resource| self.load(resource));
         id
     }
