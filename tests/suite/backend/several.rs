@@ -201,3 +201,16 @@ async fn a_local_pool_is_never_shared_by_accident_and_goes_with_its_last_orphane
         .unwrap();
     assert!(bed.pools().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_moves_to_another_load_balancer_leaves_the_deny_rule_too() {
+    let bed = bed_with(json!([])).await;
+    bed.sync(fleet(0..4), None).await.unwrap();
+    ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP, DENY, ("azure-allowed-ip-ranges", "10.0.0.0/8")]))
+        .await
+        .unwrap();
+    ensure(&bed, &service(2, &[80], &[ON_BLUE])).await.unwrap();
+    let denied =
+        BTreeSet::from_iter(bed.state().security().into_iter().filter(|line| line.starts_with("Deny")));
+    assert_eq!(denied, set([0, 1, 3].map(|index| format!("Deny * *>{}:*", node_address(index)))));
+}

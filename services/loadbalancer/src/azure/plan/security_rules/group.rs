@@ -40,7 +40,7 @@ pub fn is_managed(rule: &Entry<SecurityRule>) -> bool {
         && (PRIORITIES.start..=PRIORITIES.end).contains(&rule.view.priority)
 }
 
-pub fn is_among(destination: &str, addresses: &BTreeSet<IpAddr>) -> bool {
+fn is_among(destination: &str, addresses: &BTreeSet<IpAddr>) -> bool {
     destination.parse().is_ok_and(|address| addresses.contains(&address))
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use cloudgate_azure::network::SecurityGroup;
 use cloudgate_runtime::Failure;
 
-use super::group::{allowed_ports, family_of, is_among, naming, redirect};
+use super::group::{addresses_of, allowed_ports, family_of, naming, redirect};
 use crate::azure::{intent::Ports, layout::Family, names};
 
 /// The nodes that a pool should have, and the node ports that its rules send to.
@@ -31,21 +31,31 @@ impl NodeEdit {
 
     pub(super) fn apply(&self, group: &mut SecurityGroup) -> Result<(), Failure> {
         let (before, nodes, nothing) = (group.clone(), &self.live | &self.leaving, BTreeSet::new());
-        for rule in naming(&before, &nodes) {
-            let (family, ports) = (family_of(rule), allowed_ports(&rule.view).unwrap_or_default());
-            let pools =
-                self.backends.iter().filter(|pool| pool.family == family && !pool.ports.is_disjoint(&ports));
-            let wanted: BTreeSet<IpAddr> = pools.flat_map(|pool| pool.nodes.iter().copied()).collect();
-            if wanted.is_empty() {
-                continue;
+        for family in Family::BOTH {
+            let deny = names::deny_rule(family);
+            let denied = before.rules.named(&deny).map(|deny| addresses_of(&deny.view)).unwrap_or_default();
+            // The nodes of the allow rules that the deny rule guards, before and after.
+            let (mut guarded, mut to_guard) = (BTreeSet::new(), BTreeSet::new());
+            for rule in naming(&before, &nodes).filter(|rule| family_of(rule) == family) {
+                let Some(ports) = allowed_ports(&rule.view) else { continue };
+                let pools = self
+                    .backends
+                    .iter()
+                    .filter(|pool| pool.family == family && !pool.ports.is_disjoint(&ports));
+                let mut wanted: BTreeSet<IpAddr> =
+                    pools.flat_map(|pool| pool.nodes.iter().copied()).collect();
+                let present = &addresses_of(&rule.view) & &nodes;
+                if wanted.is_empty() {
+                    wanted.clone_from(&present);
+                }
+                redirect(group, &rule.name, &(&nodes - &wanted), &wanted)?;
+                // One stray address must not spread a deny rule, which would cut every node off.
+                if present.is_subset(&denied) {
+                    guarded.extend(present);
+                    to_guard.extend(wanted);
+                }
             }
-            redirect(group, &rule.name, &(&nodes - &wanted), &wanted)?;
-            // One stray address must not spread a deny rule, which would cut every node off.
-            let Some(deny) = before.rules.named(&names::deny_rule(family)) else { continue };
-            let denied: BTreeSet<&str> = deny.view.destinations().collect();
-            if rule.view.destinations().all(|to| !is_among(to, &nodes) || denied.contains(to)) {
-                redirect(group, &deny.name, &nothing, &wanted)?;
-            }
+            redirect(group, &deny, &(&guarded - &to_guard), &to_guard)?;
         }
         naming(&before, &self.leaving)
             .try_for_each(|rule| redirect(group, &rule.name, &self.leaving, &nothing))
