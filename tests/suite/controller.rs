@@ -237,7 +237,7 @@ async fn with_a_class_it_leaves_the_other_providers_services_and_lease_alone() {
     cluster.create(classed).await;
     cluster.address("try").await;
     assert_eq!(trial.state().served().len(), 1);
-    cluster.kubectl("delete service -n shop try").await;
+    cluster.kubectl("delete service try").await;
     assert_eq!((trial.state().leftovers().len(), cluster.services.get("web").await.unwrap()), (0, before));
     assert!(!cluster.kubectl("get leases -n kube-system").await.contains("aks-managed"));
 }

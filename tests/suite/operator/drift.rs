@@ -28,7 +28,7 @@ pub fn break_rules(azure: &Azure) {
 pub fn leave_orphan(azure: &Azure) -> String {
     let id = network_id(GROUP, "publicIPAddresses/prod-a0123456789abcdef0123456789abcde");
     let address = json!({"location": LOCATION, "sku": {"name": "Standard"},
-        "tags": {"k8s-azure-service": "shop/gone", "k8s-azure-cluster-name": "prod"},
+        "tags": {"k8s-azure-service": "default/gone", "k8s-azure-cluster-name": "prod"},
         "properties": {"publicIPAllocationMethod": "Static"}});
     azure.simulator.put(&id, address).unwrap();
     id

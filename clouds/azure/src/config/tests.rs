@@ -106,7 +106,7 @@ fn the_environment_beats_the_file_and_the_tag_map_beats_the_list() {
     let environment = [("AZURE_CLIENT_SECRET", "newer")].into_iter().collect();
     let text = format!("{YAML}tags: a=1, B=2\ntagsMap: {{b: three}}");
     let config = Config::parse(Path::new("azure.json"), &text, &environment).unwrap();
-    assert_eq!(config.network.tags.iter().collect::<Vec<_>>(), [("B", "three"), ("a", "1")]);
+    assert_eq!(config.network.tags.iter().collect::<Vec<_>>(), [("a", "1"), ("b", "three")]);
     assert!(!format!("{config:?}").contains("newer"));
     assert_eq!(config.access.client_secret.unwrap().expose_secret(), "newer");
 }
