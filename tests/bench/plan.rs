@@ -61,9 +61,8 @@ async fn plan(bed: &Bed) -> (Option<i32>, String) {
     (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
 }
 
-/// Makes the Services, swaps the bed's Nodes for those of the scale sets, and stops the product.
+/// Swaps the bed's Nodes for those of the scale sets, makes the Services, and stops the product.
 async fn settle(bed: &mut Bed) {
-    bed.change(&Vec::from_iter((0..SERVICES).map(|index| format!("web-{index}"))), true).await;
     let nodes = &bed.cluster.nodes;
     for index in 0..NODES {
         nodes.delete(&format!("node-{index}"), &Default::default()).await.unwrap();
@@ -74,6 +73,7 @@ async fn settle(bed: &mut Bed) {
         nodes.create(&Default::default(), &serde_json::from_value(new_node(&name)).unwrap()).await.unwrap();
     };
     stream::iter(names).for_each_concurrent(CLIENT_CONNECTIONS, register).await;
+    bed.change(&Vec::from_iter((0..SERVICES).map(|index| format!("web-{index}"))), true).await;
     eventually("nothing is left to do", async || (plan(bed).await.0 == Some(0)).then_some(())).await;
     assert_eq!(bed.state().await.members().len(), (SETS * SET_SIZE) as usize);
     bed.product.stop("TERM").await;
