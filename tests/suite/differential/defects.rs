@@ -26,6 +26,9 @@ const KEEPS_EXCLUDED: &str = "an excluded node stays in a pool";
 const OVERWRITES_TAGS: &str = "the Services on one address overwrite each other's tags";
 const MOVES_AT_RESTART: &str = "a restart moves a Service without rules to another load balancer";
 const OTHER_FAMILY: &str = "node ports are opened in a family that the Service lacks";
+const STALE_ENDPOINTS: &str = "a Local pool on a pre-configured load balancer misses a change of endpoints";
+/// Either provider may see a Service before its EndpointSlice.
+const FILLED_EARLY: &str = "an empty Local pool names its network, since it held every node for a moment";
 const STRIPPED: &str = "one Service strips another's security rule";
 
 /// The defect that makes stock fail with this reason, in an edit that is valid.
@@ -186,7 +189,36 @@ fn in_security_rules(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Optio
 
 /// What stock does in any sync, and what it leaves behind after an edit or a deletion.
 pub fn in_end_state(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
-    in_any_sync(fact, is_stocks, evidence).or_else(|| is_stocks.then(|| leftover(fact, evidence)).flatten())
+    let leftover = || is_stocks.then(|| leftover(fact, evidence)).flatten();
+    in_any_sync(fact, is_stocks, evidence).or_else(leftover).or_else(|| by_timing(fact, is_stocks, evidence))
+}
+
+/// What depends on whether a change of a Service or of its endpoints is seen first.
+fn by_timing(Fact { path, field, .. }: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
+    let (pool, node) = path.split_once("/loadBalancerBackendAddresses/").unwrap_or((path, ""));
+    let is_its = |slice: &&Value| {
+        let (namespace, service) =
+            (&slice["metadata"]["namespace"], &slice["metadata"]["labels"]["kubernetes.io/service-name"]);
+        pool.trim_end_matches("-ipv6").ends_with(&format!(
+            "/backendAddressPools/{}-{}",
+            text(namespace),
+            text(service)
+        ))
+    };
+    let endpoints = items(&evidence.objects.iter().find(is_its)?["endpoints"]);
+    let is_wanted = endpoints.iter().any(|endpoint| endpoint["nodeName"] == node);
+    match field.as_str() {
+        "virtualNetwork" => endpoints.is_empty().then_some(FILLED_EARLY),
+        "" if !node.is_empty() => {
+            (is_prepared(pool, evidence) && is_wanted != is_stocks).then_some(STALE_ENDPOINTS)
+        }
+        _ => None,
+    }
+}
+
+fn is_prepared(pool: &str, evidence: &Evidence) -> bool {
+    let kind = if pool.contains("-internal/") { "internal" } else { "external" };
+    ["all", kind].contains(&text(&evidence.site.config[PREPARED]))
 }
 
 /// Stock fills and prunes one while it makes the IPv6 pool, or syncs a Service on another load balancer.
@@ -196,8 +228,7 @@ fn is_prepared_member(Fact { path, field, value }: &Fact, evidence: &Evidence) -
         "loadBalancerBackendAddressPools" => value,
         _ => path.split_once("/loadBalancerBackendAddresses/").map_or("", |(pool, _)| pool),
     };
-    let kind = if pool.contains("-internal/") { "internal" } else { "external" };
-    ["all", kind].contains(&text(&evidence.site.config[PREPARED]))
+    is_prepared(pool, evidence)
         && pool.ends_with("/prod")
         && (evidence.site.has(MULTIPLE)
             || evidence.stock.0.keys().any(|other| other.eq_ignore_ascii_case(&format!("{pool}-IPv6"))))
