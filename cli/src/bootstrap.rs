@@ -46,9 +46,7 @@ async fn work(Args { gateway_service, gateway, cloud, controllers: flags }: Args
         return std::future::pending().await;
     }
     let (config, arm) = processes::connect(&cloud, flags.without_effect().collect()).await?;
-    if !options.routed_cidrs.is_empty() && config.network.route_table.is_none() {
-        return Err(config.error("routeTableName: must be set for the route controller").into());
-    }
+    processes::require_route_table(&config, &options)?;
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
     let location = match gateway_service {
         Some((namespace, name)) => Location::Service { namespace, name },

@@ -213,6 +213,13 @@ impl Stack {
     }
 }
 
+pub fn require_route_table(config: &Config, options: &cloudgate_controllers::Options) -> anyhow::Result<()> {
+    if !options.routed_cidrs.is_empty() && config.network.route_table.is_none() {
+        return Err(config.error("routeTableName: must be set for the route controller").into());
+    }
+    Ok(())
+}
+
 pub async fn standalone(
     cloud: Cloud,
     flags: Controllers,
@@ -222,9 +229,7 @@ pub async fn standalone(
     let options = flags.options()?;
     let connecting = connect(&cloud, flags.without_effect().collect());
     let Some((config, arm)) = stop.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
-    if !options.routed_cidrs.is_empty() && config.network.route_table.is_none() {
-        return Err(config.error("routeTableName: must be set for the route controller").into());
-    }
+    require_route_table(&config, &options)?;
     // Without their controller, load balancers are not served, so the config need not describe them.
     let mut capabilities = vec![Capability::Routes, Capability::Instances, Capability::Storage];
     capabilities.extend(options.service_controller.then_some(Capability::Loadbalancer));

@@ -9,20 +9,21 @@ use k8s_openapi::api::{
     core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Secret},
     storage::v1::VolumeAttachment,
 };
-use kube::{Api, Client, ResourceExt, api::ObjectMeta, runtime::watcher::Event};
+use kube::{Api, Client, ResourceExt, api::ObjectMeta};
 use tokio::sync::watch;
 use tonic::Status;
 
+use crate::mirror::Mirror;
+
 type Texts = BTreeMap<String, String>;
-/// Each attachment's node and context, by its name.
-type Attachments = BTreeMap<String, (String, Texts)>;
+/// An attachment's node and context. `None` for one of another plugin.
+type Attachment = Option<(String, Texts)>;
 
 const FIRST_LIST_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Cluster {
     client: Client,
-    /// `None` until they have been listed.
-    attachments: watch::Sender<Option<Attachments>>,
+    attachments: watch::Sender<Mirror<Attachment>>,
 }
 
 /// Reads a quantity as the API server writes it: a whole number and a suffix.
@@ -56,7 +57,7 @@ fn node_of(node: Node) -> storage::Node {
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
-        Self { client, attachments: watch::Sender::new(None) }
+        Self { client, attachments: watch::Sender::default() }
     }
 
     pub async fn claim_annotations(&self, parameters: &Texts, keys: &[String]) -> Result<Texts, Status> {
@@ -106,33 +107,26 @@ impl Cluster {
     }
 
     pub async fn follow_attachments(&self, plugin: &str) {
-        let entry = |attachment: VolumeAttachment| {
-            let name = attachment.name_any();
-            let context = attachment.status.and_then(|status| status.attachment_metadata).unwrap_or_default();
-            (attachment.spec.attacher == plugin).then_some((name, (attachment.spec.node_name, context)))
+        let entry = |VolumeAttachment { spec, status, .. }: &VolumeAttachment| {
+            let context = status.as_ref().and_then(|status| status.attachment_metadata.clone());
+            (spec.attacher == plugin).then(|| (spec.node_name.clone(), context.unwrap_or_default()))
         };
-        let (mut changes, mut listed) =
-            (pin!(crate::watch::changes::<VolumeAttachment>(self.client.clone())), Attachments::new());
+        let mut changes = pin!(crate::watch::changes::<VolumeAttachment>(self.client.clone()));
         while let Some(change) = changes.next().await {
-            self.attachments.send_modify(|known| match (change, known.as_mut()) {
-                (Event::Init, _) => listed.clear(),
-                (Event::InitApply(attachment), _) => listed.extend(entry(attachment)),
-                (Event::InitDone, _) => *known = Some(std::mem::take(&mut listed)),
-                (Event::Apply(attachment), Some(known)) => known.extend(entry(attachment)),
-                (Event::Delete(attachment), Some(known)) => drop(known.remove(&attachment.name_any())),
-                (_, None) => {}
-            });
+            self.attachments.send_if_modified(|mirror| mirror.record(change, entry));
         }
     }
 
     pub async fn attachments_of(&self, node: &str) -> Result<Vec<storage::Attachment>, Status> {
         let mut attachments = self.attachments.subscribe();
-        let Ok(Ok(known)) =
-            tokio::time::timeout(FIRST_LIST_WITHIN, attachments.wait_for(Option::is_some)).await
+        let Ok(Ok(mirror)) =
+            tokio::time::timeout(FIRST_LIST_WITHIN, attachments.wait_for(|mirror| mirror.known.is_some()))
+                .await
         else {
             return Err(Status::unavailable("cannot list VolumeAttachments; the adapter's log says why"));
         };
-        let own = known.iter().flat_map(BTreeMap::values).filter(|(holder, _)| holder == node);
+        let own =
+            mirror.known.iter().flat_map(BTreeMap::values).flatten().filter(|(holder, _)| holder == node);
         Ok(own.map(|(_, context)| storage::Attachment { context: context.clone() }).collect())
     }
 

@@ -46,6 +46,12 @@ use super::{
     plan::{Departed, Needs, World, pools::PoolId, sites::Bookings},
 };
 
+const NOT_IN_POOL: &str = "NodeNotInPool";
+
+fn nodes_left_out(reason: &str, cause: &Failure) -> Warning {
+    Warning::new(reason, format!("some nodes get no traffic: {cause}"))
+}
+
 /// Counts the tasks that are doing some one thing.
 #[derive(Clone, Default)]
 pub struct Gauge(Arc<AtomicUsize>);

@@ -13,7 +13,7 @@ use cloudgate_runtime::{CancellationToken, Failure, lock};
 
 use futures::future::join_all;
 
-use super::{Executor, interfaces::STILL_IN_POOL, pool::PoolJob};
+use super::{Executor, NOT_IN_POOL, interfaces::STILL_IN_POOL, nodes_left_out, pool::PoolJob};
 use crate::azure::{
     intent::{Hosts, members::Members},
     limits::LIMIT_REACHED,
@@ -82,11 +82,7 @@ impl Executor {
     pub(super) async fn rehome_nodes(&self, cancel: &CancellationToken) -> Vec<Warning> {
         let Some(members) = self.nodes.synced() else { return Vec::new() };
         let failure = self.align_nodes(members, cancel).await.err();
-        Vec::from_iter(
-            failure.map(|failure| {
-                Warning::new("NodeNotInPool", format!("some nodes get no traffic: {failure}"))
-            }),
-        )
+        Vec::from_iter(failure.map(|failure| nodes_left_out(NOT_IN_POOL, &failure)))
     }
 
     async fn align_nodes(

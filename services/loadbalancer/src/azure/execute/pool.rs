@@ -12,8 +12,9 @@ use cloudgate_runtime::{
 };
 
 use super::{
-    failure,
+    NOT_IN_POOL, failure,
     nodes::NodeRegister,
+    nodes_left_out,
     writer::{Attempt, Writer},
 };
 use crate::azure::{
@@ -159,7 +160,7 @@ impl PoolCommitter {
         }
         let warning = |(address, failure): &(IpAddr, Failure)| {
             Warning::new(
-                "NodeNotInPool",
+                NOT_IN_POOL,
                 format!("node {} ({address}) gets no traffic: {failure}", name(address)),
             )
         };
@@ -168,9 +169,7 @@ impl PoolCommitter {
             || [(POOL_MEMBERS, 0)],
             [(POOL_MEMBERS, roster_size)],
         );
-        let overflow = fits
-            .err()
-            .map(|failure| Warning::new(LIMIT_REACHED, format!("some nodes get no traffic: {failure}")));
+        let overflow = fits.err().map(|failure| nodes_left_out(LIMIT_REACHED, &failure));
         Ok(left_out.iter().take(MOST_WARNINGS).map(warning).chain(overflow).collect())
     }
 }

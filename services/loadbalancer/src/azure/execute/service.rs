@@ -17,7 +17,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, timeout};
 use tonic::Code;
 
-use super::{Executor, failure, pool::PoolJob};
+use super::{Executor, NOT_IN_POOL, failure, nodes_left_out, pool::PoolJob};
 use crate::azure::{
     intent::{Intent, members::Members},
     names::Prefix,
@@ -295,7 +295,7 @@ impl Executor {
         let adding = timeout(patience, self.fill(PoolJob { members, fill, prune: false }, cancel));
         match adding.await.unwrap_or(Ok(Vec::new())) {
             Err(failure) if !cancel.is_cancelled() && is_serving().await? => {
-                Ok(vec![Warning::new("NodeNotInPool", format!("some nodes get no traffic: {failure}"))])
+                Ok(vec![nodes_left_out(NOT_IN_POOL, &failure)])
             }
             ended => ended,
         }

@@ -23,7 +23,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{Observer, failure};
+use super::{NOT_IN_POOL, Observer, failure};
 use crate::azure::{
     intent::members::Members,
     layout::Layout,
@@ -35,7 +35,6 @@ use crate::azure::{
 };
 
 pub const STILL_IN_POOL: &str = "NodeStillInPool";
-const NOT_IN_POOL: &str = "NodeNotInPool";
 const WRITES_AT_ONCE: usize = 16;
 const MOST_WARNINGS: usize = 5;
 
