@@ -121,20 +121,24 @@ impl Record {
     }
 }
 
+/// Top-level resources by their lower-case id.
+pub type Resources = BTreeMap<String, Value>;
+
 type Watcher = Box<dyn Fn(&Value) + Send>;
+type Auditor = Box<dyn Fn(&Resources) + Send>;
 
 struct Cloud {
     settings: Settings,
     /// Names by their lower case.
     groups: BTreeMap<String, String>,
-    /// Top-level resources by their lower-case id.
-    resources: BTreeMap<String, Value>,
+    resources: Resources,
     operations: operations::Operations,
     quotas: quotas::Quotas,
     logins: login::Logins,
     faults: Vec<Fault>,
     records: VecDeque<Record>,
     watcher: Option<Watcher>,
+    auditor: Option<Auditor>,
     started: Instant,
     random: fastrand::Rng,
     addresses_given: u32,
@@ -156,6 +160,7 @@ impl Simulator {
             faults: Vec::new(),
             records: VecDeque::new(),
             watcher: None,
+            auditor: None,
             started: Instant::now(),
             random: fastrand::Rng::with_seed(1),
             addresses_given: 0,
@@ -179,6 +184,11 @@ impl Simulator {
     /// Answers one request. `None` stands for a reply that was lost.
     pub async fn handle(&self, request: Request) -> Option<Response> {
         let effect = faults::take(&mut self.cloud().faults, &request);
+        self.handle_with(request, effect).await
+    }
+
+    /// As [`Self::handle`], for a caller that chooses each request's fault itself.
+    pub async fn handle_with(&self, request: Request, effect: Option<Effect>) -> Option<Response> {
         match &effect {
             Some(Effect::Delay { seconds }) => {
                 tokio::time::sleep(Duration::from_secs((*seconds).into())).await
@@ -247,9 +257,23 @@ impl Simulator {
     pub fn watch(&self, watcher: impl Fn(&Value) + Send + 'static) {
         self.cloud().watcher = Some(Box::new(watcher));
     }
+
+    /// Shows `auditor` all resources whenever an operation begins or ends. It must not call the simulator.
+    pub fn audit(&self, auditor: impl Fn(&Resources) + Send + 'static) {
+        self.cloud().auditor = Some(Box::new(auditor));
+    }
+
+    /// Looks at all resources without copying them. `look` must not call the simulator.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Resources) -> T) -> T {
+        look(&self.cloud().resources)
+    }
 }
 
 impl Cloud {
+    fn show_auditor(&self) {
+        self.auditor.iter().for_each(|auditor| auditor(&self.resources));
+    }
+
     fn guid(&mut self) -> String {
         let random = &mut self.random;
         format!(

@@ -75,6 +75,7 @@ impl Cloud {
                 .ended
                 .insert(older.id, Some(overtaken.because("CanceledAndSupersededDueToAnotherOperation")));
         }
+        self.show_auditor();
         id
     }
 
@@ -97,6 +98,7 @@ impl Cloud {
             }
             self.stamp(&key, if failure.is_some() { "Failed" } else { "Succeeded" });
             self.operations.ended.insert(id, failure);
+            self.show_auditor();
         }
     }
 
