@@ -71,7 +71,7 @@ pub fn text(value: &Value) -> &str {
 }
 
 /// The singular and the plural form of a security rule's field, together.
-fn either<'a>(properties: &'a Value, singular: &str, plural: &str) -> Vec<&'a str> {
+pub fn either<'a>(properties: &'a Value, singular: &str, plural: &str) -> Vec<&'a str> {
     properties[singular].as_str().into_iter().chain(items(&properties[plural]).iter().map(text)).collect()
 }
 

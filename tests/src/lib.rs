@@ -3,6 +3,8 @@
 pub mod azure;
 pub mod cluster;
 pub mod deployment;
+pub mod invariants;
+pub mod kubernetes;
 pub mod otlp;
 pub mod pki;
 pub mod process;

@@ -8,7 +8,6 @@ mod defects;
 mod draft;
 mod features;
 mod isolation;
-mod kubernetes;
 mod provider;
 mod run;
 mod scenario;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use cloudgate_simulators::{azure::Simulator, https::Server};
+use cloudgate_tests::kubernetes::{Kubernetes, Store, key};
 use cloudgate_tests::{
     azure::{Azure, items, text},
     process::Process,
@@ -16,7 +17,6 @@ use serde_json::Value;
 use super::{
     compare::{Exactness, Picture},
     draft::name_of,
-    kubernetes::{Kubernetes, Store, key},
     provider::Provider,
     scenario::{Scenario, Step},
     site::Site,

@@ -1,4 +1,4 @@
-//! As much of the Kubernetes API as a Service controller uses.
+//! As much of the Kubernetes API as the controllers use.
 //!
 //! A real API server chooses each UID itself, and cloud resources are named after them. This one stores
 //! objects as they are given, so both providers see the same UIDs and node ports, and sets run side by side.
@@ -6,12 +6,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cloudgate_simulators::https::{Request, Response, Server};
-use cloudgate_tests::{
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::{
     PATIENCE,
     azure::{items, text},
 };
-use serde_json::{Value, json};
-use tokio::sync::watch;
 
 /// The plural, kind and API version of everything that is served.
 const KINDS: [[&str; 3]; 6] = [
@@ -24,7 +25,7 @@ const KINDS: [[&str; 3]; 6] = [
 ];
 
 /// The kind, namespace and name.
-type Key = [String; 3];
+pub type Key = [String; 3];
 
 pub fn key(object: &Value) -> Key {
     [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]]
@@ -107,17 +108,24 @@ fn merge(target: &mut Value, patch: &Value) {
     }
 }
 
-fn reply(status: u16, body: impl ToString) -> Response {
+pub fn reply(status: u16, body: impl ToString) -> Response {
     let response = http::Response::builder().status(status).header("content-type", "application/json");
     response.body(body.to_string().into()).unwrap()
 }
 
-fn refusal(code: u16, reason: &str) -> Response {
+pub fn refusal(code: u16, reason: &str) -> Response {
     reply(
         code,
         json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": reason,
         "message": reason, "code": code}),
     )
+}
+
+/// Whether a write names another UID or version than the object has.
+fn is_outdated(named: &Value, object: &Value) -> bool {
+    ["uid", "resourceVersion"]
+        .iter()
+        .any(|field| named[field].is_string() && named[field] != object["metadata"][field])
 }
 
 #[derive(Clone, Default)]
@@ -147,6 +155,12 @@ impl Kubernetes {
         stored
     }
 
+    /// The object stays for as long as it has a finalizer.
+    pub fn delete(&self, mut object: Value) -> Value {
+        object["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+        self.put(object)
+    }
+
     pub async fn wait<T>(&self, what: &str, mut look: impl FnMut(&Store) -> Option<T>) -> T {
         let (mut changes, mut found) = (self.0.subscribe(), None);
         let waiting = changes.wait_for(|store| {
@@ -157,7 +171,7 @@ impl Kubernetes {
         found.unwrap_or_else(|| panic!("gave up waiting until {what}"))
     }
 
-    async fn answer(&self, request: Request) -> Response {
+    pub async fn answer(&self, request: Request) -> Response {
         let path: Vec<&str> = request.uri().path().split('/').skip(1).collect();
         let rest = match path.as_slice() {
             ["healthz"] => return reply(200, "ok"),
@@ -201,12 +215,18 @@ impl Kubernetes {
                 )
             }),
             ("GET", Some(object)) => reply(200, object),
-            ("POST", _) | ("PUT", Some(_)) => {
+            ("DELETE", Some(old)) if is_outdated(&body()["preconditions"], &old) => refusal(409, "Conflict"),
+            ("DELETE", Some(old)) => reply(200, self.delete(old)),
+            ("PUT", Some(old)) if is_outdated(&body()["metadata"], &old) => refusal(409, "Conflict"),
+            (method @ "POST", _) | (method @ "PUT", Some(_)) => {
                 let mut object = body();
                 merge(
                     &mut object,
                     &json!({"kind": kind, "apiVersion": api_version, "metadata": {"namespace": namespace}}),
                 );
+                if method == "POST" && self.get(&key(&object)).is_some() {
+                    return refusal(409, "AlreadyExists");
+                }
                 reply(200, self.put(object))
             }
             // Old Events are gone, so that a repeated one is sent whole, with the version that it is about.
@@ -214,6 +234,9 @@ impl Kubernetes {
                 let patch = body();
                 if patch["metadata"].get("uid").is_some_and(|uid| *uid != object["metadata"]["uid"]) {
                     return refusal(404, "NotFound");
+                }
+                if is_outdated(&patch["metadata"], &object) {
+                    return refusal(409, "Conflict");
                 }
                 merge(&mut object, &patch);
                 reply(200, self.put(object))

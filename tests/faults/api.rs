@@ -1,0 +1,73 @@
+//! The way from a controller to Kubernetes, and all that goes wrong on it.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+use cloudgate_simulators::https::{Request, Response};
+use cloudgate_tests::{
+    invariants::Checker,
+    kubernetes::{refusal, reply},
+};
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+
+use crate::{
+    fault::{Fault, NODE_DELETED},
+    processes::Process,
+    world::World,
+};
+
+pub fn client(world: &Arc<World>, process: &Arc<Process>) -> kube::Client {
+    let (world, process) = (world.clone(), process.clone());
+    let send = move |request: http::Request<kube::client::Body>| {
+        let (world, process) = (world.clone(), process.clone());
+        async move {
+            let (head, body) = request.into_parts();
+            let request =
+                Request::from_parts(head, body.collect().await.map_err(io::Error::other)?.to_bytes());
+            let response = answer(&world, &process, request).await;
+            Ok::<_, io::Error>(response.ok_or(io::ErrorKind::ConnectionReset)?.map(Full::<Bytes>::new))
+        }
+    };
+    kube::Client::new(tower::service_fn(send), "default")
+}
+
+async fn travel(world: &World, process: &Process) {
+    world.pause(1..8).await;
+    if process.dead.is_cancelled() || process.cut_off.is_cancelled() {
+        std::future::pending().await
+    }
+}
+
+async fn answer(world: &World, process: &Process, request: Request) -> Option<Response> {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    if uri.path().contains("/events") {
+        return Some(reply(200, r#"{"metadata": {}, "involvedObject": {}}"#));
+    }
+    travel(world, process).await;
+    if world.strikes(Fault::KubernetesError) {
+        return Some(refusal(500, "InternalError"));
+    }
+    let mut response = world.kubernetes.answer(request).await;
+    // Bodies hold the time of day, so they stay out of the digest.
+    world.digest((&process.name, method.as_str(), uri.path(), response.status().as_u16()));
+    if method != "GET" && !uri.path().contains("/leases") {
+        world.note(format_args!("{} {method} {}: {}", process.name, uri.path(), response.status()));
+        world.show_changes();
+    }
+    if method == "DELETE" && response.status().is_success() {
+        let node: Value = serde_json::from_slice(response.body()).unwrap();
+        world.judge(world.simulator.inspect(|resources| Checker::after_node_deletion(&node, resources)));
+        world.count(NODE_DELETED);
+    }
+    if uri.query().is_some_and(|query| query.contains("watch=true")) {
+        if world.strikes(Fault::StaleWatch) {
+            world.pause(500..8000).await;
+        } else if world.strikes(Fault::ExpiredWatch) {
+            let gone = json!({"status": "Failure", "reason": "Expired", "message": "too old", "code": 410});
+            response = reply(200, format!("{}\n", json!({"type": "ERROR", "object": gone})));
+        }
+    }
+    travel(world, process).await;
+    (!world.strikes(Fault::KubernetesLostReply)).then_some(response)
+}

@@ -1,0 +1,186 @@
+//! Listening in on calls to the load balancer service, to tell the checker what the product has promised.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
+
+use bytes::Bytes;
+use cloudgate_proto::loadbalancer::v1::{
+    DeleteRequest, EnsureManyRequest, EnsureManyResponse, FenceRequest, NodeList, SERVICE_NAME, Service,
+    SyncNodesRequest,
+};
+use cloudgate_runtime::{call, lock};
+use prost::Message;
+use tokio::time::Instant;
+use tonic::{Code, Status};
+
+use crate::{
+    fault::{LATE_REQUEST_FENCED, LATE_REQUEST_UNFENCED},
+    processes::{Process, Replica},
+    users::VERSION,
+    world::World,
+};
+
+#[derive(Default)]
+pub struct Calls {
+    /// Each write that is under way or stuck in the network has a clone.
+    busy: Arc<()>,
+    /// The same for each Service, by UID.
+    open: BTreeMap<String, Arc<()>>,
+    /// The newest leader's epoch, and when it sent its fence.
+    fence: Option<(u64, Instant)>,
+    /// The highest epoch that has reached each replica.
+    epochs: BTreeMap<String, u64>,
+    pub has_exception: bool,
+    /// By Node, the last controller that had it in a list.
+    listed_by: BTreeMap<String, String>,
+    /// Nodes that such a controller has then synced the cloud without.
+    seen_off: BTreeSet<String>,
+}
+
+impl Calls {
+    pub fn hold(&self) -> Arc<()> {
+        self.busy.clone()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.busy) == 1
+    }
+
+    /// Whether a deleted Node was ever known to the controller that runs now, or to one that dealt with it.
+    pub fn saw_leave(&self, node: &str, controller: &str) -> bool {
+        self.seen_off.contains(node) || self.listed_by.get(node).is_some_and(|known| known == controller)
+    }
+}
+
+struct Item {
+    uid: String,
+    version: u64,
+    /// An answer proves nothing while an older call may still be at work on another replica.
+    is_alone: bool,
+    _open: Arc<()>,
+}
+
+pub struct Call<'a> {
+    world: &'a World,
+    caller: &'a Process,
+    title: String,
+    method: String,
+    items: Mutex<Vec<Option<Item>>>,
+    nodes: BTreeSet<String>,
+    _busy: Option<Arc<()>>,
+}
+
+/// The messages in a part of a gRPC body.
+fn messages<M: Message + Default>(mut data: &[u8]) -> impl Iterator<Item = M> {
+    std::iter::from_fn(move || {
+        let ([_, length @ ..], rest) = data.split_first_chunk::<5>()?;
+        let (message, rest) = rest.split_at(u32::from_be_bytes(*length) as usize);
+        data = rest;
+        Some(M::decode(message).unwrap())
+    })
+}
+
+/// A write's epoch, Services and nodes.
+fn read(method: &str, body: &[u8]) -> Option<(u64, Vec<Service>, Option<NodeList>)> {
+    Some(match method {
+        "Fence" => (messages::<FenceRequest>(body).next()?.epoch, Vec::new(), None),
+        "EnsureMany" => {
+            let EnsureManyRequest { items, nodes, .. } = messages(body).next()?;
+            (items[0].order?.epoch, items.into_iter().filter_map(|item| item.service).collect(), nodes)
+        }
+        "Delete" => {
+            let DeleteRequest { service, order, .. } = messages(body).next()?;
+            (order?.epoch, vec![service?], None)
+        }
+        "SyncNodes" => {
+            let SyncNodesRequest { nodes, order, .. } = messages(body).next()?;
+            (order?.epoch, Vec::new(), nodes)
+        }
+        _ => return None,
+    })
+}
+
+impl<'a> Call<'a> {
+    pub fn begin(
+        world: &'a World,
+        caller: &'a Process,
+        replica: &Replica,
+        request: &http::Request<Bytes>,
+    ) -> Self {
+        let (service, method) = call::split(request.uri().path());
+        let write = read(method, request.body()).filter(|_| service == SERVICE_NAME);
+        let busy = write.as_ref().map(|_| lock(&world.calls).hold());
+        let (epoch, services, nodes) = write.unwrap_or_default();
+        let nodes = BTreeSet::from_iter(nodes.into_iter().flat_map(|list| list.items).map(|node| node.name));
+        let named = services.iter().map(|one| format!("{}@{}", one.name, one.annotations[VERSION]));
+        let named = Vec::from_iter(named.chain(nodes.iter().filter(|_| services.is_empty()).cloned()));
+        let title = format!("{} {method} {} on {}", caller.name, named.join(","), replica.process.name);
+        world.note(format_args!("{title}"));
+
+        let mut calls = lock(&world.calls);
+        let known = calls.epochs.entry(replica.process.name.clone()).or_default();
+        *known = epoch.max(*known);
+        let known = *known;
+        match calls.fence {
+            _ if epoch == 0 => {}
+            Some((newest, sent)) if epoch < newest && known < newest && sent <= replica.started => {
+                world.count(LATE_REQUEST_UNFENCED);
+                calls.has_exception = true;
+                services.iter().for_each(|service| lock(&world.checker).excuse(&service.uid));
+            }
+            Some((newest, _)) if epoch < newest => {
+                world.count(LATE_REQUEST_FENCED);
+                let (method, items) = Default::default();
+                return Self { world, caller, title, method, items, nodes, _busy: busy };
+            }
+            Some((newest, _)) if epoch == newest => {}
+            _ => calls.fence = Some((epoch, Instant::now())),
+        }
+        for node in &nodes {
+            calls.seen_off.remove(node);
+            calls.listed_by.insert(node.clone(), caller.name.clone());
+        }
+        let item = |service: Service| {
+            let open = calls.open.entry(service.uid.clone()).or_default().clone();
+            let (version, is_alone) =
+                (service.annotations[VERSION].parse().unwrap(), Arc::strong_count(&open) == 2);
+            Some(Item { uid: service.uid, version, is_alone, _open: open })
+        };
+        let items = Mutex::new(services.into_iter().map(item).collect());
+        Self { world, caller, title, method: method.into(), items, nodes, _busy: busy }
+    }
+
+    fn conclude(&self, index: usize, problem: Option<&str>) {
+        let Some(item) = lock(&self.items)[index].take() else { return };
+        self.world.note(format_args!("{}, item {index}: {}", self.title, problem.unwrap_or("done")));
+        if problem.is_none() && item.is_alone {
+            lock(&self.world.checker).confirm(&item.uid, item.version);
+            self.world.check();
+        }
+    }
+
+    pub fn answered(&self, data: &[u8]) {
+        if self.method == "EnsureMany" {
+            for EnsureManyResponse { index, error, .. } in messages(data) {
+                let problem = error.as_ref().map(|error| error.message.as_str());
+                index.into_iter().for_each(|index| self.conclude(index as usize, problem));
+            }
+        }
+    }
+
+    pub fn ended(&self, status: Option<Status>) {
+        let status = status.unwrap();
+        let problem = (status.code() != Code::Ok).then_some(status.message());
+        self.world.note(format_args!("{}: {}", self.title, problem.unwrap_or("ended")));
+        if self.method == "Delete" {
+            self.conclude(0, problem);
+        } else if self.method == "SyncNodes" && problem.is_none() {
+            let Calls { listed_by, seen_off, .. } = &mut *lock(&self.world.calls);
+            let left =
+                listed_by.iter().filter(|(node, by)| **by == self.caller.name && !self.nodes.contains(*node));
+            seen_off.extend(left.map(|(node, _)| node.clone()));
+        }
+    }
+}

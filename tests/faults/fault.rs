@@ -1,0 +1,133 @@
+//! The kinds of fault, and the mix of them that a seed picks.
+
+use std::time::Duration;
+
+use cloudgate_simulators::azure::{Overlap, Settings};
+use fastrand::Rng;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    CrashBeforeWrite,
+    CrashAfterWrite,
+    CrashAfterOperation,
+    ControllerCrash,
+    LostRequest,
+    LostReply,
+    SlowRequest,
+    SlowReply,
+    Http412,
+    Http429,
+    Http5xx,
+    Http5xxAfterWrite,
+    Outage,
+    FailedOperation,
+    OperationFailedForContent,
+    SupersededOperation,
+    SlowOperation,
+    StaleRead,
+    GroupNotFound,
+    MachineNotFound,
+    ForeignWrite,
+    TwoReplicas,
+    CutCall,
+    DeposedLeader,
+    KubernetesError,
+    KubernetesLostReply,
+    StaleWatch,
+    ExpiredWatch,
+}
+
+/// Each kind, with its chance at each occasion where it could strike.
+pub const FAULTS: [(Fault, f64); 28] = [
+    (Fault::CrashBeforeWrite, 0.04),
+    (Fault::CrashAfterWrite, 0.04),
+    (Fault::CrashAfterOperation, 0.03),
+    (Fault::ControllerCrash, 0.04),
+    (Fault::LostRequest, 0.02),
+    (Fault::LostReply, 0.04),
+    (Fault::SlowRequest, 0.02),
+    (Fault::SlowReply, 0.02),
+    (Fault::Http412, 0.06),
+    (Fault::Http429, 0.006),
+    (Fault::Http5xx, 0.03),
+    (Fault::Http5xxAfterWrite, 0.06),
+    (Fault::Outage, 0.002),
+    (Fault::FailedOperation, 0.06),
+    (Fault::OperationFailedForContent, 0.04),
+    (Fault::SupersededOperation, 0.08),
+    (Fault::SlowOperation, 0.05),
+    (Fault::StaleRead, 0.08),
+    (Fault::GroupNotFound, 0.01),
+    (Fault::MachineNotFound, 0.3),
+    (Fault::ForeignWrite, 0.1),
+    (Fault::TwoReplicas, 0.2),
+    (Fault::CutCall, 0.06),
+    (Fault::DeposedLeader, 0.08),
+    (Fault::KubernetesError, 0.03),
+    (Fault::KubernetesLostReply, 0.03),
+    (Fault::StaleWatch, 0.1),
+    (Fault::ExpiredWatch, 0.04),
+];
+
+pub const LATE_REQUEST_FENCED: &str = "a late request reached a fenced replica";
+pub const LATE_REQUEST_UNFENCED: &str = "a late request reached a freshly restarted replica";
+pub const ORPHAN_SHOWN: &str = "an orphan from a late request was reported";
+pub const NODE_DELETED: &str = "a Node without a machine was deleted";
+pub const REAL_CONFLICT: &str = "a stale ETag was refused";
+pub const UNSEEN_DEPARTURE: &str = "a Node that left unseen was cleared away by hand";
+
+const WRITES: [&str; 10] = [
+    "PUT publicIPAddresses",
+    "DELETE publicIPAddresses",
+    "PUT loadBalancers",
+    "DELETE loadBalancers",
+    "PUT backendAddressPools",
+    "PUT networkSecurityGroups",
+    "PUT routeTables",
+    "PUT networkInterfaces",
+    "PUT virtualMachineScaleSets",
+    "PUT virtualMachines",
+];
+
+/// What a set of seeds must have met, to count as a test of everything.
+pub fn expected() -> impl Iterator<Item = String> {
+    let crashes = [Fault::CrashBeforeWrite, Fault::CrashAfterWrite];
+    let crashes = crashes.into_iter().flat_map(|crash| WRITES.map(|write| format!("{crash:?}: {write}")));
+    let results = [LATE_REQUEST_FENCED, LATE_REQUEST_UNFENCED, ORPHAN_SHOWN, NODE_DELETED, REAL_CONFLICT];
+    FAULTS.iter().map(|(fault, _)| format!("{fault:?}")).chain(crashes).chain(results.map(Into::into))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pools {
+    Addresses,
+    Interfaces,
+    SeveralBalancers,
+}
+
+pub struct Mix {
+    pub pools: Pools,
+    pub settings: Settings,
+    /// Each seed has only some kinds, since together they would drown the rare orders of events.
+    pub chances: Vec<(Fault, f64)>,
+}
+
+pub fn pick<T: Copy>(dice: &mut Rng, choices: &[T]) -> T {
+    choices[dice.usize(..choices.len())]
+}
+
+impl Mix {
+    pub fn pick(dice: &mut Rng) -> Self {
+        let pools = pick(dice, &[Pools::Addresses, Pools::Interfaces, Pools::SeveralBalancers]);
+        let settings = Settings {
+            write_time: Duration::from_secs(pick(dice, &[1, 1, 2, 4])),
+            page_size: pick(dice, &[3, 100, 100, 100]),
+            overlap: pick(dice, &[Overlap::RefuseNewer, Overlap::RefuseNewerAsBusy, Overlap::CancelOlder]),
+            ..Settings::default()
+        };
+        let share = pick(dice, &[0.15, 0.35, 0.7]);
+        let mut chances = FAULTS.to_vec();
+        chances.retain(|_| dice.f64() < share);
+        chances.iter_mut().for_each(|(_, chance)| *chance *= pick(dice, &[1.0, 2.5]));
+        Self { pools, settings, chances }
+    }
+}

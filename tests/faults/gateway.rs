@@ -1,0 +1,161 @@
+//! The way from a controller to the replicas. It stands in for the gateway, which needs sockets, and chooses
+//! as that does: a fence goes to all, a read to any, and a write to the oldest.
+
+use std::{
+    convert::Infallible,
+    marker::PhantomData,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use cloudgate_proto::{
+    instances::v1::instance_service_server::InstanceServiceServer,
+    loadbalancer::v1::load_balancer_service_server::LoadBalancerServiceServer,
+    routes::v1::route_service_server::RouteServiceServer,
+};
+use cloudgate_runtime::{
+    Failure,
+    call::{Request, Response},
+    client::Channel,
+    lock,
+};
+use futures::future::{Ready, join_all, ready};
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
+use tokio::sync::mpsc;
+use tonic::{Code, Status, body::Body, server::NamedService, service::Routes};
+use tower::ServiceExt;
+
+use crate::{
+    calls::Call,
+    fault::Fault,
+    processes::{Process, Replica},
+    world::World,
+};
+
+const MOST_ATTEMPTS: usize = 3;
+
+type Frames = mpsc::UnboundedSender<Result<Frame<Bytes>, Status>>;
+
+pub fn channel(world: &Arc<World>, caller: &Arc<Process>) -> Channel {
+    fn door<S>(world: &Arc<World>, caller: &Arc<Process>) -> Door<S> {
+        Door(world.clone(), caller.clone(), PhantomData)
+    }
+    Channel::local(
+        Routes::new(door::<LoadBalancerServiceServer<()>>(world, caller))
+            .add_service(door::<RouteServiceServer<()>>(world, caller))
+            .add_service(door::<InstanceServiceServer<()>>(world, caller)),
+    )
+}
+
+#[derive(Clone)]
+struct Door<S>(Arc<World>, Arc<Process>, PhantomData<S>);
+
+impl<S: NamedService> NamedService for Door<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S> tower::Service<Request> for Door<S> {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = Ready<Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        let (frames, mut reply) = mpsc::unbounded_channel();
+        if !self.1.dead.is_cancelled() {
+            self.0.spawn(carry(self.0.clone(), self.1.clone(), request, frames));
+        }
+        let body = StreamBody::new(futures::stream::poll_fn(move |context| reply.poll_recv(context)));
+        ready(Ok(Response::new(Body::new(body))))
+    }
+}
+
+async fn carry(world: Arc<World>, caller: Arc<Process>, request: Request, frames: Frames) {
+    let (head, body) = request.into_parts();
+    let request = http::Request::from_parts(head, body.collect().await.unwrap().to_bytes());
+    world.pause(1..6).await;
+    if let Some(until) = caller.held_until.get() {
+        let _held = lock(&world.calls).hold();
+        tokio::time::sleep_until(*until).await;
+    }
+    let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+    let send = |replica, frames| deliver(world.clone(), caller.clone(), replica, request.clone(), frames);
+    let (mut tried, mut is_answered) = (Vec::new(), false);
+    if method == "Fence" {
+        // Only one answer is passed on. A refusal means that the caller is deposed, and so cut off.
+        let (replicas, (all, mut answers)) =
+            (lock(&world.processes).replicas.clone(), mpsc::unbounded_channel());
+        let to = |index| if index == 0 { frames.clone() } else { all.clone() };
+        let sent =
+            join_all(replicas.into_iter().zip(0..).map(|(replica, index)| send(replica, to(index)))).await;
+        answers.close();
+        is_answered = !sent.is_empty();
+    }
+    // A stream is past sending again as soon as it has begun.
+    while !is_answered && tried.len() < if method == "EnsureMany" { 1 } else { MOST_ATTEMPTS } {
+        let Some(replica) = choose(&world, method, &tried) else { break };
+        tried.push(replica.process.name.clone());
+        is_answered = send(replica, frames.clone()).await;
+    }
+    if !is_answered {
+        let _ = frames
+            .send(Err(Failure::new(Code::Unavailable, "ServiceUnavailable", "no replica answers").into()));
+    }
+}
+
+fn choose(world: &World, method: &str, tried: &[String]) -> Option<Replica> {
+    let mut replicas = lock(&world.processes).replicas.clone();
+    replicas.retain(|replica| !tried.contains(&replica.process.name));
+    let is_write = ["Ensure", "Delete", "Sync"].iter().any(|verb| method.starts_with(verb));
+    // As when a health check of the oldest fails for a moment.
+    let takes_other =
+        replicas.len() > 1 && if is_write { world.strikes(Fault::TwoReplicas) } else { world.chance(0.5) };
+    replicas.into_iter().nth(takes_other.into())
+}
+
+/// Returns false if the connection broke. The handler is a task of the replica, and dies with it.
+async fn deliver(
+    world: Arc<World>,
+    caller: Arc<Process>,
+    replica: Replica,
+    request: http::Request<Bytes>,
+    frames: Frames,
+) -> bool {
+    let dead = replica.process.dead.clone();
+    let handling = async move {
+        let call = Call::begin(&world, &caller, &replica, &request);
+        let is_cut = !request.uri().path().ends_with("/Fence") && world.is_due(Fault::CutCall);
+        let answering = async {
+            let request = request.map(|message| Body::new(Full::new(message)));
+            let (head, mut body) = replica.services.oneshot(request).await.unwrap().into_parts();
+            let mut end = head.headers;
+            while let Some(frame) = body.frame().await {
+                match frame.unwrap().into_data() {
+                    Ok(data) => {
+                        call.answered(&data);
+                        let _ = frames.send(Ok(Frame::data(data)));
+                    }
+                    Err(trailers) => end = trailers.into_trailers().unwrap(),
+                }
+            }
+            call.ended(Status::from_header_map(&end));
+            let _ = frames.send(Ok(Frame::trailers(end)));
+        };
+        tokio::select! {
+            biased;
+            () = answering => true,
+            // A deposed leader may be frozen, and then its connections stay open.
+            () = frames.closed(), if caller.held_until.get().is_none() => true,
+            () = world.pause(100..4000), if is_cut => {
+                world.fired(Fault::CutCall);
+                false
+            }
+        }
+    };
+    matches!(tokio::spawn(dead.run_until_cancelled_owned(handling)).await, Ok(Some(true)))
+}

@@ -1,0 +1,139 @@
+//! One seed from start to end: edits under faults, calm, and the deletion of every Service.
+
+use std::{sync::Arc, time::Duration};
+
+use cloudgate_proto::{common::v1::Cluster, loadbalancer::v1::ListOrphansRequest};
+use cloudgate_runtime::lock;
+use cloudgate_tests::{
+    azure::items,
+    invariants::{Verdict, foreign, require},
+};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::{
+    api,
+    fault::{Fault, ORPHAN_SHOWN},
+    fleet::Fleet,
+    gateway,
+    processes::{self, DRIFT_INTERVAL, Process},
+    users,
+    world::{CLUSTER, World},
+};
+
+const EDITS: usize = 18;
+/// Above the longest back-off, and the ten minutes for which a mass deletion of Nodes is held.
+const TIME_TO_CONVERGE: Duration = Duration::from_secs(15 * 60);
+const LOOK_PERIOD: Duration = Duration::from_secs(10);
+
+pub async fn tell(world: &Arc<World>) -> Verdict {
+    world.note(format_args!(
+        "{:?}, {:?}, {:?}",
+        world.mix.pools, world.mix.settings.overlap, world.mix.chances
+    ));
+    foreign::seed(&world.simulator);
+    let mut fleet = Fleet::found(world);
+    processes::start(world).await;
+
+    world.set_calm(false);
+    for _ in 0..EDITS {
+        if world.is_due(Fault::DeposedLeader) {
+            depose(world).await;
+        } else if world.strikes(Fault::ControllerCrash) {
+            processes::crash_controller(world);
+        } else if world.chance(0.25) {
+            fleet.act(world);
+        } else {
+            users::act(world);
+        }
+        let longest = world.pick(&[100, 1500, 5000, 12_000]);
+        world.pause(0..longest).await;
+    }
+    world.pause(0..10_000).await;
+    world.set_calm(true);
+    converge(world, &fleet).await?;
+    let orphans = orphans(world).await;
+    require(orphans.is_empty(), "false orphan", || orphans.join(", "))?;
+
+    world.objects("Service").into_iter().for_each(|service| users::delete(world, service));
+    converge(world, &fleet).await
+}
+
+/// The leader's calls get stuck, it loses Kubernetes, and its calls arrive long after another has taken over.
+async fn depose(world: &Arc<World>) {
+    let arrival = Instant::now() + world.span(15_000..45_000);
+    let Some(leader) = lock(&world.processes).controller.take() else { return };
+    leader.held_until.set(arrival).unwrap();
+    world.fired(Fault::DeposedLeader);
+    let name = users::act(world);
+    world.pause(100..2000).await;
+    leader.cut_off.cancel();
+    if let Some(service) = users::find(world, &name).filter(|_| world.chance(0.6)) {
+        users::delete(world, service);
+    }
+    if world.chance(0.5) {
+        let later = world.clone();
+        world.spawn(async move {
+            sleep_until(arrival - Duration::from_secs(5)).await;
+            for replica in Vec::from_iter(lock(&later.processes).replicas.clone()) {
+                if lock(&later.processes).can_restart_replica() {
+                    processes::crash_replica(&later, &replica.process);
+                }
+            }
+        });
+    }
+}
+
+/// Waits until all is as asked, and a whole check for drift has passed without a write.
+async fn converge(world: &Arc<World>, fleet: &Fleet) -> Verdict {
+    let began = world.age();
+    loop {
+        sleep(LOOK_PERIOD).await;
+        Fleet::repair_interfaces(world);
+        users::give_up_on_released_addresses(world);
+        let rest = world.age() - lock(&world.weather).last_write.max(began);
+        let mut verdict =
+            require(rest > DRIFT_INTERVAL && lock(&world.calls).is_idle(), "never at rest", String::new);
+        if verdict.is_ok() {
+            fleet.clear_away_the_unseen(world);
+            verdict = world.simulator.inspect(|resources| lock(&world.checker).converged(resources));
+            if verdict.is_err() && lock(&world.calls).has_exception {
+                delete_orphans(world).await?;
+            }
+        }
+        if verdict.is_ok() || world.age() - began > TIME_TO_CONVERGE {
+            lock(&world.calls).has_exception = false;
+            return verdict;
+        }
+    }
+}
+
+async fn orphans(world: &Arc<World>) -> Vec<String> {
+    let mut live = world.objects("Service");
+    live.retain(|one| {
+        one["spec"]["type"] == "LoadBalancer" || !items(&one["metadata"]["finalizers"]).is_empty()
+    });
+    let describe = |one| cloudgate_controllers::service::describe(&serde_json::from_value(one).unwrap());
+    let request = ListOrphansRequest {
+        cluster: Some(Cluster { name: CLUSTER.into(), id: String::new() }),
+        services: live.into_iter().map(describe).collect(),
+    };
+    let gateway = gateway::channel(world, &Process::new(world, "owner".into()));
+    let listed = gateway.load_balancers().list_orphans(request).await.unwrap().into_inner();
+    listed.orphans.into_iter().map(|orphan| orphan.resource).collect()
+}
+
+/// Deletes what the product reports and nothing else, so whatever it does not report stays as a leak.
+async fn delete_orphans(world: &Arc<World>) -> Verdict {
+    let owner = Process::new(world, "owner".into());
+    let (client, gateway) = (api::client(world, &owner), gateway::channel(world, &owner));
+    for orphan in orphans(world).await {
+        require(!lock(&world.checker).has_no_excuse(&orphan), "leaked", || orphan.clone())?;
+        // One that another still uses is refused, and has its turn in the next round.
+        let deleted = cloudgate_controllers::orphan::delete(&client, &gateway, CLUSTER, &orphan).await;
+        world.note(format_args!("OWNER deletes {orphan}: {deleted:?}"));
+        if deleted.is_ok() {
+            world.count(ORPHAN_SHOWN);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! What the cloud does with traffic, apart from what is foreign.
+
+use std::collections::BTreeMap;
+
+use cloudgate_simulators::azure::Resources;
+use serde_json::Value;
+
+use super::{ask::Place, foreign::is_foreign};
+use crate::azure::{either, items, text};
+
+/// One thing that the cloud does, in words.
+pub type Fact = String;
+
+pub fn rule_facts(
+    prefix: &str,
+    protocol: &str,
+    [address, front, back]: [&str; 3],
+    nodes: &[&str],
+) -> Vec<Fact> {
+    let rule = format!("{prefix} serves {protocol} {address}:{front}");
+    let targets = nodes.iter().map(|node| format!("{rule} by node {node}"));
+    targets.chain([format!("{rule} by port {back}"), rule.clone()]).collect()
+}
+
+pub fn denial(destination: &str) -> Fact {
+    format!("deny the rest to {destination}")
+}
+
+pub fn route(range: &str, next_hop: &str) -> Fact {
+    format!("route {range} via {next_hop}")
+}
+
+/// One combination that a security rule allows.
+pub struct Opening<'a> {
+    pub protocol: &'a str,
+    pub source: &'a str,
+    pub destination: &'a str,
+    pub port: &'a str,
+}
+
+impl Opening<'_> {
+    pub fn fact(&self) -> Fact {
+        format!("allow {} from {} to {}:{}", self.protocol, self.source, self.destination, self.port)
+    }
+}
+
+pub struct Cloud<'a> {
+    resources: &'a Resources,
+    /// Each with whether its resource's last operation has succeeded.
+    pub facts: BTreeMap<Fact, bool>,
+    pub openings: Vec<Opening<'a>>,
+    /// Names and addresses.
+    pub frontends: Vec<(&'a str, &'a str)>,
+    rules: Vec<(&'a str, &'a str)>,
+    pub balancers: Vec<&'a Value>,
+    pub public_addresses: Vec<&'a Value>,
+}
+
+/// The entries of one list that are not foreign.
+pub fn own<'a>(resource: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    items(&resource["properties"][list]).iter().filter(|entry| !is_foreign(entry))
+}
+
+fn child<'a>(resource: &'a Value, list: &str, reference: &Value) -> &'a Value {
+    let is_it = |entry: &&Value| text(&entry["id"]).eq_ignore_ascii_case(text(&reference["id"]));
+    items(&resource["properties"][list]).iter().find(is_it).unwrap_or(&Value::Null)
+}
+
+pub fn is_settled(resource: &Value) -> bool {
+    resource["properties"]["provisioningState"] == "Succeeded"
+}
+
+impl<'a> Cloud<'a> {
+    pub fn of(resources: &'a Resources) -> Self {
+        let (facts, openings, frontends, rules, balancers, public_addresses) = Default::default();
+        let mut cloud = Self { resources, facts, openings, frontends, rules, balancers, public_addresses };
+        for resource in resources.values() {
+            let facts = match text(&resource["type"]).trim_start_matches("Microsoft.Network/") {
+                "loadBalancers" if !is_foreign(resource) => cloud.read_balancer(resource),
+                "networkSecurityGroups" => cloud.read_security(resource),
+                "routeTables" => own(resource, "routes")
+                    .map(|entry| &entry["properties"])
+                    .map(|entry| route(text(&entry["addressPrefix"]), text(&entry["nextHopIpAddress"])))
+                    .collect(),
+                "publicIPAddresses" => {
+                    cloud.public_addresses.push(resource);
+                    continue;
+                }
+                _ => continue,
+            };
+            let is_settled = is_settled(resource);
+            cloud.facts.extend(facts.into_iter().map(|fact| (fact, is_settled)));
+        }
+        cloud
+    }
+
+    fn resource(&self, id: &str) -> &'a Value {
+        self.resources.get(&id.to_ascii_lowercase()).unwrap_or(&Value::Null)
+    }
+
+    fn address(&self, frontend: &'a Value) -> &'a str {
+        match frontend["properties"]["publicIPAddress"]["id"].as_str() {
+            Some(public) => text(&self.resource(public)["properties"]["ipAddress"]),
+            None => text(&frontend["properties"]["privateIPAddress"]),
+        }
+    }
+
+    fn members(&self, pool: &'a Value) -> Vec<&'a str> {
+        let listed = own(pool, "loadBalancerBackendAddresses");
+        let interfaces = own(pool, "backendIPConfigurations").map(|reference| {
+            let (interface, _) = text(&reference["id"]).split_once("/ipConfigurations/").unwrap_or_default();
+            &child(self.resource(interface), "ipConfigurations", reference)["properties"]["privateIPAddress"]
+        });
+        listed.map(|member| &member["properties"]["ipAddress"]).chain(interfaces).map(text).collect()
+    }
+
+    fn read_balancer(&mut self, balancer: &'a Value) -> Vec<Fact> {
+        const FRONTENDS: &str = "frontendIPConfigurations";
+        self.balancers.push(balancer);
+        for frontend in own(balancer, FRONTENDS) {
+            self.frontends.push((text(&frontend["name"]), self.address(frontend)));
+        }
+        let mut facts = Vec::new();
+        for rule in own(balancer, "loadBalancingRules") {
+            let (name, rule) = (text(&rule["name"]), &rule["properties"]);
+            let address = self.address(child(balancer, FRONTENDS, &rule["frontendIPConfiguration"]));
+            let nodes = self.members(child(balancer, "backendAddressPools", &rule["backendAddressPool"]));
+            let [front, back] = ["frontendPort", "backendPort"].map(|port| rule[port].to_string());
+            let prefix = name.get(..32).unwrap_or(name);
+            facts.extend(rule_facts(prefix, text(&rule["protocol"]), [address, &front, &back], &nodes));
+            self.rules.push((name, address));
+        }
+        facts
+    }
+
+    fn read_security(&mut self, group: &'a Value) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for rule in own(group, "securityRules").map(|rule| &rule["properties"]) {
+            let destinations = either(rule, "destinationAddressPrefix", "destinationAddressPrefixes");
+            if rule["access"] == "Deny" {
+                facts.extend(destinations.into_iter().map(denial));
+                continue;
+            }
+            for source in either(rule, "sourceAddressPrefix", "sourceAddressPrefixes") {
+                for port in either(rule, "destinationPortRange", "destinationPortRanges") {
+                    for destination in &destinations {
+                        let opening =
+                            Opening { protocol: text(&rule["protocol"]), source, destination, port };
+                        facts.push(opening.fact());
+                        self.openings.push(opening);
+                    }
+                }
+            }
+        }
+        facts
+    }
+
+    /// The addresses of the frontends, rules and public IPs that are named after a Service.
+    pub fn addresses_of(&self, prefix: &str) -> impl Iterator<Item = &'a str> {
+        let public = self.public_addresses.iter();
+        let public = public.map(|public| (text(&public["name"]), text(&public["properties"]["ipAddress"])));
+        let all = self.frontends.iter().chain(&self.rules).copied().chain(public);
+        all.filter(move |(name, _)| name.contains(prefix)).map(|(_, address)| address)
+    }
+
+    pub fn pinned<'b>(&'b self, place: &'b Place) -> Option<&'b str> {
+        let Some(name) = &place.address_name else { return place.address.as_deref() };
+        self.public_addresses.iter().find(|public| public["name"] == **name)?["properties"]["ipAddress"]
+            .as_str()
+    }
+}
