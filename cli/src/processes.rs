@@ -247,8 +247,10 @@ pub async fn simulate(simulation: Simulation, stop: CancellationToken) -> anyhow
         page_size: simulation.page_size.into(),
         rate_limits: !simulation.no_rate_limits,
         overlap: if simulation.cancel_overlapping { Overlap::CancelOlder } else { Overlap::RefuseNewer },
+        most_public_addresses: simulation.public_ip_quota,
         ..Settings::default()
     })?;
+    simulator.raise_rate_limits(simulation.rate_limit_factor);
     simulator.add_fleet(simulation.machines, simulation.scale_sets, simulation.scale_set_size);
     let server = simulator
         .serve_as(simulation.listen, simulation.certificate_dir.as_deref())

@@ -245,6 +245,12 @@ pub struct Simulation {
     /// Never throttle
     #[arg(long)]
     pub no_rate_limits: bool,
+    /// Multiply every rate limit by this
+    #[arg(long, value_name = "FACTOR", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    pub rate_limit_factor: u16,
+    /// How many public IPs the subscription may have
+    #[arg(long, value_name = "COUNT", default_value_t = 1000)]
+    pub public_ip_quota: usize,
     /// When writes to one resource overlap, cancel the older and not refuse the newer
     #[arg(long)]
     pub cancel_overlapping: bool,

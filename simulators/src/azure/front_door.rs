@@ -62,6 +62,10 @@ impl Cloud {
     /// `/simulator/...` lets a person or a script look inside and inject faults.
     fn answer_control(&mut self, request: &Request, path: &[&str]) -> Option<Response> {
         Some(match (request.method().as_str(), path) {
+            ("GET", ["simulator", "resources"]) if let Some(query) = request.uri().query() => {
+                let kind = super::network::Kind::parse(query.strip_prefix("kind=")?)?;
+                with_json(200, &Vec::from_iter(super::network::all(self, kind)))
+            }
             ("GET", ["simulator", "resources"]) => with_json(200, &Vec::from_iter(self.resources.values())),
             ("GET", ["simulator", "requests"]) => with_json(200, &self.records),
             ("POST", ["simulator", "faults"]) => match serde_json::from_slice(request.body()) {

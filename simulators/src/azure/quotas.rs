@@ -8,7 +8,10 @@ use std::{
 use http::Method;
 use tokio::time::Instant;
 
-use super::reply::{Checked, Refusal};
+use super::{
+    Simulator,
+    reply::{Checked, Refusal},
+};
 
 struct Bucket {
     tokens: f64,
@@ -20,11 +23,21 @@ pub struct Quotas {
     buckets: HashMap<String, Bucket>,
     /// When each recent request of a kind came.
     windows: HashMap<&'static str, VecDeque<Instant>>,
+    /// How many times the documented limits, if not once.
+    factor: Option<u16>,
+}
+
+impl Simulator {
+    /// Multiplies every rate limit. Unlike with none at all, replies still say how much is left.
+    pub fn raise_rate_limits(&self, factor: u16) {
+        self.cloud().quotas = Quotas { factor: Some(factor), ..Quotas::default() };
+    }
 }
 
 impl Quotas {
     /// Takes a token. Returns how many are left, or the seconds until there is one.
     fn take(&mut self, name: &str, size: f64, per_second: f64) -> Result<u64, u64> {
+        let [size, per_second] = [size, per_second].map(|limit| limit * f64::from(self.factor.unwrap_or(1)));
         let bucket =
             self.buckets.entry(name.into()).or_insert(Bucket { tokens: size, refilled: Instant::now() });
         bucket.tokens = f64::min(size, bucket.tokens + bucket.refilled.elapsed().as_secs_f64() * per_second);
@@ -39,9 +52,10 @@ impl Quotas {
     /// Counts a request against each of `limits`: a name, a number of requests, and the seconds that it is for.
     fn count(&mut self, limits: &[(&'static str, usize, u64)]) -> Checked {
         for (name, limit, seconds) in limits {
+            let limit = limit * usize::from(self.factor.unwrap_or(1));
             let (recent, window) = (self.windows.entry(name).or_default(), Duration::from_secs(*seconds));
             while recent.pop_front_if(|at| at.elapsed() >= window).is_some() {}
-            if let Some(oldest) = recent.front().filter(|_| recent.len() >= *limit) {
+            if let Some(oldest) = recent.front().filter(|_| recent.len() >= limit) {
                 let wait = window.saturating_sub(oldest.elapsed()).as_secs() + 1;
                 let message = format!("More than {limit} {name} in {seconds} s.");
                 return Err(Refusal::new(429, "TooManyRequests", message).retry_after(Some(wait)));

@@ -19,7 +19,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::{
-    Cloud,
+    Cloud, network_id,
     reply::{Checked, Refusal, require},
     resources::Path,
 };
@@ -93,9 +93,14 @@ fn target(reference: &Value) -> String {
     text(&reference["id"]).to_lowercase()
 }
 
-fn all(cloud: &Cloud, kind: Kind) -> impl Iterator<Item = &Value> {
-    let kind = format!("Microsoft.Network/{}", kind.name());
-    cloud.resources.values().filter(move |resource| is(&resource["type"], &kind))
+pub fn all(cloud: &Cloud, kind: Kind) -> impl Iterator<Item = &Value> {
+    let name = format!("Microsoft.Network/{}", kind.name());
+    let in_group = move |group: &String| {
+        let collection = network_id(group, &format!("{}/", kind.name())).to_lowercase();
+        cloud.resources.range(collection.clone()..).take_while(move |(key, _)| key.starts_with(&collection))
+    };
+    let resources = cloud.groups.keys().flat_map(in_group).map(|(_, resource)| resource);
+    resources.filter(move |resource| is(&resource["type"], &name))
 }
 
 /// Changes the ETag and nothing else.
@@ -259,7 +264,9 @@ fn check_tags(tags: &Value) -> Checked {
 /// Refuses to delete a resource or child that something else refers to.
 pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
     let (id, properties) = (target(doomed), &doomed["properties"]);
-    interface::check_no_scale_set_uses(cloud, doomed)?;
+    if kind == Kind::Balancer {
+        interface::check_no_scale_set_uses(cloud, doomed)?;
+    }
     let subnets = || cloud.resources.values().flat_map(|vnet| items(&vnet["properties"]["subnets"]));
     let serves_subnet = |field: &str| subnets().any(|subnet| target(&subnet["properties"][field]) == id);
     let (in_use, code) = match kind {
