@@ -6,12 +6,15 @@ use cloudgate_proto::routes::v1::DescribeRequest;
 use cloudgate_runtime::client::Channel;
 use cloudgate_tests::{
     cluster::Cluster,
-    deployment::{Client, Deployment, Server},
+    deployment::{Client, Deployment},
     otlp::Collector,
     process::{Process, cloudgate},
 };
 
-use crate::NODES;
+use crate::{
+    NODES,
+    provider::{Part, separate_processes},
+};
 
 const WARM_UP: usize = 200;
 const CALLS: usize = 2000;
@@ -67,34 +70,21 @@ async fn latency(deployment: &Deployment, collector: &str) -> bool {
 
 async fn memory(deployment: &Deployment) -> bool {
     let cluster = Cluster::start(NODES).await.expect("the benchmark needs a control plane");
-    let services = deployment.services().await;
-    let gateway = deployment.gateway(&services, "").await;
-    let mut command = cloudgate(&format!("controller --gateway {}", gateway.address));
-    let _tls_dir = deployment.equip("controller", &mut command);
-    let mut controller = cluster.attach(command);
-    let mut command =
-        cloudgate(&format!("bootstrap --gateway {} --cloud-provider azure --cloud-config", gateway.address));
-    command.arg(&deployment.azure.files.cloud_config).env("SSL_CERT_FILE", &deployment.azure.files.ca);
-    let _tls_dir = deployment.equip("bootstrap", &mut command);
-    let bootstrap = cluster.attach(command);
+    let (mut parts, gateway) = separate_processes(deployment, &cluster, "").await;
     let folder = tempfile::tempdir().unwrap();
-    let mut command = cloudgate(&format!("csi --driver file --gateway {} --endpoint", gateway.address));
+    let mut command = cloudgate(&format!("csi --driver file --gateway {gateway} --endpoint"));
     command
         .arg(format!("unix://{}/csi.sock", folder.path().display()))
         .arg("--kubeconfig")
         .arg(&cluster.kubeconfig);
-    let _tls_dir = deployment.equip("csi", &mut command);
-    let csi = Process::start(&mut command);
-    controller.says("has read all Services").await;
+    let tls_dir = deployment.equip("csi", &mut command);
+    parts.push(Part { role: "csi", process: Process::start(&mut command), _tls_dir: Some(tls_dir) });
     tokio::time::sleep(Duration::from_secs(10)).await;
 
     println!("\nAfter 10 s idle with {NODES} nodes; TLS, metrics and span export on\n");
     println!("| process | peak resident MiB | target |\n| --- | --- | --- |");
-    let servers = services.iter().chain([&gateway]).map(|Server { role, process, .. }| (*role, process));
     let mut met = true;
-    for (role, process) in
-        servers.chain([("controller", &controller), ("bootstrap", &bootstrap), ("csi", &csi)])
-    {
+    for Part { role, process, .. } in &parts {
         let mebibytes = process.peak_mebibytes();
         println!("| {role} | {mebibytes:.1} | {MOST_MEBIBYTES} |");
         met &= mebibytes < MOST_MEBIBYTES;

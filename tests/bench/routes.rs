@@ -1,18 +1,16 @@
 //! How long a new node waits for its route, and what 1,000 nodes cost when the table holds 400.
 
-use std::{
-    collections::BTreeSet,
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::ops::Range;
 
-use cloudgate_tests::{PATIENCE, azure::Azure, cluster::Cluster, eventually};
-use futures::{StreamExt, stream};
+use cloudgate_tests::{azure::against, cluster::Cluster, eventually};
 use k8s_openapi::api::core::v1::Node;
-use kube::{ResourceExt, api::WatchEvent};
 use serde_json::json;
 
-use crate::{CLIENT_CONNECTIONS, NODES};
+use crate::{
+    NODES,
+    cloud::Cloud,
+    stopwatch::{Stopwatch, applied, send_all},
+};
 
 const MOST_SECONDS: f64 = 3.0;
 const MOST_MEBIBYTES: f64 = 100.0;
@@ -22,25 +20,25 @@ const MOST_ROUTES: usize = 400;
 
 pub async fn run() -> bool {
     let cluster = Cluster::start(0).await.expect("the benchmark needs a control plane");
-    let azure = Azure::start(Duration::from_secs(1)).await;
+    let azure = Cloud::start("").await;
     let product =
-        cluster.attach(azure.cloudgate("standalone --controllers route --cluster-cidr 10.244.0.0/14"));
+        cluster.attach(against(&azure.files, "standalone --controllers route --cluster-cidr 10.244.0.0/14"));
     join(&cluster, 0..NODES).await;
 
     let mut slowest = 0f64;
     for index in NODES..NODES + TRIES {
         slowest = slowest.max(join(&cluster, index..index + 1).await);
     }
-    assert_eq!(azure.state().entries("routes").len(), NODES + TRIES);
+    assert_eq!(azure.state().await.entries("routes").len(), NODES + TRIES);
     println!(
         "\nA new node has its route after {slowest:.1} s (the slowest of {TRIES}; target {MOST_SECONDS} s)."
     );
 
-    azure.simulator.take_records();
+    let earlier = azure.requests().await.len();
     let seconds = join(&cluster, NODES + TRIES..CROWD).await;
-    let (records, memory) = (azure.simulator.take_records(), product.peak_mebibytes());
+    let (records, memory) = (azure.requests().await.split_off(earlier), product.peak_mebibytes());
     let writes = records.iter().filter(|record| record.is_write()).count();
-    assert_eq!(azure.state().entries("routes").len(), MOST_ROUTES);
+    assert_eq!(azure.state().await.entries("routes").len(), MOST_ROUTES);
     eventually("each node that does not fit is told the limit", async || {
         let events = cluster.events("reason=FailedToCreateRoute").await;
         let told = events
@@ -58,11 +56,8 @@ pub async fn run() -> bool {
 
 /// Times from the first request to the API server until a watch shows each node's `NetworkUnavailable`.
 async fn join(cluster: &Cluster, indices: Range<usize>) -> f64 {
-    let version =
-        cluster.nodes.list_metadata(&Default::default()).await.unwrap().metadata.resource_version.unwrap();
-    let mut events = cluster.nodes.watch(&Default::default(), &version).await.unwrap().boxed();
-    let (began, count) = (Instant::now(), indices.len());
-    let sending = stream::iter(indices).for_each_concurrent(CLIENT_CONNECTIONS, async |index| {
+    let (stopwatch, count) = (Stopwatch::on(&cluster.nodes, "").await, indices.len());
+    let sending = send_all(indices, async |index| {
         let (high, low) = (index / 256, index % 256);
         let node = json!({
             "metadata": {"name": format!("node-{index}")},
@@ -71,17 +66,7 @@ async fn join(cluster: &Cluster, indices: Range<usize>) -> f64 {
         });
         cluster.nodes.create(&Default::default(), &serde_json::from_value(node).unwrap()).await.unwrap();
     });
-    let watching = async {
-        let mut done = BTreeSet::new();
-        while done.len() < count {
-            if let WatchEvent::Modified(node) = events.next().await.unwrap().unwrap() {
-                done.extend(has_verdict(&node).then(|| node.name_any()));
-            }
-        }
-    };
-    let ((), watched) = tokio::join!(sending, tokio::time::timeout(PATIENCE, watching));
-    watched.expect("the nodes did not settle");
-    began.elapsed().as_secs_f64()
+    stopwatch.time(sending, count, applied(has_verdict)).await
 }
 
 fn has_verdict(node: &Node) -> bool {

@@ -1,6 +1,10 @@
 //! The simulated Azure, and ways to ask what it holds.
 
-use std::{collections::BTreeSet, process::Command, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    process::Command,
+    time::Duration,
+};
 
 use cloudgate_simulators::{
     azure::{ConfigFiles, Settings, Simulator, write_config_files},
@@ -37,10 +41,7 @@ impl Azure {
 
     /// Changes azure.json.
     pub fn configure(&self, key: &str, value: impl Into<Value>) {
-        let mut config: Value =
-            serde_json::from_slice(&std::fs::read(&self.files.cloud_config).unwrap()).unwrap();
-        config[key] = value.into();
-        std::fs::write(&self.files.cloud_config, config.to_string()).unwrap();
+        configure(&self.files, key, value);
     }
 
     pub fn cloudgate(&self, arguments: &str) -> Command {
@@ -50,6 +51,19 @@ impl Azure {
     pub fn state(&self) -> State {
         State(self.simulator.resources())
     }
+}
+
+impl AsRef<ConfigFiles> for Azure {
+    fn as_ref(&self) -> &ConfigFiles {
+        &self.files
+    }
+}
+
+/// Changes azure.json.
+pub fn configure(files: &ConfigFiles, key: &str, value: impl Into<Value>) {
+    let mut config: Value = serde_json::from_slice(&std::fs::read(&files.cloud_config).unwrap()).unwrap();
+    config[key] = value.into();
+    std::fs::write(&files.cloud_config, config.to_string()).unwrap();
 }
 
 /// A `cloudgate` command that uses a simulator, and listens on a free port.
@@ -89,20 +103,16 @@ impl State {
         self.0.iter().flat_map(|resource| items(&resource["properties"][list])).collect()
     }
 
-    fn by_id<'a>(&'a self, all: impl IntoIterator<Item = &'a Value>, reference: &Value) -> &'a Value {
-        all.into_iter()
-            .find(|item| text(&item["id"]).eq_ignore_ascii_case(text(&reference["id"])))
-            .unwrap_or(&Value::Null)
-    }
-
     /// One `protocol address:port` for each load-balancing rule.
     pub fn served(&self) -> BTreeSet<String> {
-        let frontends = self.entries("frontendIPConfigurations");
+        let id = |item: &Value| text(&item["id"]).to_lowercase();
+        let all = self.entries("frontendIPConfigurations").into_iter().chain(&self.0);
+        let by_id: HashMap<String, &Value> = all.map(|item| (id(item), item)).collect();
+        let find = |reference: &Value| by_id.get(&id(reference)).copied().unwrap_or(&Value::Null);
         let describe = |rule: &Value| {
             let rule = &rule["properties"];
-            let frontend =
-                &self.by_id(frontends.iter().copied(), &rule["frontendIPConfiguration"])["properties"];
-            let public = &self.by_id(&self.0, &frontend["publicIPAddress"])["properties"]["ipAddress"];
+            let frontend = &find(&rule["frontendIPConfiguration"])["properties"];
+            let public = &find(&frontend["publicIPAddress"])["properties"]["ipAddress"];
             let address = public.as_str().unwrap_or(text(&frontend["privateIPAddress"]));
             format!("{} {address}:{}", text(&rule["protocol"]), rule["frontendPort"])
         };

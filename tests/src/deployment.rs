@@ -7,10 +7,11 @@ use cloudgate_runtime::{
     replicas::{Peer, Replicas},
     tls::{Identity, Tls},
 };
+use cloudgate_simulators::azure::ConfigFiles;
 use tempfile::TempDir;
 
 use crate::{
-    azure::Azure,
+    azure::{Azure, against},
     eventually,
     pki::{Authority, Secret},
     process::{Process, cloudgate},
@@ -18,8 +19,8 @@ use crate::{
 
 pub const CAPABILITIES: [&str; 4] = ["loadbalancer", "routes", "instances", "storage"];
 
-pub struct Deployment {
-    pub azure: Azure,
+pub struct Deployment<Cloud = Azure> {
+    pub azure: Cloud,
     pub authority: Authority,
     /// For every process started from now on.
     pub environment: Vec<(&'static str, String)>,
@@ -51,6 +52,12 @@ impl Deployment {
     pub async fn start(write_time: Duration) -> Self {
         let azure = Azure::start(write_time).await;
         azure.simulator.add_fleet(3, 0, 0);
+        Self::on(azure)
+    }
+}
+
+impl<Cloud: AsRef<ConfigFiles>> Deployment<Cloud> {
+    pub fn on(azure: Cloud) -> Self {
         Self { azure, authority: Authority::new("cloudgate"), environment: Vec::new() }
     }
 
@@ -69,7 +76,7 @@ impl Deployment {
     }
 
     pub async fn service(&self, capability: &'static str) -> Server {
-        self.server(capability, self.azure.cloudgate(&format!("serve {capability}"))).await
+        self.server(capability, against(self.azure.as_ref(), &format!("serve {capability}"))).await
     }
 
     pub async fn services(&self) -> [Server; 4] {

@@ -8,6 +8,7 @@ pub mod kubernetes;
 pub mod otlp;
 pub mod pki;
 pub mod process;
+pub mod stock;
 pub mod storage;
 
 use std::time::Duration;
