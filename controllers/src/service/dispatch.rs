@@ -6,7 +6,10 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::Failure;
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 use tonic::Code;
 use tracing::{Instrument, Span};
 
@@ -42,9 +45,14 @@ impl Dispatcher {
 
 pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Context) {
     let (mut calls, mut batch) = (FuturesUnordered::new(), Vec::new());
+    let mut not_before = Instant::now();
     loop {
+        let is_due = not_before <= Instant::now();
         tokio::select! {
-            1.. = requests.recv_many(&mut batch, MOST_ITEMS) => {
+            () = sleep_until(not_before), if !is_due => {}
+            1.. = requests.recv_many(&mut batch, MOST_ITEMS), if is_due => {
+                let gap = context.nodes.borrow().as_ref().map(|set| set.copy_gap());
+                not_before = Instant::now() + gap.unwrap_or_default();
                 let span = tracing::info_span!(parent: batch.first().and_then(|first| first.span.id()), "ensure");
                 for other in batch.iter().skip(1) {
                     span.follows_from(&other.span);

@@ -10,6 +10,7 @@ use cloudgate_runtime::{Failure, backoff, lock};
 use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, ResourceExt};
+use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
 use super::{Context, changes, convert::picked};
@@ -17,6 +18,7 @@ use crate::mirror::Mirror;
 
 /// Each call reads the cloud, so a stream of joining nodes shares one call in this time.
 const PACE: Duration = Duration::from_secs(1);
+const NODES_PER_MILLISECOND: usize = 25;
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const SCALE_DOWN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
@@ -24,6 +26,14 @@ const SCALE_DOWN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub struct NodeSet {
     pub list: NodeList,
     pub order: Order,
+}
+
+impl NodeSet {
+    /// The least time between two copies of the list. It grows with the list, so that copying takes a fixed
+    /// share of the time however many Nodes or Services come one by one.
+    pub fn copy_gap(&self) -> Duration {
+        Duration::from_millis((self.list.items.len() / NODES_PER_MILLISECOND) as u64)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,14 +84,21 @@ pub fn list(nodes: &[Node], labels: &[String]) -> NodeList {
 pub async fn follow(client: Client, labels: &[String], context: &Context) {
     let mut mirror = Mirror::default();
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
-    while let Some(burst) = bursts.next().await {
-        let mut changed = false;
-        for event in burst {
-            changed |= mirror.record(event, |node| entry(node, labels));
+    let (mut changed, mut not_before) = (false, Instant::now());
+    loop {
+        tokio::select! {
+            burst = bursts.next() => {
+                let Some(burst) = burst else { return };
+                for event in burst {
+                    changed |= mirror.record(event, |node| entry(node, labels));
+                }
+            }
+            () = sleep_until(not_before), if changed => {}
         }
-        if let Some(known) = mirror.known.as_ref().filter(|_| changed) {
-            let list = by_role(known.values());
-            context.nodes.send_replace(Some(Arc::new(NodeSet { list, order: context.sequencer.next() })));
+        if let Some(known) = mirror.known.as_ref().filter(|_| changed && not_before <= Instant::now()) {
+            let set = NodeSet { list: by_role(known.values()), order: context.sequencer.next() };
+            (changed, not_before) = (false, Instant::now() + set.copy_gap());
+            context.nodes.send_replace(Some(Arc::new(set)));
         }
     }
 }
