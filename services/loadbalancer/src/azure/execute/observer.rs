@@ -23,8 +23,9 @@ use crate::azure::{
     plan::{Needs, World},
 };
 
-/// Rounds start at least this far apart, which keeps a busy service near ARM's 25 reads a second.
-const PACE: Duration = Duration::from_millis(160);
+/// Rounds start this far apart for each read that one takes, which keeps a busy service near ARM's 25 a second.
+const PACE: Duration = Duration::from_millis(40);
+const ADDRESSES_PER_PAGE: usize = 100;
 
 /// How long a round waits for what only some Services need, once it has what all of them need.
 const STRAGGLERS: Duration = Duration::from_secs(10);
@@ -81,8 +82,10 @@ impl Committer for Reader {
         }
         let world = Arc::new(self.read(needs).await);
         *lock(&self.latest) = Some((began, world.clone()));
+        let addresses: usize = world.addresses.values().flatten().map(Vec::len).sum();
+        let reads = 2 + (addresses / ADDRESSES_PER_PAGE).max(2) as u32;
         batch.into_iter().for_each(move |ticket| ticket.answer(Ok(world.clone())));
-        tokio::time::sleep_until(began + PACE).await;
+        tokio::time::sleep_until(began + PACE * reads).await;
     }
 
     fn crowd(&self) -> usize {
