@@ -11,7 +11,7 @@ use cloudgate_proto::{
 use cloudgate_runtime::{CancellationToken, Failure};
 
 /// A node list, and its place among the lists that callers have sent.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Nodes {
     pub items: Vec<Node>,
     pub excluded: Vec<Node>,

@@ -1,6 +1,9 @@
 //! `cloudgate.loadbalancer.v1` over any backend: validation, ordering and result shapes.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use cloudgate_proto::{
     MAX_MESSAGE_BYTES,
@@ -13,6 +16,7 @@ use cloudgate_proto::{
 use cloudgate_runtime::{
     CancellationToken, Failure,
     ledger::Ledger,
+    lock,
     server::{Listener, ServeError},
 };
 use futures::{
@@ -23,7 +27,7 @@ use tonic::{Response, Status, service::Routes};
 
 use tracing::Instrument;
 
-use crate::{Backend, Request, Survey, validate};
+use crate::{Backend, Nodes, Request, Survey, validate};
 
 type Call<T> = tonic::Request<T>;
 type Reply<T> = Result<Response<T>, Status>;
@@ -35,11 +39,16 @@ const NEWS_PERIOD: Duration = Duration::from_secs(1);
 pub struct LoadBalancers<B> {
     backend: Arc<B>,
     ledger: Arc<Ledger>,
+    last_nodes: Arc<Mutex<Option<Arc<Nodes>>>>,
 }
 
 impl<B> Clone for LoadBalancers<B> {
     fn clone(&self) -> Self {
-        Self { backend: self.backend.clone(), ledger: self.ledger.clone() }
+        Self {
+            backend: self.backend.clone(),
+            ledger: self.ledger.clone(),
+            last_nodes: self.last_nodes.clone(),
+        }
     }
 }
 
@@ -58,7 +67,14 @@ pub async fn serve(
 
 impl<B: Backend> LoadBalancers<B> {
     pub fn new(backend: B) -> Self {
-        Self { backend: Arc::new(backend), ledger: Arc::default() }
+        Self { backend: Arc::new(backend), ledger: Arc::default(), last_nodes: Arc::default() }
+    }
+
+    /// Call after call brings the same list, and all that are under way share one copy of it.
+    fn shared_nodes(&self, list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
+        let (nodes, mut last) = (validate::nodes(list, order)?, lock(&self.last_nodes));
+        last.take_if(|last| *last != nodes);
+        Ok(last.get_or_insert(nodes).clone())
     }
 
     async fn apply(
@@ -109,7 +125,7 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
 
     async fn ensure(&self, call: Call<EnsureRequest>) -> Reply<EnsureResponse> {
         let EnsureRequest { cluster, service, peers, nodes, order } = call.into_inner();
-        let nodes = nodes.map(|list| validate::nodes(list, order)).transpose()?;
+        let nodes = nodes.map(|list| self.shared_nodes(list, order)).transpose()?;
         let outcome = self.apply_one(validate::request(cluster, service, peers, nodes, false), order).await?;
         Ok(EnsureResponse { outcome }.into())
     }
@@ -118,7 +134,7 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
         let EnsureManyRequest { cluster, items, nodes, nodes_order } = call.into_inner();
         let cluster = validate::cluster(cluster)?;
         validate::length("items", items.len())?;
-        let nodes = nodes.map(|list| validate::nodes(list, nodes_order)).transpose()?;
+        let nodes = nodes.map(|list| self.shared_nodes(list, nodes_order)).transpose()?;
         let results = items.into_iter().zip(0..).map(|(EnsureItem { service, peers, order }, index)| {
             let request = validate::request(Some(cluster.clone()), service, peers, nodes.clone(), false);
             let this = self.clone();

@@ -166,9 +166,15 @@ impl<V: DeserializeOwned + Default> Entries<V> {
 
     /// Pairs of old and new for each entry that was added, replaced or removed since `before`.
     pub fn changes_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = [Option<&'a Entry<V>>; 2]> {
-        let touched = self.iter().map(|new| [before.named(&new.name), Some(new)]);
+        // An edit leaves most entries where they were, and those need no look-up by name.
+        let is_kept = |(new, old): &(&Arc<Entry<V>>, &Arc<Entry<V>>)| Arc::ptr_eq(new, old);
+        let head = self.0.iter().zip(&before.0).take_while(is_kept).count();
+        let (new, old) = (self.0.iter().skip(head), before.0.iter().skip(head));
+        let tail = new.rev().zip(old.rev()).take_while(is_kept).count();
+        let between = |all: &'a Self| all.iter().take(all.len() - tail).skip(head);
+        let touched = between(self).map(|new| [before.named(&new.name), Some(new)]);
         let removed =
-            before.iter().filter(|old| self.named(&old.name).is_none()).map(|old| [Some(old), None]);
+            between(before).filter(|old| self.named(&old.name).is_none()).map(|old| [Some(old), None]);
         touched
             .filter(|pair| !matches!(pair, [Some(old), Some(new)] if std::ptr::eq(*old, *new)))
             .chain(removed)

@@ -11,7 +11,10 @@ use cloudgate_proto::{common::v1::Order, loadbalancer::v1::Node};
 
 use crate::{
     Nodes,
-    azure::layout::{Family, Settings},
+    azure::{
+        layout::{Family, Settings},
+        plan::gaps,
+    },
 };
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -64,6 +67,7 @@ pub struct Members {
     /// Provider IDs that name no machine, by node.
     pub unidentified: BTreeMap<String, String>,
     pub order: Order,
+    pub gaps: gaps::Memo,
 }
 
 pub fn machine_of(node: &Node) -> Option<MachineId> {
@@ -140,6 +144,7 @@ impl Members {
 
     /// Adds the nodes of another list.
     pub fn include(&mut self, other: &Self) {
+        self.gaps = gaps::Memo::default();
         for (own, other) in self.rosters.iter_mut().zip(&other.rosters) {
             own.named.extend(other.named.clone());
             own.without_address.extend(other.without_address.clone());

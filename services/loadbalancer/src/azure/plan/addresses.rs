@@ -42,6 +42,14 @@ pub fn users<'a>(address: &'a PublicAddress, cluster: &str) -> Vec<&'a str> {
     if ours { users } else { Vec::new() }
 }
 
+/// Whether `service` is among an address's [`users`]. Each Service asks this of every address.
+pub fn is_kept_for(address: &PublicAddress, cluster: &str, service: &str) -> bool {
+    let mut names = tag(&address.tags, SERVICE_TAG).as_bytes().windows(service.len().max(1));
+    let is_it = |user: &&str| user.eq_ignore_ascii_case(service);
+    names.any(|name| name.eq_ignore_ascii_case(service.as_bytes()))
+        && users(address, cluster).iter().any(is_it)
+}
+
 /// What holds an address. It can still name a frontend that has already let go of it.
 pub fn holder<'a>(
     layout: &Layout,

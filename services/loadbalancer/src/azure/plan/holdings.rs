@@ -55,9 +55,7 @@ impl<'a> Holdings<'a> {
                 listed => listed.map_err(|failure| situation.blame_group(collection, failure))?,
             };
             let names_it = |address: &&PublicAddress| {
-                addresses::users(address, &situation.layout.cluster)
-                    .iter()
-                    .any(|user| user.eq_ignore_ascii_case(&own.name))
+                addresses::is_kept_for(address, &situation.layout.cluster, &own.name)
             };
             holdings.tagged.extend(listed.iter().filter(names_it));
         }

@@ -6,6 +6,7 @@
 mod addresses;
 mod entries;
 pub mod frontends;
+pub mod gaps;
 mod holdings;
 pub mod interfaces;
 pub mod links;

@@ -50,10 +50,16 @@ pub fn choose(
     // As in stock, a Service that moves to a pinned address is placed like a new one.
     let current = current.filter(|_| pins.is_empty());
     let stays = [pinned, booked, current].into_iter().flatten().find(|pair| eligible.contains(pair));
-    for (prefix, booking) in bookings.iter().filter(|_| stays.is_none()) {
-        if !existing.get(&booking.site).is_some_and(|balancer| is_on(balancer, prefix)) {
-            *rules.entry(booking.site).or_default() += booking.rules;
+    if stays.is_none() {
+        let mut unseen: BTreeMap<&Prefix, &Booking> = bookings.iter().collect();
+        for (site, balancer) in &existing {
+            for prefix in entry_names(balancer).filter_map(Prefix::of_name) {
+                if unseen.get(&prefix).is_some_and(|booking| booking.site == *site) {
+                    unseen.remove(&prefix);
+                }
+            }
         }
+        unseen.into_values().for_each(|booking| *rules.entry(booking.site).or_default() += booking.rules);
     }
     // Among equals with rules, stock takes the first that ARM lists.
     let listed = |site: Site| {
@@ -82,9 +88,13 @@ pub fn choose(
     Ok(site)
 }
 
+fn entry_names(balancer: &Balancer) -> impl Iterator<Item = &str> {
+    let rules = balancer.rules.iter().map(|rule| rule.name.as_str());
+    rules.chain(balancer.frontends.iter().map(|frontend| frontend.name.as_str()))
+}
+
 pub fn is_on(balancer: &Balancer, prefix: &Prefix) -> bool {
-    balancer.rules.iter().any(|rule| prefix.owns(&rule.name))
-        || balancer.frontends.iter().any(|frontend| prefix.owns(&frontend.name))
+    entry_names(balancer).any(|name| prefix.owns(name))
 }
 
 /// The load balancer that has an address which the Service has pinned.

@@ -6,7 +6,8 @@ use super::Planner;
 use crate::azure::{
     intent::{Goal, Hosts},
     plan::{
-        Fill, Shared, Step, interfaces,
+        Fill, Shared, Step,
+        gaps::{self, Gap},
         pools::{self, PoolId},
         rosters::Rosters,
     },
@@ -44,28 +45,30 @@ impl Planner<'_> {
             || situation.memory.made_pools
             || goal.hosts != Hosts::Assigned;
         let Some(members) = situation.members.filter(|_| is_ours) else { return Ok(Vec::new()) };
-        let rosters = Rosters::new(layout, situation.world, members)?;
+        let gaps = gaps::of_node_pools(layout, situation.world, members)?;
         let (mut evictions, mut fills) = (Vec::new(), Vec::new());
-        for (id, pool) in pools::managed(layout, situation.world)?
-            .into_iter()
-            .filter(|(id, _)| layout.is_node_pool(&id.name))
-        {
-            let roster = rosters.of(&id, &pool.view, &Hosts::Assigned);
-            if !pool.view.members.iter().all(|member| pools::stays(member, &roster, false)) {
-                evictions.push(Fill { pool: id, hosts: Hosts::Assigned, joins: false });
-            }
+        for (id, gap) in gaps.iter().filter(|(id, _)| !layout.settings.is_preconfigured(id.site.kind)) {
+            evictions.extend(gap.has_strays.then(|| Fill {
+                pool: id.clone(),
+                hosts: Hosts::Assigned,
+                joins: false,
+            }));
         }
         for id in self.pools(goal) {
             let Some((_, pool)) = pools::find(layout, &id, situation.world)? else { continue };
-            let differs = if layout.settings.pools_hold_interfaces {
-                interfaces::missing(&pool.view, members) > 0
-                    || pool.view.is_empty() && !members.unidentified.is_empty()
-            } else {
-                let roster = rosters.of(&id, &pool.view, &goal.hosts);
-                !pools::missing(layout, &pool.view, &roster, false).is_empty()
-                    || !pool.view.members.iter().all(|member| pools::stays(member, &roster, false))
+            let gap = match gaps.get(&id).filter(|_| goal.hosts == Hosts::Assigned) {
+                Some(gap) => *gap,
+                None => {
+                    let roster =
+                        Rosters::new(layout, situation.world, members)?.of(&id, &pool.view, &goal.hosts);
+                    Gap::of(layout, &pool.view, members, &roster)
+                }
             };
-            fills.extend(differs.then(|| Fill { pool: id, hosts: goal.hosts.clone(), joins: true }));
+            fills.extend(gap.needs_filling.then(|| Fill {
+                pool: id,
+                hosts: goal.hosts.clone(),
+                joins: true,
+            }));
         }
         for steps in [&mut evictions, &mut fills] {
             steps.retain(|fill| !situation.memory.confirmed.contains(&Shared::of(fill)));
