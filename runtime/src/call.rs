@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
+use cloudgate_proto::MAX_MESSAGE_BYTES;
 use http::{HeaderMap, HeaderValue};
+use http_body_util::BodyExt;
 use hyper::body::{Bytes, Frame};
 use tokio::time::{Instant, Sleep};
 use tonic::{Code, Status, body::Body};
@@ -19,6 +21,27 @@ pub type Response = http::Response<Body>;
 
 pub const HEALTH: &str = "grpc.health.v1.Health";
 const TIMEOUT: &str = "grpc-timeout";
+/// A message's flag and length.
+pub(crate) const FRAMING_BYTES: usize = 5;
+
+/// The body of a call that has one request message. One that states too great a length is refused unread.
+pub(crate) async fn read_request(mut body: Body) -> Result<Bytes, Status> {
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        whole.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        let stated = whole.first_chunk().map_or(0, stated_length);
+        if stated > MAX_MESSAGE_BYTES || whole.len() > MAX_MESSAGE_BYTES + FRAMING_BYTES {
+            let limit = MAX_MESSAGE_BYTES >> 20;
+            return Err(Status::out_of_range(format!("the request is larger than the limit of {limit} MiB")));
+        }
+        whole.reserve_exact((FRAMING_BYTES + stated).saturating_sub(whole.len()));
+    }
+    Ok(whole.into())
+}
+
+pub(crate) fn stated_length([_flag, length @ ..]: &[u8; FRAMING_BYTES]) -> usize {
+    u32::from_be_bytes(*length) as usize
+}
 
 /// The service and the method in a path such as `/cloudgate.routes.v1.RouteService/List`.
 pub fn split(path: &str) -> (&str, &str) {

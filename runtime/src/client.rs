@@ -67,6 +67,8 @@ impl Channel {
 
     pub fn storage(&self) -> cloudgate_proto::storage::v1::Client<Self> {
         cloudgate_proto::storage::v1::Client::new(self.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn routes(&self) -> routes::v1::Client<Self> {

@@ -189,6 +189,24 @@ async fn a_reply_that_makes_no_sense_is_an_error_and_never_an_empty_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_whose_every_page_links_to_a_new_one_ends_at_the_limit() {
+    let (inner, pages) = (transport(&simulator()), std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0)));
+    let endless = Client::new(tower::service_fn(move |request: Request| {
+        let (inner, page) = (inner.clone(), pages.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+        async move {
+            if !request.uri().path().ends_with("publicIPAddresses") {
+                return cloudgate_http::send(&inner, request).await;
+            }
+            Ok(Response::new(
+                json!({"value": [], "nextLink": format!("{}?page={page}", addresses())}).to_string().into(),
+            ))
+        }
+    }));
+    let error = connect(endless).await.list::<PublicAddress>(&addresses()).await.unwrap_err().to_string();
+    assert!(error.contains("the list is over the limit of 10000 pages"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_a_missing_resource_is_absent_and_a_name_stays_a_name() {
     let simulator = simulator();
     let arm = connect(transport(&simulator)).await;

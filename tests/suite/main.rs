@@ -14,6 +14,7 @@ mod gateway;
 mod instances;
 mod nodes;
 mod operator;
+mod oversize;
 mod recordings;
 mod routes;
 mod simulator;

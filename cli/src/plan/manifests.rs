@@ -8,6 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
+use cloudgate_http::{
+    limits::{Excess, MAX_JSON, Shape},
+    yaml,
+};
 use cloudgate_proto::common::v1::Warning;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
@@ -15,6 +19,8 @@ use serde_json::Value;
 use super::check;
 
 const MAX_BYTES: usize = 32 << 20;
+const YAML: yaml::Limits =
+    yaml::Limits { levels: MAX_JSON.levels, nodes: MAX_JSON.values, text_bytes: MAX_BYTES };
 /// The rest of `apiVersion: v1`. Any other kind there is a typing error, and may have been meant for a Service.
 const OTHER_CORE_KINDS: &str = "Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node \
     PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret ServiceAccount";
@@ -55,7 +61,12 @@ impl Manifests {
         Ok(all)
     }
 
-    fn add_text(&mut self, text: &str, source: &str, skipped: &mut BTreeSet<String>) -> anyhow::Result<()> {
+    pub fn add_text(
+        &mut self,
+        text: &str,
+        source: &str,
+        skipped: &mut BTreeSet<String>,
+    ) -> anyhow::Result<()> {
         for (document, number) in documents(text)?.into_iter().filter(|document| !document.is_null()).zip(1..)
         {
             self.add(document, source, skipped).with_context(|| format!("document {number}"))?;
@@ -129,7 +140,7 @@ fn text_of(path: &Path) -> anyhow::Result<String> {
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MAX_BYTES, "larger than the limit of {} MiB", MAX_BYTES >> 20);
+    ensure!(bytes.len() <= MAX_BYTES, Excess::Bytes(MAX_BYTES));
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "not UTF-8 text");
     Ok(text.into_owned())
@@ -137,20 +148,20 @@ fn text_of(path: &Path) -> anyhow::Result<String> {
 
 /// No error quotes the text, since a Secret may stand beside a Service.
 fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
-    let as_json = text
-        .trim_start()
-        .starts_with('{')
-        .then(|| serde_json::Deserializer::from_str(text).into_iter().collect());
+    let is_json = text.trim_start().starts_with('{');
+    if is_json {
+        Shape::of_json(text.as_bytes())?;
+    }
+    let as_json = is_json.then(|| serde_json::Deserializer::from_str(text).into_iter().collect());
     if let Some(Ok(documents)) = as_json {
         return Ok(documents);
     }
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_documents: 100_000, max_nodes: 4_000_000, max_events: 8_000_000 },
-    };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match as_json {
-        Some(Err::<_, serde_json::Error>(error)) => anyhow!("not valid JSON: {error}"),
-        _ => anyhow!("not valid YAML: {error}"),
+    serde_saphyr::from_multiple_with_options(text, YAML.options()).map_err(|error| {
+        match (YAML.excess(&error), as_json) {
+            (Some(excess), _) => excess.into(),
+            (_, Some(Err::<_, serde_json::Error>(error))) => anyhow!("not valid JSON: {error}"),
+            _ => anyhow!("not valid YAML: {error}"),
+        }
     })
 }
 
@@ -213,7 +224,7 @@ mod tests {
                 "metadata.annotations.internal: must be text",
             ),
             ("apiVersion: v1\nkind: List\nitems: [3]".into(), "items[0]: not a Kubernetes object"),
-            ("[".repeat(100_000), "not valid YAML"),
+            ("[".repeat(100_000), "limit of 64 levels"),
             (" ".repeat(MAX_BYTES + 1), "limit of 32 MiB"),
         ];
         for (text, cause) in cases {

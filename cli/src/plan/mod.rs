@@ -3,6 +3,8 @@
 mod admit;
 mod allocate;
 mod check;
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod manifests;
 mod target;

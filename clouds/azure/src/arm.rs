@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use bytes::Bytes;
 use cloudgate_http::{
     Client, Layer, Response, layer,
+    limits::Listing,
     retry::Retry,
     throttle::{Notice, Throttle},
     trace::Trace,
@@ -24,8 +25,6 @@ use crate::{
 };
 
 type Query<'a> = &'a [(&'a str, &'a str)];
-
-const MAX_PAGES: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Arm {
@@ -137,13 +136,17 @@ impl Arm {
         let action = describe("list", collection);
         let unreadable = |cause: &dyn std::fmt::Display| ArmError::unreadable(action.clone(), cause);
         let (mut items, mut url, mut visited) = (Vec::new(), self.url(collection, query), HashSet::new());
-        while visited.len() < MAX_PAGES && visited.insert(url.clone()) {
+        let mut listing = Listing::default();
+        while visited.insert(url.clone()) {
             let response = self
                 .send(&action, Method::GET, &url, None, Bytes::new())
                 .await
                 .map_err(ArmError::never_absent)?;
             let page: Page<'_> =
                 serde_json::from_slice(response.body()).map_err(|error| unreadable(&error))?;
+            listing
+                .add(&response, page.value.len())
+                .map_err(|excess| unreadable(&format!("the list is {excess}")))?;
             for item in page.value {
                 items.push(T::from_arm(item).map_err(|error| unreadable(&error))?);
             }

@@ -81,7 +81,7 @@ impl ArmError {
     pub(crate) fn unanswered(action: String, error: cloudgate_http::Error) -> Self {
         use cloudgate_http::Error;
         let (class, retry_after) = match &error {
-            Error::Transport(_) | Error::TooLarge => (ErrorClass::Transient, None),
+            Error::Transport(_) | Error::TooLarge(_) => (ErrorClass::Transient, None),
             Error::Login(_) => (ErrorClass::Denied, None),
             Error::Throttled(notice) => (ErrorClass::Throttled, Some(notice.wait)),
         };

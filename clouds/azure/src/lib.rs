@@ -5,6 +5,8 @@ mod cloud;
 pub mod compute;
 pub mod config;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod id;
 pub mod imds;
 mod login;

@@ -8,7 +8,20 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct Tags(BTreeMap<String, Option<String>>);
 
+/// Azure's limit for one resource.
+const MOST_TAGS: usize = 50;
+
 impl Tags {
+    /// For text from a user, before it is read: setting a tag takes a look at all the others.
+    pub fn check_count(count: usize) -> Result<(), String> {
+        if count > MOST_TAGS { Err(format!("is over the limit of {MOST_TAGS} tags")) } else { Ok(()) }
+    }
+
+    /// How many items of `a=1,b=2` could be tags.
+    pub fn count(list: &str) -> usize {
+        list.split(',').filter(|item| item.contains('=')).count()
+    }
+
     /// Reads `a=1,b=2`. Also returns the items that are not `key=value`, which are skipped.
     pub fn parse(list: &str) -> (Self, Vec<&str>) {
         let (mut tags, mut skipped) = (Self::default(), Vec::new());

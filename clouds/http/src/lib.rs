@@ -1,11 +1,13 @@
 //! The HTTP stack that cloud clients share. Each concern is one tower layer over buffered bodies.
 
 pub mod bearer;
+pub mod limits;
 pub mod retry;
 pub mod text;
 pub mod throttle;
 pub mod trace;
 pub mod transport;
+pub mod yaml;
 
 use std::{
     sync::Arc,
@@ -26,8 +28,8 @@ pub enum Error {
     /// The request may or may not have reached the cloud.
     #[error("{0}")]
     Transport(String),
-    #[error("the reply is larger than the limit of {} MiB", transport::MAX_REPLY_BYTES >> 20)]
-    TooLarge,
+    #[error("the reply is {0}")]
+    TooLarge(limits::Excess),
     /// The login server turned the credentials down.
     #[error("{0}")]
     Login(String),

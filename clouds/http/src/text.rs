@@ -6,10 +6,12 @@ use std::{
     path::Path,
 };
 
-const MAX_BYTES: u64 = 1 << 20;
+use crate::limits::Excess;
+
+const MAX_BYTES: usize = 1 << 20;
 
 /// Opens a regular file, or a link to one. Looks first, since opening a FIFO waits for a writer.
-pub(crate) fn open(path: &Path) -> io::Result<File> {
+fn open(path: &Path) -> io::Result<File> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -18,10 +20,14 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 
 /// Reads a regular file of up to 1 MiB.
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    read_up_to(path, MAX_BYTES)
+}
+
+pub(crate) fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other("the file is larger than the limit of 1 MiB"));
+    open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!("the file is {}", Excess::Bytes(limit))));
     }
     Ok(bytes)
 }

@@ -1,13 +1,17 @@
 //! The network under the stack. `HTTPS_PROXY` and `NO_PROXY` apply, except to loopback and [`Direct`].
 
-use std::{error::Error as _, io::Read, net::IpAddr, path::Path, time::Duration};
+use std::{error::Error as _, net::IpAddr, path::Path, time::Duration};
 
 use reqwest::Certificate;
 
-use crate::{Client, Error, Request, Response};
+use crate::{
+    Client, Error, Request, Response,
+    limits::{Excess, MAX_REPLY_BYTES, Shape},
+};
 
-pub const MAX_REPLY_BYTES: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// A system's whole bundle has about 250 KiB.
+const MAX_BUNDLE_BYTES: usize = 16 << 20;
 /// Where Debian, Red Hat, SUSE and Alpine keep their CAs.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -52,10 +56,7 @@ fn with_bundle(extra: &Path, bundles: &[&str]) -> Result<Vec<Certificate>, Error
 
 fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {
     let unusable = |cause: String| Error::Transport(format!("SSL_CERT_FILE {}: {cause}", path.display()));
-    let mut pem = Vec::new();
-    crate::text::open(path)
-        .and_then(|mut file| file.read_to_end(&mut pem))
-        .map_err(|error| unusable(error.to_string()))?;
+    let pem = crate::text::read_up_to(path, MAX_BUNDLE_BYTES).map_err(|error| unusable(error.to_string()))?;
     match Certificate::from_pem_bundle(&pem).map_err(|error| unusable(describe(error)))? {
         none if none.is_empty() => Err(unusable("it holds no PEM certificate".into())),
         certificates => Ok(certificates),
@@ -67,11 +68,13 @@ async fn exchange(client: reqwest::Client, request: Request) -> Result<Response,
     let mut body = Vec::new();
     while let Some(chunk) = reply.chunk().await.map_err(failed)? {
         if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(Error::TooLarge);
+            return Err(Error::TooLarge(Excess::Bytes(MAX_REPLY_BYTES)));
         }
         body.extend_from_slice(&chunk);
     }
+    let shape = Shape::of_json(&body).map_err(Error::TooLarge)?;
     let mut response = Response::new(body.into());
+    response.extensions_mut().insert(shape);
     *response.status_mut() = reply.status();
     *response.headers_mut() = std::mem::take(reply.headers_mut());
     Ok(response)

@@ -2,9 +2,8 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use cloudgate_proto::MAX_MESSAGE_BYTES;
 use futures::future::join_all;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Status, body::Body};
@@ -14,7 +13,7 @@ use tracing::Instrument;
 use super::{Health, Replicas, View, connection::Connection};
 use crate::{
     Failure,
-    call::{Deadline, Ending, Request, Response},
+    call::{self, Deadline, Ending, Request, Response},
     failure::with_causes,
     telemetry,
 };
@@ -24,8 +23,6 @@ const MOST_ATTEMPTS: usize = 3;
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How long after its start a process waits to hear from replicas for the first time.
 const WARM_UP: Duration = Duration::from_secs(5);
-/// A message's flag and length.
-const FRAMING_BYTES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spread {
@@ -48,14 +45,7 @@ impl Buffered {
     async fn read(request: Request, deadline: Option<Deadline>) -> Result<Self, Status> {
         let (mut head, body) = request.into_parts();
         telemetry::inject(&mut head.headers);
-        match Limited::new(body, MAX_MESSAGE_BYTES + FRAMING_BYTES).collect().await {
-            Ok(whole) => Ok(Self { head, message: whole.to_bytes(), deadline }),
-            Err(error) if error.is::<LengthLimitError>() => Err(Status::out_of_range(format!(
-                "the request is larger than the limit of {} MiB",
-                MAX_MESSAGE_BYTES >> 20
-            ))),
-            Err(error) => Err(Status::from_error(error)),
-        }
+        Ok(Self { head, message: call::read_request(body).await?, deadline })
     }
 
     async fn send(&self, connection: Connection) -> Result<Response, String> {

@@ -16,7 +16,7 @@ use tonic::{Code, Status, service::Routes};
 use tower::ServiceExt;
 use tracing::{Instrument, Span};
 
-use super::{Policy, STARTED_HEADER};
+use super::{Policy, STARTED_HEADER, size};
 use crate::{
     Failure,
     call::{self, Deadline, Ending, Request, Response},
@@ -82,6 +82,9 @@ impl Handler {
         }
         let answering = async {
             allowed?;
+            // The gateway passes messages on as they are.
+            let is_decoded = self.server != "gateway" && METHODS.contains(request.uri().path());
+            let request = if is_decoded { size::bounded(request).await? } else { request };
             self.routes.oneshot(request).await.map_err(|never| match never {})
         };
         let mut response =

@@ -3,6 +3,7 @@
 mod connections;
 mod handler;
 mod probes;
+mod size;
 
 use std::{io, net::SocketAddr, time::Duration};
 

@@ -13,6 +13,8 @@ use cloudgate_runtime::Failure;
 use crate::{Nodes, Request};
 
 const MAX_PORTS: usize = 1_500;
+/// Kubernetes' own limit, so no real Service is kept from being deleted by it.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
     length("nodes", list.items.len() + list.excluded.len() + list.draining.len())?;
@@ -35,7 +37,7 @@ pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure
     }))
 }
 
-/// Checks what names a Service. Resources are matched by these, so a partial one could match another's.
+/// Checks a Service's size and what names it. Resources are matched by these, so a partial one could match another's.
 pub fn identity(field: &str, service: &Service) -> Result<(), Failure> {
     let lengths: Vec<usize> = service.uid.split('-').map(str::len).collect();
     if lengths != [8, 4, 4, 4, 12]
@@ -51,6 +53,12 @@ pub fn identity(field: &str, service: &Service) -> Result<(), Failure> {
                 "must be 1 to 63 lower-case letters, digits or hyphens",
             ));
         }
+    }
+    if service.annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>()
+        > MAX_ANNOTATION_BYTES
+    {
+        let problem = format!("are larger than the limit of {} KiB", MAX_ANNOTATION_BYTES >> 10);
+        return Err(Failure::invalid(&format!("{field}.annotations"), problem));
     }
     Ok(())
 }

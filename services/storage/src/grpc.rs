@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use cloudgate_proto::storage::v1::{
-    plan_request::Write,
-    storage_service_server::{StorageService, StorageServiceServer},
-    *,
+use cloudgate_proto::{
+    MAX_MESSAGE_BYTES,
+    storage::v1::{
+        plan_request::Write,
+        storage_service_server::{StorageService, StorageServiceServer},
+        *,
+    },
 };
 use cloudgate_runtime::{
     CancellationToken, Failure,
@@ -33,8 +36,10 @@ pub async fn serve(
 ) -> Result<(), ServeError> {
     let service = Storage::new(backend);
     let ledger = service.ledger.clone();
-    let routes = Routes::new(StorageServiceServer::new(service));
-    listener.serve_capability(routes, SERVICE_NAME, ledger.drain(), stop).await
+    let server = StorageServiceServer::new(service)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    listener.serve_capability(Routes::new(server), SERVICE_NAME, ledger.drain(), stop).await
 }
 
 impl<B: Backend> Storage<B> {

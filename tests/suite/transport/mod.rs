@@ -30,7 +30,7 @@ use crate::backend::{Bed, cluster, service};
 /// A call that hangs ends with DEADLINE_EXCEEDED, which no test takes for a quick failure.
 const DEADLINE: Duration = Duration::from_secs(18);
 
-fn path(capability: &str, method: &str) -> &'static str {
+pub fn path(capability: &str, method: &str) -> &'static str {
     let is_it = |path: &&String| {
         path.starts_with(&format!("/cloudgate.{capability}.")) && path.ends_with(&format!("/{method}"))
     };
@@ -47,7 +47,7 @@ async fn call(channel: &Channel, path: &str) -> Result<(), Status> {
     Ok(())
 }
 
-async fn describe(channel: &Channel, capability: &str) -> Result<(), Status> {
+pub async fn describe(channel: &Channel, capability: &str) -> Result<(), Status> {
     call(channel, path(capability, "Describe")).await
 }
 

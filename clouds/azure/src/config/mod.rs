@@ -259,11 +259,13 @@ impl Machines {
 
 fn take_tags(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<Tags, String> {
     let list = fields.text("tags")?.unwrap_or_default();
+    Tags::check_count(Tags::count(&list)).map_err(|problem| format!("tags: {problem}"))?;
     let (mut tags, skipped) = Tags::parse(&list);
     warnings.extend(skipped.iter().map(|item| format!("tags: {item:?} is not key=value, ignored")));
     match fields.take("tagsMap") {
         None => {}
         Some(Value::Object(map)) => {
+            Tags::check_count(map.len()).map_err(|problem| format!("tagsMap: {problem}"))?;
             for (key, value) in map.iter().filter(|(key, _)| !key.trim().is_empty()) {
                 let value = value
                     .as_str()

@@ -3,10 +3,12 @@
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
+use cloudgate_http::{limits::Excess, yaml};
+use jsonc_parser::errors::ParseErrorKind;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-const MAX_NESTING: usize = 32;
+const LIMITS: yaml::Limits = yaml::Limits { levels: 32, nodes: 250_000, text_bytes: 2 << 20 };
 
 /// The top-level entries of a file, taken out one by one so that what is left is unknown.
 pub struct Fields(BTreeMap<String, (String, Value)>);
@@ -112,36 +114,38 @@ impl Fields {
 }
 
 fn pairs(text: &str) -> Result<Pairs, String> {
-    if nesting(text) > MAX_NESTING {
-        return Err(format!("nested deeper than the limit of {MAX_NESTING} levels"));
-    }
+    let too_deep = || Excess::Levels(LIMITS.levels).to_string();
     let has_yaml_comments = text.lines().any(|line| line.trim_start().starts_with('#'));
     if text.trim_start().starts_with(['{', '/']) {
         match jsonc_parser::parse_to_serde_value(text, &Default::default()) {
+            Ok(Pairs(pairs)) if pairs.iter().any(|(_, value)| levels(value) >= LIMITS.levels) => {
+                return Err(too_deep());
+            }
             Ok(pairs) => return Ok(pairs),
+            Err(error) if matches!(error.kind(), ParseErrorKind::NestingDepthExceeded) => {
+                return Err(too_deep());
+            }
             Err(error) if !has_yaml_comments => {
                 return Err(malformed("JSON", text, error.line_display(), error.column_display()));
             }
             Err(_) => {}
         }
     }
-    serde_saphyr::from_str(text).map_err(|error| {
+    serde_saphyr::from_str_with_options(text, LIMITS.options()).map_err(|error| {
         let (line, column) = error.location().map_or((1, 1), |at| (at.line() as usize, at.column() as usize));
-        malformed("YAML", text, line, column)
+        LIMITS
+            .excess(&error)
+            .map_or_else(|| malformed("YAML", text, line, column), |excess| excess.to_string())
     })
 }
 
-/// An upper bound for honest files, and cheap enough to run before any recursive parser.
-fn nesting(text: &str) -> usize {
-    let depths = text.bytes().scan(0usize, |depth, byte| {
-        match byte {
-            b'{' | b'[' => *depth += 1,
-            b'}' | b']' => *depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        Some(*depth)
-    });
-    depths.max().unwrap_or(0)
+/// The JSON parser has a bound of its own, which is higher but keeps the recursion safe.
+fn levels(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(levels).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn malformed(format: &str, text: &str, line: usize, column: usize) -> String {

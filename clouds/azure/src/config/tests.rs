@@ -76,7 +76,7 @@ fn a_broken_file_names_the_file_and_the_key_and_never_the_secret() {
         (load(JSON.replace("\n}", ",\"location\": \"westus\"}")), "location: set twice"),
         (with("vnetName: a/../b"), "vnetName: not a valid Azure name"),
         (with(&format!("x: {}", "[".repeat(100_000))), "limit of 32 levels"),
-        (with(&format!("x:\n {}", "- ".repeat(100_000))), "not a valid YAML mapping"),
+        (with(&format!("x:\n {}", "- ".repeat(100_000))), "limit of 32 levels"),
         (with(&"#".repeat(1 << 20)), "limit of 1 MiB"),
         (load(""), "subscriptionId: must be set"),
     ];
@@ -168,4 +168,12 @@ fn selectors_match_as_in_kubernetes() {
         let selector = Selector::read(&serde_json::from_str(&json).unwrap()).unwrap();
         assert_eq!(selector.matches(&labels), expected, "{json}");
     }
+}
+
+#[test]
+fn brackets_in_text_are_no_nesting() {
+    let nested =
+        |levels| JSON.replace("\"routes\"", &format!("{}{}", "[".repeat(levels), "]".repeat(levels)));
+    assert!(load(JSON.replace("hunter2", &"[{".repeat(40))).is_ok() && load(nested(31)).is_ok());
+    assert!(load(nested(32)).unwrap_err().contains("limit of 32 levels"));
 }

@@ -1,6 +1,6 @@
 //! Logging in, with any of stock's credentials.
 
-mod certificate;
+pub(crate) mod certificate;
 mod current;
 mod entra;
 mod managed;

@@ -3,6 +3,8 @@
 //! `intent` reads a request, `plan` decides without I/O, and `execute` talks to ARM.
 
 mod execute;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod intent;
 mod layout;
 mod limits;

@@ -4,6 +4,8 @@ mod account;
 mod attach;
 mod disk;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod names;
 mod session;
 mod settings;

@@ -64,10 +64,10 @@ pub fn tags(parameters: &mut Parameters, list: Option<String>) -> Result<Tags, F
     for (count, item) in
         list.unwrap_or_default().split(&delimiter).filter(|item| !item.trim().is_empty()).enumerate()
     {
+        Tags::check_count(count + 1).map_err(|problem| invalid("tags", problem))?;
         let is_name =
             |key: &str| !key.trim().is_empty() && !key.contains(['<', '>', '%', '&', '\\', '?', '/']);
         match item.split_once('=').filter(|(key, _)| is_name(key)) {
-            _ if count == 50 => return Err(invalid("tags", "is over the limit of 50 tags")),
             Some((key, value)) => tags.set(key.trim(), value.trim()),
             None => return Err(invalid("tags", format!("{item:.100?} is not name=value with a valid name"))),
         }
@@ -75,7 +75,7 @@ pub fn tags(parameters: &mut Parameters, list: Option<String>) -> Result<Tags, F
     Ok(tags)
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Settings {
     pub fn example() -> Self {
         let config = r#"{"subscriptionId": "s", "resourceGroup": "rg", "location": "eastus",

@@ -1,6 +1,6 @@
 //! As much of ASN.1's Basic Encoding Rules as key files use.
 
-use super::Problem::{self, Malformed};
+use super::Problem::{self, Deep, Malformed};
 
 pub const INTEGER: u8 = 0x02;
 pub const OCTETS: u8 = 0x04;
@@ -11,7 +11,7 @@ pub const IMPLICIT: u8 = 0x80;
 /// `[0] EXPLICIT`.
 pub const EXPLICIT: u8 = 0xa0;
 const CONSTRUCTED: u8 = 0x20;
-const MAX_DEPTH: u8 = 24;
+pub const MAX_DEPTH: u8 = 24;
 
 /// The values that are left at one level.
 #[derive(Clone, Copy)]
@@ -32,7 +32,8 @@ impl<'a> Reader<'a> {
 
     /// Steps over the next value, and gives a reader of what is in it.
     pub fn enter(&mut self, tag: u8) -> Result<Self, Problem> {
-        self.value(0).filter(|(found, _)| *found == tag).map(|(_, inside)| Self(inside)).ok_or(Malformed)
+        let (found, inside) = self.value(0)?;
+        (found == tag).then_some(Self(inside)).ok_or(Malformed)
     }
 
     pub fn oid(&mut self) -> Result<&'a [u8], Problem> {
@@ -55,26 +56,26 @@ impl<'a> Reader<'a> {
         Ok(bytes)
     }
 
-    fn value(&mut self, depth: u8) -> Option<(u8, &'a [u8])> {
-        let (&[tag, first], rest) = self.0.split_first_chunk()?;
-        let (inside, after) = match first {
-            ..0x80 => rest.split_at_checked(first.into())?,
+    fn value(&mut self, depth: u8) -> Result<(u8, &'a [u8]), Problem> {
+        let (&[tag, first], rest) = self.0.split_first_chunk().ok_or(Malformed)?;
+        let parts = match first {
+            ..0x80 => rest.split_at_checked(first.into()),
             // No length is given: the value runs up to two zero bytes at its own level.
             0x80 if depth < MAX_DEPTH => {
                 let mut children = Self(rest);
                 while !children.0.starts_with(&[0, 0]) {
                     children.value(depth + 1)?;
                 }
-                (rest.get(..rest.len() - children.0.len())?, children.0.get(2..)?)
+                rest.get(..rest.len() - children.0.len()).zip(children.0.get(2..))
             }
-            0x80 => return None,
-            _ => {
-                let (length, rest) = rest.split_at_checked((first & 0x7f).into())?;
-                rest.split_at_checked(big_endian(length)?)?
-            }
+            0x80 => return Err(Deep),
+            _ => rest
+                .split_at_checked((first & 0x7f).into())
+                .and_then(|(length, rest)| rest.split_at_checked(big_endian(length)?)),
         };
+        let (inside, after) = parts.ok_or(Malformed)?;
         self.0 = after;
-        Some((tag, inside))
+        Ok((tag, inside))
     }
 }
 
@@ -91,6 +92,6 @@ mod tests {
         let bytes = [0x30, 0x80, 0x24, 0x80, 4, 2, 0, 0, 4, 1, 7, 0, 0, 2, 2, 8, 0, 0, 0];
         let mut sequence = Reader::new(&bytes).enter(SEQUENCE).unwrap();
         assert_eq!((sequence.bytes(OCTETS), sequence.number()), (Ok(vec![0, 0, 7]), Ok(2048)));
-        assert!(Reader::new(&[0x30, 0x80].repeat(100_000)).enter(SEQUENCE).is_err());
+        assert_eq!(Reader::new(&[0x30, 0x80].repeat(100_000)).enter(SEQUENCE).err(), Some(Deep));
     }
 }

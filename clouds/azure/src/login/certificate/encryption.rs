@@ -1,6 +1,6 @@
 //! Password-based encryption: PBES2 (RFC 8018), and the older schemes of PKCS#12 (RFC 7292).
 
-use std::num::NonZeroU32;
+use std::{cell::Cell, num::NonZeroU32};
 
 use aws_lc_rs::{
     cipher::{self, DecryptionContext, PaddedBlockDecryptingKey, UnboundCipherKey},
@@ -14,7 +14,7 @@ use des::{
 use rc2::Rc2;
 
 use super::{
-    Problem::{self, Malformed, Password, Unsupported},
+    Problem::{self, Malformed, Password, Rounds, Unsupported},
     ber::{INTEGER, OCTETS, Reader, SEQUENCE},
 };
 
@@ -22,8 +22,8 @@ use super::{
 pub const RSADSI: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d];
 /// 2.16.840.1.101.3.4, likewise for AES and SHA-2.
 pub const NIST: &[u8] = &[0x60, 0x86, 0x48, 0x01, 0x65, 0x03, 0x04];
-/// Far above what any tool writes, so that a damaged count cannot stall the process.
-const MOST_ROUNDS: u32 = 2_000_000;
+/// For all the keys of one file. Far above what any tool writes, so that a damaged count cannot stall the process.
+pub const MOST_ROUNDS: u32 = 6_000_000;
 
 /// What a key is derived for, numbered as in RFC 7292, appendix B.3.
 #[derive(Clone, Copy)]
@@ -37,16 +37,32 @@ pub struct Passphrase<'a> {
     text: &'a str,
     /// As PKCS#12 hashes it: UTF-16, with a zero at the end.
     pub wide: Vec<u8>,
+    rounds_left: Cell<u32>,
 }
 
 impl<'a> Passphrase<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, wide: text.encode_utf16().chain([0]).flat_map(u16::to_be_bytes).collect() }
+    pub fn new(text: &'a str, rounds: u32) -> Self {
+        Self {
+            text,
+            wide: text.encode_utf16().chain([0]).flat_map(u16::to_be_bytes).collect(),
+            rounds_left: rounds.into(),
+        }
     }
 
     /// Some tools hash "no password" as no bytes at all, which is not the same as an empty one.
-    pub fn absent() -> Self {
-        Self { text: "", wide: Vec::new() }
+    pub fn absent(self) -> Self {
+        Self { wide: Vec::new(), ..self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    /// Reads an iteration count, and takes it from what is left for the file.
+    pub(super) fn rounds(&self, reader: &mut Reader<'_>) -> Result<NonZeroU32, Problem> {
+        let rounds = u32::try_from(reader.number()?).map_err(|_| Rounds)?;
+        self.rounds_left.set(self.rounds_left.get().checked_sub(rounds).ok_or(Rounds)?);
+        NonZeroU32::new(rounds).ok_or(Malformed)
     }
 }
 
@@ -68,7 +84,7 @@ pub(super) fn decrypt(
         Some([1, 12, 1, 6]) => 5,
         _ => return Err(Unsupported("cipher")),
     };
-    let (salt, rounds) = (parameters.bytes(OCTETS)?, rounds(&mut parameters)?);
+    let (salt, rounds) = (parameters.bytes(OCTETS)?, password.rounds(&mut parameters)?);
     let derive = |purpose, length| {
         derive(&digest::SHA1_FOR_LEGACY_USE_ONLY, &password.wide, &salt, rounds, purpose, length)
     };
@@ -89,7 +105,7 @@ fn pbes2(
         return Err(Unsupported("key derivation"));
     }
     let mut settings = function.enter(SEQUENCE)?;
-    let (salt, rounds) = (settings.bytes(OCTETS)?, rounds(&mut settings)?);
+    let (salt, rounds) = (settings.bytes(OCTETS)?, password.rounds(&mut settings)?);
     if settings.next_tag() == Some(INTEGER) {
         // The key's length, which the cipher implies.
         settings.number()?;
@@ -126,11 +142,6 @@ fn cbc(cipher: &impl BlockCipherDecrypt<BlockSize = U8>, iv: &[u8], data: &[u8])
     }
     let padding = plain.last().copied().filter(|padding| (1..=8).contains(padding)).ok_or(Password)?;
     plain.strip_suffix(vec![padding; padding.into()].as_slice()).map(Vec::from).ok_or(Password)
-}
-
-pub(super) fn rounds(reader: &mut Reader<'_>) -> Result<NonZeroU32, Problem> {
-    let rounds = u32::try_from(reader.number()?).ok().filter(|rounds| *rounds <= MOST_ROUNDS);
-    rounds.and_then(NonZeroU32::new).ok_or(Unsupported("iteration count"))
 }
 
 /// The key derivation of RFC 7292, appendix B.2.

@@ -2,6 +2,8 @@
 
 mod ber;
 mod encryption;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod pem;
 mod pkcs12;
 
@@ -23,6 +25,8 @@ use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde_json::json;
 use url::Url;
 
+use self::encryption::{MOST_ROUNDS, Passphrase};
+
 const ASSERTION_SECONDS: u64 = 600;
 
 /// What a file holds, as DER.
@@ -41,11 +45,15 @@ pub struct Certificate {
 impl Certificate {
     pub fn read(file: &Path, password: &SecretString) -> Result<Self, String> {
         let bytes = cloudgate_http::text::read_bytes(file).map_err(|error| error.to_string())?;
-        let (text, password) = (String::from_utf8_lossy(&bytes), password.expose_secret());
+        Self::parse(&bytes, Passphrase::new(password.expose_secret(), MOST_ROUNDS))
+    }
+
+    fn parse(bytes: &[u8], password: Passphrase<'_>) -> Result<Self, String> {
+        let text = String::from_utf8_lossy(bytes);
         let Contents { keys, mut certificates } = if text.contains("-----BEGIN ") {
-            pem::read(&text, password)?
+            pem::read(&text, &password)?
         } else {
-            pkcs12::read(&bytes, password).map_err(|problem| problem.to_string())?
+            pkcs12::read(bytes, password).map_err(|problem| problem.to_string())?
         };
         let [key] = keys.as_slice() else {
             return Err(format!("it must hold one private key, and holds {}", keys.len()));
@@ -107,4 +115,8 @@ enum Problem {
     Password,
     #[error("cloudgate does not support its {0}; export it again with AES-256 and SHA-256")]
     Unsupported(&'static str),
+    #[error("it is nested deeper than the limit of {} levels", ber::MAX_DEPTH)]
+    Deep,
+    #[error("its iteration counts add up to more than the limit of {MOST_ROUNDS}")]
+    Rounds,
 }

@@ -8,7 +8,7 @@ use super::{
     encryption::{self, Passphrase},
 };
 
-pub(super) fn read(text: &str, password: &str) -> Result<Contents, String> {
+pub(super) fn read(text: &str, password: &Passphrase<'_>) -> Result<Contents, String> {
     let mut contents = Contents::default();
     for block in text.split("-----BEGIN ").skip(1) {
         let parts = block
@@ -28,7 +28,7 @@ pub(super) fn read(text: &str, password: &str) -> Result<Contents, String> {
         match label {
             "CERTIFICATE" => contents.certificates.push(der()?),
             "ENCRYPTED PRIVATE KEY" => {
-                let key = encryption::private_key(&mut Reader::new(&der()?), &Passphrase::new(password));
+                let key = encryption::private_key(&mut Reader::new(&der()?), password);
                 contents.keys.push(key.map_err(|problem| problem.to_string())?.into());
             }
             _ if label.ends_with("PRIVATE KEY") => contents.keys.push(der()?.into()),

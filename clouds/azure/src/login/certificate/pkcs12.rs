@@ -13,9 +13,9 @@ use super::{
 
 const SHA1: &[u8] = &[0x2b, 0x0e, 0x03, 0x02, 0x1a];
 
-pub(super) fn read(bytes: &[u8], password: &str) -> Result<Contents, Problem> {
-    match unlock(bytes, &Passphrase::new(password)) {
-        Err(Password) if password.is_empty() => unlock(bytes, &Passphrase::absent()),
+pub(super) fn read(bytes: &[u8], password: Passphrase<'_>) -> Result<Contents, Problem> {
+    match unlock(bytes, &password) {
+        Err(Password) if password.is_empty() => unlock(bytes, &password.absent()),
         outcome => outcome,
     }
 }
@@ -81,7 +81,7 @@ fn verify(mut mac: Reader<'_>, body: &[u8], password: &Passphrase<'_>) -> Result
         _ => return Err(Unsupported("integrity check")),
     };
     let (salt, hash) = (mac.bytes(OCTETS)?, algorithm.digest_algorithm());
-    let rounds = if mac.next_tag().is_some() { encryption::rounds(&mut mac)? } else { NonZeroU32::MIN };
+    let rounds = if mac.next_tag().is_some() { password.rounds(&mut mac)? } else { NonZeroU32::MIN };
     let key = encryption::derive(hash, &password.wide, &salt, rounds, Purpose::Mac, hash.output_len());
     hmac::verify(&hmac::Key::new(algorithm, &key), body, &expected).map_err(|_| Password)
 }

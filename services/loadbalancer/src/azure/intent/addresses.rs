@@ -105,7 +105,7 @@ fn range(annotations: Annotations<'_>, key: &str) -> Result<Option<ResourceId>, 
     }
 }
 
-/// Refuses bad additional addresses, and warns of a fixed one in a family that the Service lacks.
+/// Refuses bad additional addresses and too many tags, and warns of a fixed one in a family that the Service lacks.
 pub fn check(service: &Service, own: &Footprint, warnings: &mut Vec<Warning>) -> Result<(), Failure> {
     let annotations = Annotations(&service.annotations);
     if let Some(bad) = annotations.items(ADDITIONAL, ',').find(|item| item.parse::<IpAddr>().is_err()) {
@@ -113,6 +113,10 @@ pub fn check(service: &Service, own: &Footprint, warnings: &mut Vec<Warning>) ->
     }
     if own.additional.len() > MOST_ADDITIONAL {
         return Err(annotations::invalid(ADDITIONAL, format!("the limit is {MOST_ADDITIONAL} addresses")));
+    }
+    for key in [ADDRESS_TAGS, IP_TAGS] {
+        let count = Tags::count(annotations.raw(key).unwrap_or_default());
+        Tags::check_count(count).map_err(|problem| annotations::invalid(key, problem))?;
     }
     let in_spec = service.load_balancer_ip.trim().parse().ok().map(Family::of);
     for (family, key) in [(Family::V4, ADDRESS), (Family::V6, ADDRESS_V6)] {

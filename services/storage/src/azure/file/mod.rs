@@ -1,7 +1,7 @@
 //! File shares: create, read, grow and delete.
 
 mod class;
-mod handle;
+pub mod handle;
 
 use cloudgate_azure::{
     Arm, ResourceId, Verb, Write,

@@ -1,0 +1,29 @@
+//! Every fuzz target in one program. `FUZZ_TARGET` chooses, and the arguments are libFuzzer's.
+#![no_main]
+
+use std::sync::LazyLock;
+
+/// The command is no library, so its reader of manifests is compiled in.
+#[allow(dead_code)]
+#[path = "../cli/src/plan"]
+mod plan {
+    mod check;
+    pub mod fuzz;
+    mod manifests;
+}
+
+static TARGET: LazyLock<fn(&[u8]) -> bool> =
+    LazyLock::new(|| match std::env::var("FUZZ_TARGET").unwrap_or_default().as_str() {
+        "annotations" => cloudgate_loadbalancer::azure::fuzz::annotations,
+        "certificate" => cloudgate_azure::fuzz::certificate,
+        "config" => cloudgate_azure::fuzz::config,
+        "handles" => cloudgate_storage::azure::fuzz::handles,
+        "ids" => cloudgate_azure::fuzz::ids,
+        "manifests" => plan::fuzz::manifests,
+        "parameters" => cloudgate_storage::azure::fuzz::parameters,
+        other => panic!("FUZZ_TARGET: there is no target {other:?}"),
+    });
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    TARGET(input);
+});

@@ -1,0 +1,122 @@
+//! What must hold of reading a Service's annotations, whatever they are.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use cloudgate_azure::{Config, is_resource_name};
+use cloudgate_proto::loadbalancer::v1::{IpFamily, Port, Protocol, Service};
+use cloudgate_runtime::Failure;
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::{
+    Settings,
+    intent::{
+        Goal, Intent,
+        annotations::{ALLOWED_RANGES, ALLOWED_TAGS, Annotations, INTERNAL, SOURCE_RANGES, full_name},
+    },
+    layout::{Family, Kind},
+};
+use crate::Request;
+
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
+    let config = json!({"subscriptionId": "s", "resourceGroup": "rg", "location": "eastus", "vnetName": "vnet",
+        "securityGroupName": "nsg", "loadBalancerBackendPoolConfigurationType": "nodeIP",
+        "multipleStandardLoadBalancerConfigurations":
+            [{"name": "prod", "primaryVMSet": "a"}, {"name": "edge", "primaryVMSet": "b"}]});
+    Settings::new(&Config::parse("f".as_ref(), &config.to_string(), &Default::default()).unwrap()).unwrap()
+});
+
+/// A `key=value` a line: an annotation without its domain, or one of a few fields. Says whether they were taken.
+pub fn annotations(input: &[u8]) -> bool {
+    let service = service(&String::from_utf8_lossy(input));
+    assert!(read(&service, true).is_ok(), "a bad setting blocks the deletion");
+    let Intent { own, goal, .. } = match read(&service, false) {
+        Ok(intent) => intent,
+        Err(failure) => {
+            let field = &failure.detail().field;
+            assert!(field.starts_with("spec.") || service.annotations.contains_key(field), "{failure}");
+            assert!(failure.to_string().starts_with(field), "{failure}");
+            return false;
+        }
+    };
+    let goal = goal.unwrap();
+    assert_eq!(own.kind == Kind::Internal, Annotations(&service.annotations).raw(INTERNAL) == Some("true"));
+    assert!(is_resource_name(&own.address_group));
+    is_no_wider_than_asked(&service, &goal);
+    for rules in goal.halves.iter().map(|half| &half.rules) {
+        let names = BTreeSet::from_iter(rules.rules.iter().map(|rule| &rule.name));
+        assert_eq!(names.len(), rules.rules.len(), "two rules have one name");
+        for name in names.into_iter().chain(rules.probes.keys()) {
+            assert!(is_resource_name(name) && name.chars().count() <= 80, "{name}");
+        }
+        assert!(rules.rules.iter().flat_map(|rule| &rule.probe).all(|name| rules.probes.contains_key(name)));
+        for probe in rules.probes.values() {
+            let (interval, count) = (probe.interval_in_seconds.unwrap(), probe.probe_threshold.unwrap());
+            assert!(
+                interval >= 5 && count >= 2 && interval * count < 120 && (1..=65535).contains(&probe.port)
+            );
+        }
+    }
+    true
+}
+
+fn service(text: &str) -> Service {
+    let port = |name: &str, port, protocol: Protocol| Port {
+        name: name.into(),
+        port,
+        node_port: 30_000 + port,
+        protocol: protocol.into(),
+        ..Port::default()
+    };
+    let mut service = Service {
+        uid: "00000001-7d4a-4e9b-a6c5-0123456789ab".into(),
+        ports: vec![
+            port("http", 80, Protocol::Tcp),
+            port("https", 443, Protocol::Tcp),
+            port("dns", 53, Protocol::Udp),
+        ],
+        health_check_node_port: 32_000,
+        ..Service::default()
+    };
+    for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
+        match key {
+            "ipv4" => service.push_ip_families(IpFamily::Ipv4),
+            "ipv6" => service.push_ip_families(IpFamily::Ipv6),
+            "local" => service.local_traffic_only = true,
+            "ip" => service.load_balancer_ip = value.into(),
+            "range" => service.source_ranges.push(value.into()),
+            _ => drop(service.annotations.insert(full_name(key), value.into())),
+        }
+    }
+    service
+}
+
+fn read(service: &Service, delete: bool) -> Result<Intent, Failure> {
+    let peers = vec![Service { uid: service.uid.replace('1', "2"), ..service.clone() }];
+    let request =
+        Request { cluster: Default::default(), service: service.clone(), peers, nodes: None, delete };
+    Intent::read(&request, &SETTINGS, &mut Vec::new())
+}
+
+fn is_no_wider_than_asked(service: &Service, goal: &Goal) {
+    let list = |key| Annotations(&service.annotations).raw(key).into_iter().flat_map(|list| list.split(','));
+    let written =
+        list(ALLOWED_RANGES).chain(list(SOURCE_RANGES)).chain(service.source_ranges.iter().map(|it| &**it));
+    let (written, tags) =
+        (Vec::from_iter(written.map(str::trim)), Vec::from_iter(list(ALLOWED_TAGS).map(str::trim)));
+    // A library's merge, to judge ours by.
+    let asked = IpNet::aggregate(&written.iter().filter_map(|range| range.parse().ok()).collect());
+    for source in Family::BOTH.into_iter().flat_map(|family| goal.access.sources(family)).flatten() {
+        let is_asked = match source.parse::<IpNet>() {
+            _ if tags.contains(&&*source) => true,
+            Ok(range) => asked.iter().any(|asked| asked.contains(&range)),
+            Err(_) => source == "Internet" && written.is_empty() && tags.is_empty(),
+        };
+        assert!(is_asked, "{source} is let in");
+    }
+}
+
+#[test]
+fn annotations_hold_on_seeded_inputs() {
+    cloudgate_fuzz::replay("annotations", 2000, annotations);
+}
