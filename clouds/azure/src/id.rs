@@ -15,6 +15,11 @@ pub fn is_resource_name(text: &str) -> bool {
         && text.chars().all(|letter| letter.is_alphanumeric() || "_-.()".contains(letter))
 }
 
+/// One letter for one, as stock has it. The full mapping makes two of `İ`, and the second is not valid in a name.
+pub(crate) fn lower(letter: char) -> char {
+    letter.to_lowercase().next().unwrap_or(letter)
+}
+
 impl ResourceId {
     pub fn subscription(id: &str) -> Self {
         Self::default().join("subscriptions").join(id)
@@ -50,8 +55,16 @@ impl ResourceId {
 
     /// Adds one segment. Whatever `name` holds, it cannot address anything else.
     pub fn join(&self, name: &str) -> Self {
-        let name =
-            if matches!(name, "." | "..") { name.replace('.', "%2E") } else { name.replace('/', "%2F") };
+        // A URL's parser drops tabs and line breaks, which could leave nothing, or dots.
+        const ESCAPED: [char; 4] = ['/', '\t', '\n', '\r'];
+        let name = match name {
+            "" => "%00".into(),
+            "." | ".." => name.replace('.', "%2E"),
+            _ if !name.contains(ESCAPED) => name.into(),
+            _ => ESCAPED
+                .iter()
+                .fold(name.to_owned(), |name, &it| name.replace(it, &format!("%{:02X}", it as u8))),
+        };
         Self(format!("{}/{name}", self.0))
     }
 
@@ -92,7 +105,8 @@ impl ResourceId {
                 .map(|byte| byte.to_ascii_lowercase())
                 .cmp(right.bytes().map(|byte| byte.to_ascii_lowercase()));
         }
-        left.to_lowercase().cmp(&right.to_lowercase())
+        let fold = |letter| if letter == 'ς' { 'σ' } else { lower(letter) };
+        left.chars().map(fold).cmp(right.chars().map(fold))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which machine a provider ID stands for.
 
-use crate::{ResourceId, is_resource_name};
+use crate::{ResourceId, id::lower, is_resource_name};
 
 const SCHEME: &str = "azure://";
 
@@ -59,10 +59,9 @@ impl MachineId {
     /// As stock writes it: the group in lower case, the rest as Azure has it.
     pub fn provider_id(&self) -> String {
         let id = self.resource();
-        let segments = id
-            .segments()
-            .enumerate()
-            .map(|(position, segment)| if position == 3 { segment.to_lowercase() } else { segment.into() });
+        let segments = id.segments().enumerate().map(|(position, segment)| {
+            if position == 3 { segment.chars().map(lower).collect() } else { segment.to_owned() }
+        });
         format!("{SCHEME}/{}", segments.collect::<Vec<_>>().join("/"))
     }
 }
