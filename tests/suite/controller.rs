@@ -65,7 +65,9 @@ async fn kubectl_apply_gives_addresses_and_kubectl_delete_leaves_nothing_across_
     {
         cluster.event("web", reason).await;
     }
-    assert_eq!(cluster.events("type=Warning,involvedObject.namespace=default").await, []);
+    // The API server sometimes warns about its own Service.
+    let selector = "type=Warning,involvedObject.namespace=default,involvedObject.name!=kubernetes";
+    assert_eq!(cluster.events(selector).await, []);
     for process in [&mut controller, &mut gateway, &mut service] {
         assert!(process.stop("TERM").await.success());
         assert!(!process.log().contains(CLIENT_SECRET));

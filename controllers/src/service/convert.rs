@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use super::{FINALIZER, READY};
+use super::{FINALIZER, READY, adoption};
 use crate::events::Subject;
 
 /// A copy of the whole object, which would only make every request larger.
@@ -24,6 +24,8 @@ pub struct Tracked {
     pub has_class: bool,
     pub finalizers: Vec<String>,
     pub ready: Option<Condition>,
+    /// Whether it has the condition that says it is adopted, which an edit outdates.
+    pub is_marked_adopted: bool,
     /// The kind of object that must be read before it can be described to the cloud.
     pub awaits: Option<&'static str>,
 }
@@ -33,13 +35,17 @@ impl Tracked {
         let spec = object.spec.as_ref();
         let has_class = spec.is_some_and(|spec| spec.load_balancer_class.is_some());
         let is_balanced = spec.is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
-        let mut conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let [ready, mark] = [READY, adoption::ADOPTED]
+            .map(|kind| conditions.clone().find(|condition| condition.type_ == kind));
+        let service = describe(object);
         Self {
-            service: describe(object),
+            service: api::Service { adopted: adoption::is_adopted(&service, ready, mark), ..service },
             is_wanted: is_balanced && !has_class && object.metadata.deletion_timestamp.is_none(),
             has_class,
             finalizers: object.metadata.finalizers.clone().unwrap_or_default(),
-            ready: conditions.find(|condition| condition.type_ == READY).cloned(),
+            ready: ready.cloned(),
+            is_marked_adopted: mark.is_some(),
             awaits: None,
         }
     }

@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tonic::Code;
 
-use super::{FINALIZER, READY, convert::Tracked};
+use super::{
+    FINALIZER, READY,
+    adoption::{self, ADOPTED},
+    convert::Tracked,
+};
 use crate::request::{Problem, bounded};
 
 /// Each request in flight takes a connection.
@@ -69,9 +73,17 @@ impl Patches {
         }
     }
 
+    /// Comes before the first cloud write after an edit, so that undoing the edit cannot hide what it began.
+    pub async fn end_adoption(&self, tracked: &Tracked) -> Result<(), Failure> {
+        if !tracked.is_marked_adopted || tracked.service.adopted {
+            return Ok(());
+        }
+        self.send(tracked, json!({"status": {"conditions": [without(ADOPTED)]}})).await
+    }
+
     /// The addresses of a Service that has moved to a class are the other controller's, and stay.
     pub async fn clear_status(&self, tracked: &Tracked) -> Result<(), Failure> {
-        let mut status = json!({"conditions": [{"type": READY, "$patch": "delete"}]});
+        let mut status = json!({"conditions": [without(READY), without(ADOPTED)]});
         if !tracked.has_class {
             status["loadBalancer"] = json!({"ingress": null});
         }
@@ -99,6 +111,10 @@ impl Patches {
             Failure::new(code, "KubernetesUpdateFailed", format!("cannot update the Service: {message}"))
         })
     }
+}
+
+fn without(condition: &str) -> Value {
+    json!({"type": condition, "$patch": "delete"})
 }
 
 fn metadata_patch(outcome: &Outcome) -> Option<Value> {
@@ -131,7 +147,11 @@ fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
     let since = unmoved.map_or_else(|| Time(Timestamp::now()), |ready| ready.last_transition_time.clone());
     let condition = json!({"type": READY, "status": status, "reason": report.reason,
         "message": report.message, "lastTransitionTime": since});
-    let mut patch = json!({"conditions": [condition]});
+    let mark = (tracked.service.adopted && !tracked.is_marked_adopted).then(|| {
+        json!({"type": ADOPTED, "status": "True", "reason": adoption::REASON,
+            "message": adoption::message(&tracked.service), "lastTransitionTime": since})
+    });
+    let mut patch = json!({"conditions": Value::from_iter([condition].into_iter().chain(mark))});
     if let Some(ingress) = new_ingress {
         patch["loadBalancer"] =
             json!({"ingress": Value::from_iter(ingress.iter().map(|ingress| json!({"ip": ingress.ip})))});

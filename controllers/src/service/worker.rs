@@ -231,6 +231,9 @@ impl Worker {
             self.removed_finalizer = false;
         }
         self.held = Some(target.clone());
+        if let Err(failure) = context.patches.end_adoption(target).await {
+            return Some(Err(failure));
+        }
         if is_news {
             context.events.normal(target.subject(), "EnsuringLoadBalancer", "Setting up the load balancer");
             if context.nodes.borrow().as_ref().is_some_and(|nodes| nodes.list.items.is_empty()) {

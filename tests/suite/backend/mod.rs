@@ -1,6 +1,7 @@
 //! The load balancer service against the simulator, in one process and in paused time.
 
 mod addresses;
+mod adoption;
 mod batching;
 mod dual_stack;
 mod extended;

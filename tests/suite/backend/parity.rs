@@ -82,6 +82,23 @@ async fn the_nodes_of_a_deleted_load_balancer_join_another_and_its_security_rule
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rule_that_was_left_on_a_node_of_another_load_balancer_does_not_spread() {
+    let mut config = several();
+    config[MULTIPLE][1]["nodeSelector"] = json!({"matchLabels": {"name": "node-1"}});
+    let bed = bed(config).await;
+    ensure(&bed, &service(2, &[80], &[ON_BLUE]), &[]).await;
+    ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP, ("azure-allowed-ip-ranges", "198.51.100.0/24")]), &[])
+        .await;
+    let rule = json!({"name": "k8s-azure-lb_allow_IPv4_left", "properties": {"priority": 900, "access": "Allow",
+        "direction": "Inbound", "protocol": "Tcp", "sourcePortRange": "*", "sourceAddressPrefix": "Internet",
+        "destinationPortRanges": ["30010"], "destinationAddressPrefix": node_address(1)}});
+    tamper(&bed.simulator, "networkSecurityGroups/cluster-nsg", |group| push(group, "securityRules", rule));
+    let before = bed.state().security();
+    bed.sync(fleet(), None).await.unwrap();
+    assert_eq!(bed.state().security(), before);
+}
+
+#[tokio::test(start_paused = true)]
 async fn among_load_balancers_with_equally_many_rules_the_first_listed_is_taken() {
     let bed = bed(several()).await;
     for (number, balancer) in [(1, "prod"), (2, "blue"), (3, "blue"), (4, "prod")] {
@@ -142,6 +159,31 @@ async fn a_local_pool_follows_the_endpoints_on_a_pre_configured_load_balancer() 
             set([format!("Allow Tcp Internet>{}:30010", node_address(index))])
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn node_ports_open_on_exactly_the_nodes_in_a_pre_configured_pool_of_interfaces() {
+    let (owner, mut only_first) = (bed(by_interface()).await, fleet());
+    only_first.items.truncate(1);
+    let plain = EnsureRequest { nodes: Some(only_first), ..Bed::request(&service(2, &[80], &[]), &[]) };
+    owner.send(plain).await.unwrap();
+    let mut config = by_interface();
+    config["preConfiguredBackendPoolLoadBalancerTypes"] = "all".into();
+    let bed = Bed::on(owner.simulator.clone(), config).await;
+    let open = || Vec::from_iter(bed.state().security().into_iter().filter(|line| line.ends_with(":30010")));
+
+    let on_nodes = ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP]), &[]).await;
+    let on_first = [format!("Allow Tcp Internet>{}:30010", node_address(0))];
+    assert_eq!(open(), on_first);
+    // Nobody takes an excluded node out of such a pool, so it still gets traffic.
+    let mut list = fleet();
+    list.excluded.push(list.items.remove(0));
+    bed.sync(list.clone(), None).await.unwrap();
+    assert_eq!(open(), on_first);
+    bed.send(EnsureRequest { nodes: Some(list), ..Bed::request(&on_nodes, &[]) }).await.unwrap();
+    assert_eq!(open(), on_first);
+    bed.delete(&on_nodes).await.unwrap();
+    assert_eq!(open(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use super::{
     draft::{INTERNAL, annotation, name_of, prefix_of},
     run::CRASH,
     scenario::EXCLUDED,
-    site::{MULTIPLE, NAMESPACES, POOL_TYPE, Site},
+    site::{MULTIPLE, NAMESPACES, Site},
 };
 
 pub const HALF_DONE: &str = "half of a refused edit stays";
@@ -17,9 +17,6 @@ const LEFT_RULE: &str = "security rules stay open";
 const LEFT_ADDRESS: &str = "public IPs stay, or stay claimed";
 const LEFT_ENTRY: &str = "unused pools and probes stay";
 const FILLS_PREPARED: &str = "pre-configured pools are changed";
-/// The one entry that is cloudgate's own shortcoming.
-const OPENS_ALL_NODES: &str =
-    "cloudgate opens node ports on nodes outside a pre-configured pool of interfaces";
 const PREPARED: &str = "preConfiguredBackendPoolLoadBalancerTypes";
 const HALF_INTERNAL: &str = "internal: \"True\" gives a public Service an internal one's rules";
 const KEEPS_EXCLUDED: &str = "an excluded node stays in a pool";
@@ -181,10 +178,7 @@ fn in_security_rules(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Optio
     let is_additional = evidence.without_floating_ip().any(|service| {
         annotation(service, "azure-additional-public-ips").split(',').any(|known| known == address)
     });
-    let is_unknown = evidence.site.has(PREPARED) && evidence.site.config[POOL_TYPE] != "nodeIP";
-    // The control plane's node and the one that joins late are the only ones that no such pool holds.
-    let is_outside = is_unknown && ["10.224.16.0", "10.224.16.2"].contains(&address);
-    (users > 1 && (is_deny || is_additional)).then_some(STRIPPED).or(is_outside.then_some(OPENS_ALL_NODES))
+    (users > 1 && (is_deny || is_additional)).then_some(STRIPPED)
 }
 
 /// What stock does in any sync, and what it leaves behind after an edit or a deletion.

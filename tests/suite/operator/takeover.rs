@@ -1,6 +1,6 @@
 //! The whole switch, from a cluster that the stock provider set up.
 
-use cloudgate_simulators::azure::{Settings, Simulator};
+use cloudgate_simulators::azure::{GROUP, Settings, Simulator};
 use cloudgate_tests::{
     azure::{Azure, items, text},
     cluster::Cluster,
@@ -16,7 +16,7 @@ use super::{
     read_only::{READ_ONLY, RUNS},
     user_with, versions, writes,
 };
-use crate::controller::QUICK;
+use crate::{backend::add_address, controller::QUICK};
 
 fn fixture(name: &str) -> Value {
     let path = repository().join(format!("tests/fixtures/takeover/{name}.json"));
@@ -95,4 +95,32 @@ async fn f04_nor_do_they_when_arm_spells_names_in_upper_case() {
         json.replace("cluster-rg", "CLUSTER-RG").replace("kubernetes-internal", "KUBERNETES-INTERNAL")
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_stock_left_behind_outlasts_a_restart_and_goes_with_an_edit_made_while_nothing_ran() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = load(&cluster, |json| json).await;
+    let tags = json!({"k8s-azure-service": "default/web", "k8s-azure-cluster-name": "kubernetes"});
+    let unused = add_address(&azure.simulator, GROUP, "unused", "203.0.113.7", "Standard", tags);
+    let start = || {
+        let mut command = azure.cloudgate("standalone --leader-elect=false --kubeconfig");
+        Process::start(command.arg(&cluster.kubeconfig))
+    };
+    let conditions = async || cluster.kubectl("get service web -o jsonpath={..conditions[*].type}").await;
+    for _ in 0..2 {
+        cluster.kubectl("delete events --all").await;
+        let mut live = start();
+        cluster.event("web", "EnsuredLoadBalancer").await;
+        assert!(cluster.event("web", "LeftoverKept").await.message.unwrap().contains("public IP unused"));
+        assert!(conditions().await.contains("LoadBalancerAdopted"));
+        assert!(live.stop("TERM").await.success());
+        assert_eq!(writes(&azure), [""; 0]);
+    }
+
+    cluster.kubectl("annotate service web owner=web").await;
+    let _live = start();
+    eventually("the address is released", async || azure.simulator.get(&unused).is_none().then_some(()))
+        .await;
+    assert_eq!(conditions().await, "LoadBalancerReady");
 }

@@ -145,6 +145,11 @@ impl Settings {
     }
 
     /// Whether somebody else fills the pools, and so owns the load balancer.
+    pub fn has_preconfigured_interfaces(&self) -> bool {
+        self.pools_hold_interfaces
+            && (self.is_preconfigured(Kind::Public) || self.is_preconfigured(Kind::Internal))
+    }
+
     pub fn is_preconfigured(&self, kind: Kind) -> bool {
         match kind {
             Kind::Public => self.balancing.public_pools_are_preconfigured,

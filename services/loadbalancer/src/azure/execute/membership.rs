@@ -16,7 +16,7 @@ use super::failure;
 use crate::{
     Nodes,
     azure::{
-        intent::members::{MachineSets, Members, machine_of},
+        intent::members::{Members, Single, Singles, machine_of},
         layout::Settings,
     },
 };
@@ -28,21 +28,28 @@ pub struct Membership(Mutex<Known>);
 struct Known {
     /// The Services of one `EnsureMany` share a node list, and so share what is made of it.
     last: (Weak<Nodes>, Arc<Members>),
-    /// A machine never changes sets, so only one that is not known yet costs a read.
-    sets: MachineSets,
+    /// A running machine changes neither sets nor interfaces, so only one that is not known yet costs a read.
+    singles: Singles,
 }
 
 #[derive(Deserialize)]
 struct Machine {
     id: ResourceId,
-    properties: Sets,
+    properties: Properties,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Sets {
+struct Properties {
     availability_set: Option<Reference>,
     virtual_machine_scale_set: Option<Reference>,
+    network_profile: Option<NetworkProfile>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NetworkProfile {
+    network_interfaces: Option<Vec<Reference>>,
 }
 
 impl FromArm for Machine {
@@ -62,10 +69,12 @@ impl Membership {
         if known.last.0.ptr_eq(&Arc::downgrade(nodes)) {
             return Ok(known.last.1.clone());
         }
-        let machines = nodes.items.iter().filter(|_| settings.has_several_pairs()).filter_map(machine_of);
+        let is_needed = settings.has_several_pairs() || settings.has_preconfigured_interfaces();
+        let all = nodes.items.iter().chain(&nodes.excluded).chain(&nodes.draining);
+        let machines = all.filter(|_| is_needed).filter_map(machine_of);
         let singles: Vec<MachineId> =
             machines.filter(|machine| matches!(machine, MachineId::Single(_))).collect();
-        if singles.iter().any(|machine| !known.sets.contains_key(machine)) {
+        if singles.iter().any(|machine| !known.singles.contains_key(machine)) {
             let network = &settings.network;
             let all = ResourceId::compute(
                 &network.machine_subscription,
@@ -74,13 +83,18 @@ impl Membership {
             );
             let listed: Vec<Machine> = arm.list(&all).await.map_err(|error| failure(&error))?;
             // One in another group is never listed, and must not cause a read each time.
-            known.sets = singles.into_iter().map(|machine| (machine, String::new())).collect();
-            known.sets.extend(listed.into_iter().filter_map(|Machine { id, properties }| {
+            known.singles = singles.into_iter().map(|machine| (machine, Single::default())).collect();
+            known.singles.extend(listed.into_iter().filter_map(|Machine { id, properties }| {
                 let set = properties.availability_set.or(properties.virtual_machine_scale_set);
-                Some((MachineId::of(&id)?, set.map(|set| set.id.name().into()).unwrap_or_default()))
+                let interfaces = properties.network_profile.and_then(|profile| profile.network_interfaces);
+                let single = Single {
+                    set: set.map(|set| set.id.name().into()).unwrap_or_default(),
+                    interfaces: interfaces.into_iter().flatten().map(|interface| interface.id).collect(),
+                };
+                Some((MachineId::of(&id)?, single))
             }));
         }
-        known.last = (Arc::downgrade(nodes), Arc::new(Members::of(nodes, settings, &known.sets)));
+        known.last = (Arc::downgrade(nodes), Arc::new(Members::of(nodes, settings, &known.singles)));
         Ok(known.last.1.clone())
     }
 }

@@ -6,7 +6,10 @@ use std::{
     net::IpAddr,
 };
 
-use cloudgate_azure::compute::{MANAGED_LABEL, MachineId, is_unmanaged};
+use cloudgate_azure::{
+    ResourceId,
+    compute::{MANAGED_LABEL, MachineId, is_unmanaged},
+};
 use cloudgate_proto::{common::v1::Order, loadbalancer::v1::Node};
 
 use crate::{
@@ -23,8 +26,15 @@ const ROLE: &str = "kubernetes.io/role";
 
 pub const LABELS: [&str; 4] = [CONTROL_PLANE, MASTER, ROLE, MANAGED_LABEL];
 
-/// The availability set or flexible scale set of single machines. Empty for one that has neither.
-pub type MachineSets = BTreeMap<MachineId, String>;
+/// What a provider ID does not say about a single machine.
+#[derive(Default)]
+pub struct Single {
+    /// Its availability set or flexible scale set. Empty if it has neither.
+    pub set: String,
+    pub interfaces: Vec<ResourceId>,
+}
+
+pub type Singles = BTreeMap<MachineId, Single>;
 
 /// The nodes for one pool of addresses.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,6 +74,9 @@ pub struct Members {
     pub draining: BTreeSet<MachineId>,
     /// Their addresses. They still get traffic, so security rules that name them stay.
     pub lingering: BTreeSet<IpAddr>,
+    /// For pre-configured pools of interfaces, which may hold any node: node names by address, for each
+    /// scale set instance and each single machine's interface.
+    pub behind: BTreeMap<ResourceId, BTreeMap<IpAddr, String>>,
     /// Provider IDs that name no machine, by node.
     pub unidentified: BTreeMap<String, String>,
     pub order: Order,
@@ -74,8 +87,15 @@ pub fn machine_of(node: &Node) -> Option<MachineId> {
     MachineId::from_provider_id(&node.provider_id).ok().flatten()
 }
 
+fn address_of(node: &Node, family: Family) -> Option<IpAddr> {
+    node.internal_ips
+        .iter()
+        .filter_map(|text| text.parse().ok())
+        .find(|address| Family::of(*address) == family)
+}
+
 impl Members {
-    pub fn of(nodes: &Nodes, settings: &Settings, sets: &MachineSets) -> Self {
+    pub fn of(nodes: &Nodes, settings: &Settings, singles: &Singles) -> Self {
         let machine = |node: &Node| machine_of(node).filter(|_| settings.pools_hold_interfaces);
         let mut members = Self {
             order: nodes.order,
@@ -86,6 +106,19 @@ impl Members {
                 .collect(),
             ..Self::default()
         };
+        let all = nodes.items.iter().chain(&nodes.excluded).chain(&nodes.draining);
+        for node in all.filter(|_| settings.has_preconfigured_interfaces()) {
+            let holders = match machine_of(node) {
+                Some(instance @ MachineId::InSet { .. }) => vec![instance.resource()],
+                single => {
+                    single.and_then(|id| Some(singles.get(&id)?.interfaces.clone())).unwrap_or_default()
+                }
+            };
+            let named = Family::BOTH
+                .into_iter()
+                .filter_map(|family| Some((address_of(node, family)?, node.name.clone())));
+            members.behind.extend(holders.into_iter().map(|holder| (holder, named.clone().collect())));
+        }
         for node in &nodes.items {
             let is = |label, value: &str| {
                 node.labels.get(label).is_some_and(|text| text.eq_ignore_ascii_case(value))
@@ -107,14 +140,13 @@ impl Members {
                     None => {}
                 }
                 for (roster, family) in members.rosters.iter_mut().zip(Family::BOTH) {
-                    let mut addresses = node.internal_ips.iter().filter_map(|text| text.parse().ok());
-                    match addresses.find(|address| Family::of(*address) == family) {
+                    match address_of(node, family) {
                         Some(address) => roster.named.extend([(address, node.name.clone())]),
                         None => roster.without_address.extend([node.name.clone()]),
                     }
                 }
                 if settings.has_several_pairs() {
-                    members.affinities.insert(node.name.clone(), Affinity::of(node, settings, sets));
+                    members.affinities.insert(node.name.clone(), Affinity::of(node, settings, singles));
                 }
             }
         }
@@ -135,7 +167,8 @@ impl Members {
     }
 
     pub fn all_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.addresses().chain(self.lingering.iter().copied())
+        self.addresses()
+            .chain(self.lingering.iter().chain(self.behind.values().flat_map(BTreeMap::keys)).copied())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -151,6 +184,7 @@ impl Members {
         }
         self.affinities.extend(other.affinities.clone());
         self.machines.extend(other.machines.clone());
+        self.behind.extend(other.behind.clone());
         self.unidentified.extend(other.unidentified.clone());
         self.leaving.extend(other.leaving.clone());
         self.leaving.retain(|machine| !self.machines.contains_key(machine));
@@ -167,10 +201,10 @@ impl Members {
 }
 
 impl Affinity {
-    fn of(node: &Node, settings: &Settings, sets: &MachineSets) -> Self {
+    fn of(node: &Node, settings: &Settings, singles: &Singles) -> Self {
         let set = match machine_of(node) {
             Some(MachineId::InSet { set, .. }) => set.name().to_owned(),
-            single => single.and_then(|single| sets.get(&single).cloned()).unwrap_or_default(),
+            single => single.and_then(|single| Some(singles.get(&single)?.set.clone())).unwrap_or_default(),
         };
         let all = &settings.balancing.configurations;
         let selecting = all

@@ -220,6 +220,8 @@ pub struct Goal {
     pub link: Option<Link>,
     pub eligibility: Eligibility,
     pub hosts: Hosts,
+    /// Whether the Service is still as another provider left it.
+    pub is_adopted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -291,6 +293,7 @@ impl Goal {
             link: Link::read(annotations, own, subnet)?,
             eligibility: Eligibility::read(service, is_pinned, settings, warnings)?,
             hosts: if has_own_pool { Hosts::Endpoints(endpoints) } else { Hosts::Assigned },
+            is_adopted: service.adopted,
         })
     }
 }

@@ -75,6 +75,8 @@ pub struct Memory {
     pub needs_links: bool,
     /// A pre-configured pool that turns out to be missing is filled by the request that makes it.
     pub made_pools: bool,
+    /// Whether it has written a load balancer.
+    pub has_placed: bool,
     pub deleted_addresses: BTreeSet<ResourceId>,
 }
 
@@ -85,6 +87,7 @@ impl Memory {
             Step::Place { former_addresses, new_pools, .. } => {
                 self.former_addresses.extend(former_addresses);
                 self.made_pools |= new_pools;
+                self.has_placed = true;
             }
             Step::LookAtLinks => self.needs_links = true,
             _ => {}

@@ -45,7 +45,8 @@ pub fn edit(
         });
         let ports: BTreeSet<_> = to_nodes.filter_map(|rule| guarded_port(&rule.view)).collect();
         if !ports.is_empty() {
-            backends.push(Backends { family: id.family, ports, nodes: &nodes - &frontends });
+            let present = pool.view.addresses().collect();
+            backends.push(Backends { family: id.family, ports, nodes: &nodes - &frontends, present });
         }
     }
     Ok(NodeEdit { leaving: &(&known - &live) - &frontends, live: &live - &frontends, backends })

@@ -10,6 +10,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     World,
+    interfaces::Holder,
     pools::{self, PoolId},
 };
 use crate::azure::{
@@ -17,7 +18,7 @@ use crate::azure::{
         Hosts,
         members::{Members, Roster},
     },
-    layout::Layout,
+    layout::{Family, Layout},
 };
 
 pub struct Rosters<'a> {
@@ -41,6 +42,12 @@ impl<'a> Rosters<'a> {
     pub fn of(&self, id: &PoolId, pool: &Pool, hosts: &Hosts) -> Cow<'a, Roster> {
         let all = self.members.roster(id.family);
         Cow::Owned(match hosts {
+            _ if self.layout.settings.has_preconfigured_interfaces()
+                && self.layout.settings.is_preconfigured(id.site.kind)
+                && pool.holds_interfaces() =>
+            {
+                self.as_configured(id.family, pool)
+            }
             _ if !self.layout.settings.has_several_pairs() => return Cow::Borrowed(all),
             Hosts::Endpoints(None) => return Cow::Borrowed(all),
             Hosts::Endpoints(Some(names)) => all.only(|name| names.contains(&name.to_lowercase())),
@@ -52,6 +59,18 @@ impl<'a> Rosters<'a> {
                 all.only(|name| present.contains(name))
             }
         })
+    }
+
+    /// The nodes that somebody else has put in a pool of interfaces.
+    fn as_configured(&self, family: Family, pool: &Pool) -> Roster {
+        let behind = Holder::all_in(pool).filter_map(|holder| self.members.behind.get(holder.id())).flatten();
+        let named: BTreeMap<_, _> = behind
+            .filter(|(address, _)| Family::of(**address) == family)
+            .map(|(address, name)| (*address, name.clone()))
+            .collect();
+        let others = self.members.all_addresses().filter(|address| Family::of(*address) == family);
+        let elsewhere = others.filter(|address| !named.contains_key(address)).collect();
+        Roster { named, elsewhere, ..Roster::default() }
     }
 
     /// The nodes that no existing load balancer takes.

@@ -8,6 +8,8 @@
 //! 5. Any other load balancer that the Service is on.
 //! 6. Its Private Link Service.
 //! 7. The addresses that it no longer uses.
+//!
+//! An adopted Service whose load balancer needs no change keeps its former provider's leftovers.
 
 mod members;
 mod release;
@@ -49,6 +51,11 @@ pub fn next(situation: &Situation<'_>) -> Result<Next, Failure> {
         Some(goal) => planner.ensure(goal),
         None => planner.delete(),
     }
+}
+
+fn leftover(what: String) -> Warning {
+    let message = format!("the former provider left {what}; that ends when the Service is edited or deleted");
+    Warning::new("LeftoverKept", message)
 }
 
 struct Planner<'a> {
@@ -121,7 +128,14 @@ impl Planner<'_> {
         phase!(self.secure(Some(goal), &addresses)?.into_iter().chain(self.fill_pools(goal)?));
         phase!(leaves);
         phase!(link);
-        self.release(&halves, [addresses, own.additional.clone()].concat())
+        let left_open = self.left_open(goal, &addresses)?;
+        self.release(&halves, [addresses, own.additional.clone()].concat(), left_open)
+    }
+
+    /// Somebody may have come to rely on a leftover, and a takeover must change nothing.
+    fn keeps_leftovers(&self) -> bool {
+        let situation = self.situation;
+        situation.intent.goal.as_ref().is_some_and(|goal| goal.is_adopted) && !situation.memory.has_placed
     }
 
     fn delete(&self) -> Result<Next, Failure> {
@@ -138,7 +152,7 @@ impl Planner<'_> {
         // Once the frontend is gone only a tag proves an address ours, and only a pool proves a node.
         let loses_proof = secure.is_some() && self.close_first()?.is_some();
         phase!(places.into_iter().filter(|_| !loses_proof).chain(secure));
-        self.release(&[], Vec::new())
+        self.release(&[], Vec::new(), None)
     }
 
     fn balancer(&self, site: Site) -> Result<Option<&Balancer>, Failure> {

@@ -6,7 +6,7 @@ use cloudgate_azure::network::{PublicAddress, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-use super::{Next, Planner, seats::Planned};
+use super::{Next, Planner, leftover, seats::Planned};
 use crate::azure::plan::{Step, addresses};
 
 impl Planner<'_> {
@@ -34,15 +34,22 @@ impl Planner<'_> {
     }
 
     /// The last phase: lets go of every tagged address but those of `halves`.
-    pub(super) fn release(&self, halves: &[Planned<'_>], addresses: Vec<IpAddr>) -> Result<Next, Failure> {
+    pub(super) fn release(
+        &self,
+        halves: &[Planned<'_>],
+        addresses: Vec<IpAddr>,
+        left_open: Option<Warning>,
+    ) -> Result<Next, Failure> {
         let situation = self.situation;
         let kept = || halves.iter().filter_map(|half| half.public.as_ref());
         let (mut releases, mut warnings) =
-            (Vec::new(), Vec::from_iter(kept().filter_map(|target| target.warning.clone())));
+            (Vec::new(), Vec::from_iter(kept().filter_map(|target| target.warning.clone()).chain(left_open)));
         let is_old = |public: &&&PublicAddress| kept().all(|target| target.address.id != public.id);
         for &public in self.holdings.tagged.iter().filter(is_old) {
             let users = addresses::users(public, &situation.layout.cluster);
-            if public.state() == State::Changing {
+            if self.keeps_leftovers() {
+                warnings.push(leftover(format!("public IP {} tagged for this Service", public.id.name())));
+            } else if public.state() == State::Changing {
                 releases.push(Step::Await(public.id.clone()));
             } else if users.iter().any(|user| !user.eq_ignore_ascii_case(&situation.intent.own.name)) {
                 releases.push(Step::PutAddress(addresses::left(situation, public)?));

@@ -3,9 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_azure::network::Pool;
+use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-use super::Planner;
+use super::{Planner, leftover};
 use crate::azure::{
     intent::{Goal, Transport},
     layout::Family,
@@ -45,10 +46,34 @@ impl Planner<'_> {
 
     /// The step that leaves the Service with exactly the security rules of `goal`, if one is needed.
     pub(super) fn secure(&self, goal: Option<&Goal>, frontends: &[IpAddr]) -> Result<Option<Step>, Failure> {
+        let mut edit = self.whole_edit(goal, frontends)?;
+        if self.keeps_leftovers() {
+            let destinations = &edit.addresses | &edit.nodes;
+            edit.holds.retain(|hold| !hold.addresses.is_disjoint(&destinations));
+        }
+        self.edit(edit)
+    }
+
+    /// Names the rules that `secure` has spared, once it has no more to do.
+    pub(super) fn left_open(&self, goal: &Goal, frontends: &[IpAddr]) -> Result<Option<Warning>, Failure> {
+        if !self.keeps_leftovers() {
+            return Ok(None);
+        }
+        let group = self.situation.world.security()?;
+        let edit = Edit::Service(self.whole_edit(Some(goal), frontends)?);
+        // Closing may need room that the group lacks, which is no reason to fail a Service that needs nothing.
+        let Ok(tidied) = edit.applied(&self.situation.layout.settings, group) else { return Ok(None) };
+        let changed =
+            tidied.rules.changes_since(&group.rules).filter_map(|[old, _]| Some(old?.name.as_str()));
+        let names = Vec::from_iter(changed).join(", ");
+        Ok((!names.is_empty()).then(|| leftover(format!("more open than this Service needs, in {names}"))))
+    }
+
+    fn whole_edit(&self, goal: Option<&Goal>, frontends: &[IpAddr]) -> Result<ServiceEdit, Failure> {
         let own = &self.situation.intent.own;
         let mut edit = ServiceEdit::closing(&own.prefix, self.holdings.holds_on_addresses());
         edit.holds.extend(self.holdings.hold_on_nodes()?);
-        let Some(goal) = goal else { return self.edit(edit) };
+        let Some(goal) = goal else { return Ok(edit) };
         (edit.rules, edit.only_closes) = (self.shapes(goal), false);
         edit.addresses =
             own.additional.iter().chain(frontends.iter().filter(|_| own.floating)).copied().collect();
@@ -65,7 +90,7 @@ impl Planner<'_> {
         }
         let addresses = edit.addresses.clone();
         keep(&mut edit, |hold| !hold.are_nodes && hold.addresses.is_subset(&addresses));
-        self.edit(edit)
+        Ok(edit)
     }
 
     /// The nodes that get the Service's traffic, and those that are known not to.

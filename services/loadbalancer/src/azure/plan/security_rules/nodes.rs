@@ -14,6 +14,8 @@ pub struct Backends {
     pub family: Family,
     pub ports: Ports,
     pub nodes: BTreeSet<IpAddr>,
+    /// Those that it has now.
+    pub present: BTreeSet<IpAddr>,
 }
 
 /// Every rule loses the `leaving` nodes. One that opens a pool's ports gets exactly that pool's of the `live`.
@@ -43,9 +45,13 @@ impl NodeEdit {
                     .iter()
                     .filter(|pool| pool.family == family && !pool.ports.is_disjoint(&ports));
                 let mut wanted: BTreeSet<IpAddr> =
-                    pools.flat_map(|pool| pool.nodes.iter().copied()).collect();
+                    pools.clone().flat_map(|pool| pool.nodes.iter().copied()).collect();
                 let present = &addresses_of(&rule.view) & &nodes;
-                if wanted.is_empty() {
+                // A rule for none of the pool's nodes may be a leftover with wider sources, and must not spread.
+                let is_stray = present.is_disjoint(&wanted)
+                    && present.is_disjoint(&self.leaving)
+                    && pools.clone().all(|pool| pool.present.is_disjoint(&present));
+                if wanted.is_empty() || is_stray {
                     wanted.clone_from(&present);
                 }
                 redirect(group, &rule.name, &(&nodes - &wanted), &wanted)?;
