@@ -2,29 +2,9 @@
 
 use std::{fmt, time::Duration};
 
+pub use cloudgate_http::ErrorClass;
 use cloudgate_http::Response;
 use serde_json::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ErrorClass {
-    /// The resource definitely does not exist. No other class says anything about existence.
-    Absent,
-    /// Someone else changed it first, or is changing it. Read it again.
-    Conflict,
-    /// A passing fault. A write may have landed.
-    Transient,
-    Throttled,
-    /// The credentials, or the rights that they carry.
-    Denied,
-    /// The subscription, group or provider cannot be reached as configured.
-    Misconfigured,
-    /// A limit of the subscription or resource.
-    Quota,
-    /// Something in the request is wrong, and would be again.
-    Rejected,
-    /// An operation ran past its deadline and may still finish.
-    TimedOut,
-}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub struct ArmError(Box<Facts>);
@@ -79,12 +59,7 @@ impl ArmError {
     }
 
     pub(crate) fn unanswered(action: String, error: cloudgate_http::Error) -> Self {
-        use cloudgate_http::Error;
-        let (class, retry_after) = match &error {
-            Error::Transport(_) | Error::TooLarge(_) => (ErrorClass::Transient, None),
-            Error::Login(_) => (ErrorClass::Denied, None),
-            Error::Throttled(notice) => (ErrorClass::Throttled, Some(notice.wait)),
-        };
+        let (class, retry_after) = error.class();
         let mut error = Self::new(class, action, error.to_string());
         error.0.retry_after = retry_after;
         error

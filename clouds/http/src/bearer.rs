@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderValue, StatusCode, header::AUTHORIZATION};
+use http::{HeaderName, HeaderValue, StatusCode, header::AUTHORIZATION};
 use tokio::time::Instant;
 
 use crate::{Client, Error, Middleware, Request, Response, send};
@@ -20,6 +20,9 @@ pub struct Token {
 }
 
 pub trait TokenSource: Send + Sync + 'static {
+    /// The header that carries the token, and what stands before the token in it.
+    const HEADER: (HeaderName, &str) = (AUTHORIZATION, "Bearer ");
+
     fn log_in(&self) -> impl Future<Output = Result<Token, Error>> + Send;
 }
 
@@ -82,7 +85,7 @@ impl<S: TokenSource> Shared<S> {
             return fresh.header.clone();
         }
         let login = self.source.log_in().await.and_then(|token| {
-            let mut header = HeaderValue::try_from(format!("Bearer {}", token.secret)).map_err(|_| {
+            let mut header = HeaderValue::try_from([S::HEADER.1, &token.secret].concat()).map_err(|_| {
                 Error::Login("the login server sent a token that is not valid in a header".into())
             })?;
             header.set_sensitive(true);
@@ -119,12 +122,12 @@ impl<S: TokenSource> Shared<S> {
 impl<S: TokenSource> Middleware for Bearer<S> {
     async fn call(&self, mut request: Request, next: Client) -> Result<Response, Error> {
         let header = self.header(None).await?;
-        request.headers_mut().insert(AUTHORIZATION, header.clone());
+        request.headers_mut().insert(S::HEADER.0, header.clone());
         let response = send(&next, request.clone()).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
-        request.headers_mut().insert(AUTHORIZATION, self.header(Some(&header)).await?);
+        request.headers_mut().insert(S::HEADER.0, self.header(Some(&header)).await?);
         send(&next, request).await
     }
 }

@@ -2,6 +2,9 @@
 
 pub mod bearer;
 pub mod limits;
+mod class;
+mod environment;
+pub mod redact;
 pub mod retry;
 pub mod text;
 pub mod throttle;
@@ -16,6 +19,8 @@ use std::{
 
 use bytes::Bytes;
 use tower::{ServiceExt, util::BoxCloneSyncService};
+
+pub use self::{class::ErrorClass, environment::Environment};
 
 pub type Request = http::Request<Bytes>;
 pub type Response = http::Response<Bytes>;

@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, net::IpAddr, path::Path, time::Duration};
 
-use reqwest::Certificate;
+use reqwest::{Certificate, ClientBuilder};
 
 use crate::{
     Client, Error, Request, Response,
@@ -26,6 +26,14 @@ pub struct Direct;
 
 /// A transport that trusts the system's CAs and those in the PEM file `extra_cas`.
 pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
+    adjusted(extra_cas, |builder| builder)
+}
+
+/// Like [`new`], for a cloud whose config has a say in TLS and time-outs.
+pub fn adjusted(
+    extra_cas: Option<&Path>,
+    adjust: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> Result<Client, Error> {
     let certificates =
         extra_cas.map(|extra| with_bundle(extra, &SYSTEM_BUNDLES)).transpose()?.unwrap_or_default();
     let builder = || {
@@ -38,7 +46,7 @@ pub fn new(extra_cas: Option<&Path>) -> Result<Client, Error> {
             .tls_certs_merge(certificates.clone())
     };
     let (proxied, direct) =
-        (builder().build().map_err(failed)?, builder().no_proxy().build().map_err(failed)?);
+        (adjust(builder()).build().map_err(failed)?, adjust(builder()).no_proxy().build().map_err(failed)?);
     Ok(Client::new(tower::service_fn(move |request: Request| {
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
         let is_loopback =

@@ -8,11 +8,9 @@ pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
+pub use cloudgate_http::Environment;
 use secrecy::SecretString;
 use serde_json::Value;
 
@@ -23,28 +21,6 @@ pub use self::{
     selector::Selector,
 };
 use crate::Tags;
-
-/// The process's environment variables, passed in so that tests can choose them.
-#[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>);
-
-impl Environment {
-    pub fn of_process() -> Self {
-        std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect()
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-}
-
-impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
-    fn from_iter<I: IntoIterator<Item = (N, V)>>(variables: I) -> Self {
-        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", file.display())]

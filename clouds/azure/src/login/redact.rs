@@ -1,42 +1,10 @@
-//! Keeping secrets out of errors. Servers quote the request, and people do paste a secret into the wrong key.
+//! Keeping secrets out of errors.
 
-use url::form_urlencoded;
+pub use cloudgate_http::redact::without;
 
 /// Whether an id has a form that no secret has, and so may be shown.
 pub fn is_plain_id(id: &str) -> bool {
     let is_guid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
         && id.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
     is_guid || id.eq_ignore_ascii_case("adfs")
-}
-
-/// `text` without `secrets`, in any case, as they are or escaped for a form.
-pub fn without(text: &str, secrets: &[&str]) -> String {
-    // Marking before replacing leaves nothing of a secret that holds or overlaps another.
-    let (lower, mut hidden) = (text.to_ascii_lowercase(), vec![false; text.len()]);
-    for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
-        for form in [(*secret).to_owned(), form_urlencoded::byte_serialize(secret.as_bytes()).collect()] {
-            for (start, found) in lower.match_indices(&form.to_ascii_lowercase()) {
-                hidden[start..start + found.len()].fill(true);
-            }
-        }
-    }
-    let mut shown = String::new();
-    for (at, letter) in text.char_indices() {
-        if !hidden[at] {
-            shown.push(letter);
-        } else if at == 0 || !hidden[at - 1] {
-            shown.push_str("[secret]");
-        }
-    }
-    shown
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn credentials_are_hidden_in_any_case_escaped_or_overlapping() {
-        assert_eq!(without("é 'ab&cd' 'AB%26CD'", &["", "b", "aB&cd"]), "é '[secret]' '[secret]'");
-    }
 }
