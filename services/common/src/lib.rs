@@ -1,6 +1,8 @@
 //! What the services share. They never call each other.
 
 pub mod azure;
+mod class;
+pub mod openstack;
 pub mod patience;
 pub mod settle;
 pub mod validate;
