@@ -2,3 +2,5 @@
 
 pub mod azure;
 pub mod https;
+pub mod openstack;
+mod reply;
