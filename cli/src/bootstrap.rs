@@ -1,14 +1,9 @@
 //! The bootstrap pod's flags and wiring.
 
-use cloudgate_azure::{Arm, Config};
 use cloudgate_controllers::bootstrap::{self, Connector, Location};
-use cloudgate_proto::{
-    MAX_MESSAGE_BYTES, instances::v1::instance_service_server::InstanceServiceServer,
-    routes::v1::route_service_server::RouteServiceServer,
-};
 use cloudgate_runtime::{CancellationToken, client::Channel};
 
-use crate::{args, processes};
+use crate::args;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -45,8 +40,8 @@ async fn work(Args { gateway_service, gateway, cloud, controllers: flags }: Args
         tracing::info!("idle, since --read-only is set");
         return std::future::pending().await;
     }
-    let (config, arm) = processes::connect(&cloud, flags.without_effect().collect()).await?;
-    processes::require_route_table(&config, &options)?;
+    let connected = crate::cloud::connect(&cloud, flags.without_effect().collect()).await?;
+    connected.check_routes(&options)?;
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
     let location = match gateway_service {
         Some((namespace, name)) => Location::Service { namespace, name },
@@ -55,16 +50,6 @@ async fn work(Args { gateway_service, gateway, cloud, controllers: flags }: Args
     let connect: Connector = Box::new(move |address| {
         Ok(Channel::with_tls(address, gateway.tls.load(None).map_err(|error| error.to_string())?))
     });
-    bootstrap::run(client, services(&config, arm), location, connect, options).await;
+    bootstrap::run(client, connected.node_services(), location, connect, options).await;
     Ok(())
-}
-
-/// They get no socket: on the host network, even a loopback port is open to everything on the node.
-fn services(config: &Config, arm: Arm) -> Channel {
-    let instances =
-        cloudgate_instances::Instances(cloudgate_instances::azure::Azure::new(config, arm.clone()));
-    let routes = cloudgate_routes::Routes::new(cloudgate_routes::azure::Azure::new(config, arm));
-    let instances = InstanceServiceServer::new(instances).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let routes = RouteServiceServer::new(routes).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    Channel::local(tonic::service::Routes::new(instances).add_service(routes))
 }

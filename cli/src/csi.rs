@@ -9,9 +9,12 @@ use crate::args::Gateway;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// The kind of volume, as the storage service names it. Azure has disk and file
+    /// The kind of volume, as the storage service names it. Azure has disk and file, OpenStack cinder
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     driver: String,
+    /// The cluster's name, which is noted on new Cinder volumes
+    #[arg(long, alias = "cluster", value_name = "NAME", default_value = "kubernetes")]
+    cluster_name: String,
     /// The socket on which the sidecars call
     #[arg(long, value_name = "unix://PATH", value_parser = socket)]
     endpoint: PathBuf,
@@ -29,6 +32,13 @@ fn socket(text: &str) -> Result<PathBuf, &'static str> {
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let client = cloudgate_controllers::connect(args.kubeconfig.as_deref(), None).await?;
-    Ok(cloudgate_controllers::csi::serve(&args.endpoint, args.driver, client, args.gateway.channel()?, stop)
-        .await?)
+    Ok(cloudgate_controllers::csi::serve(
+        &args.endpoint,
+        args.driver,
+        args.cluster_name,
+        client,
+        args.gateway.channel()?,
+        stop,
+    )
+    .await?)
 }

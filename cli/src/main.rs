@@ -3,11 +3,14 @@
 mod args;
 mod bootstrap;
 mod check;
+mod cloud;
 mod csi;
 mod demo;
+mod metadata;
 mod orphan;
 mod plan;
 mod processes;
+mod simulate;
 mod storage;
 
 use std::process::ExitCode;
@@ -55,7 +58,7 @@ async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) ->
         Command::Check(_) => ("check", "error"),
         Command::Csi(_) => ("csi", "info"),
         Command::Bootstrap(_) => ("bootstrap", "info"),
-        Command::Metadata { .. } => ("metadata", "warn"),
+        Command::Metadata(_) => ("metadata", "warn"),
         Command::Gateway { .. } => ("gateway", "info"),
         Command::Controller { .. } => ("controller", "info"),
         Command::Standalone { .. } => ("standalone", "info"),
@@ -87,16 +90,14 @@ async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) ->
         Command::Gateway { listen, services, tls } => {
             processes::gateway(listen, services, tls, &probes, stop).await
         }
-        Command::Metadata { cloud_provider, metadata_endpoint } => {
-            processes::metadata(cloud_provider, &metadata_endpoint, stop).await
-        }
+        Command::Metadata(args) => metadata::run(args, stop).await,
         Command::Controller { gateway, controllers } => {
             processes::controller(gateway, controllers, stop).await
         }
         Command::Standalone { cloud, controllers, listen } => {
             processes::standalone(cloud, controllers, listen, stop).await
         }
-        Command::Simulate(simulation) => processes::simulate(simulation, stop).await,
+        Command::Simulate(simulation) => simulate::run(simulation, stop).await,
         Command::Demo { once, listen } => demo::run(once, listen, stop).await,
     };
     ended.map(|()| ExitCode::SUCCESS)

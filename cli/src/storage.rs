@@ -1,11 +1,7 @@
-//! The storage service's flags and wiring.
+//! The storage service's flags.
 
-use cloudgate_azure::{Arm, Config, is_resource_name};
+use cloudgate_azure::is_resource_name;
 pub use cloudgate_proto::storage::v1::SERVICE_NAME;
-use cloudgate_runtime::{CancellationToken, server::Listener};
-use cloudgate_storage::{azure::Azure, serve};
-
-use crate::processes::Serving;
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -13,21 +9,11 @@ pub struct Options {
     /// The resource groups that a claim may choose for its disk with the annotation
     /// volume.beta.kubernetes.io/resource-group [default: none]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = group)]
-    claim_resource_groups: Vec<String>,
+    pub claim_resource_groups: Vec<String>,
 }
 
 /// An empty item stands for none, so that a template can always pass the flag.
 fn group(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
     if name.is_empty() || is_resource_name(name) { Ok(name.into()) } else { Err("not a valid Azure name") }
-}
-
-pub fn serving(
-    listener: Listener,
-    options: &Options,
-    config: &Config,
-    arm: Arm,
-    stop: CancellationToken,
-) -> anyhow::Result<Serving> {
-    Ok(Box::pin(serve(listener, Azure::new(config, arm, &options.claim_resource_groups), stop)))
 }

@@ -84,20 +84,8 @@ pub enum Command {
     Bootstrap(crate::bootstrap::Args),
     /// Check that the gateway, the services and the cloud answer. Exits with 1 if not
     Check(crate::check::Args),
-    /// Print what the instance metadata service says about this machine
-    Metadata {
-        /// The cloud
-        #[arg(long, ignore_case = true, default_value = "azure")]
-        cloud_provider: Provider,
-        /// Where the instance metadata service is
-        #[arg(
-            long,
-            value_name = "URL",
-            env = "AZURE_IMDS_ENDPOINT",
-            default_value = "http://169.254.169.254"
-        )]
-        metadata_endpoint: String,
-    },
+    /// Print what the metadata service or the config drive says about this machine
+    Metadata(crate::metadata::Args),
     /// Run a simulated cloud alone
     Simulate(Simulation),
     /// Show Services getting addresses on a simulated Azure, then keep serving
@@ -190,6 +178,7 @@ pub struct Services {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Provider {
     Azure,
+    Openstack,
 }
 
 #[derive(Args)]
@@ -197,7 +186,7 @@ pub struct Cloud {
     /// The cloud
     #[arg(long, ignore_case = true)]
     pub cloud_provider: Provider,
-    /// The stock provider's config file, such as azure.json
+    /// The stock provider's config file: azure.json or cloud.conf
     #[arg(long, value_name = "FILE")]
     pub cloud_config: PathBuf,
     #[command(flatten)]
@@ -221,7 +210,7 @@ pub struct Simulation {
     /// The address to serve HTTPS on
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     pub listen: SocketAddr,
-    /// Where to write azure.json and ca.pem [default: a temporary folder]
+    /// Where to write azure.json or cloud.conf, and ca.pem [default: a temporary folder]
     #[arg(long, value_name = "FOLDER")]
     pub config_dir: Option<PathBuf>,
     /// Serve with the tls.crt, tls.key and ca.crt in this folder [default: a CA made on the spot]
@@ -233,7 +222,7 @@ pub struct Simulation {
     /// Items in each page of a list
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     pub page_size: u16,
-    /// Plain machines to start with, named node-0 and so on, at 10.224.16.0 and up
+    /// Plain machines to start with, named node-0 and so on, at 10.224.16.0 and up on Azure
     #[arg(long, default_value_t = 3)]
     pub machines: u8,
     /// Uniform scale sets to start with, named pool0- and so on

@@ -66,6 +66,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "tls-private-key-file",
     "tls-sni-cert-key",
     "use-service-account-credentials",
+    "user-agent",
     "v",
     "vmodule",
 ];

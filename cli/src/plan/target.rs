@@ -7,7 +7,8 @@ use cloudgate_runtime::{CancellationToken, client::Channel};
 
 use crate::{
     args::{Capability, Cloud, Controllers, Gateway, Listen, Provider},
-    processes::{ANY_LOOPBACK_PORT, Stack, connect},
+    cloud::connect,
+    processes::{ANY_LOOPBACK_PORT, Stack},
 };
 
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub struct Target {
     /// The cloud, to reach it without a gateway
     #[arg(long, ignore_case = true, requires = "cloud_config")]
     cloud_provider: Option<Provider>,
-    /// The stock provider's config file, such as azure.json
+    /// The stock provider's config file: azure.json or cloud.conf
     #[arg(long, value_name = "FILE", requires = "cloud_provider", conflicts_with = "gateway")]
     cloud_config: Option<PathBuf>,
     #[command(flatten)]
@@ -57,9 +58,9 @@ impl Target {
             return Ok((self.gateway.channel()?, None));
         };
         let cloud = Cloud { cloud_provider, cloud_config, storage: self.storage };
-        let (config, arm) = connect(&cloud, self.controllers.without_effect().collect()).await?;
+        let connected = connect(&cloud, self.controllers.without_effect().collect()).await?;
         let listen = Listen { listen: Some(ANY_LOOPBACK_PORT), insecure_plaintext: false };
-        let stack = Stack::start(&config, &cloud.storage, &arm, capabilities, &listen, stop).await?;
+        let stack = Stack::start(&connected, &cloud.storage, capabilities, &listen, stop).await?;
         Ok((Channel::new(&stack.gateway), Some(stack)))
     }
 }

@@ -29,7 +29,7 @@ impl Error {
     /// The class, and how long to wait before asking again.
     pub fn class(&self) -> (ErrorClass, Option<Duration>) {
         match self {
-            Self::Transport(_) | Self::TooLarge => (ErrorClass::Transient, None),
+            Self::Transport(_) | Self::TooLarge(_) => (ErrorClass::Transient, None),
             Self::Login(_) => (ErrorClass::Denied, None),
             Self::Throttled(notice) => (ErrorClass::Throttled, Some(notice.wait)),
         }

@@ -2,9 +2,11 @@
 
 mod catalog;
 mod client;
+pub mod compute;
 pub mod config;
 mod error;
 mod login;
+pub mod metadata;
 mod provider_id;
 mod target;
 mod transport;

@@ -1,6 +1,7 @@
 //! CSI's Controller service.
 
 use cloudgate_proto::{
+    common::v1::Cluster,
     csi::v1::{
         controller_server::Controller,
         controller_service_capability::{Rpc, rpc},
@@ -158,6 +159,7 @@ impl Controller for Adapter {
             preferred: places(wanted.preferred),
             claim_annotations: self.cluster.claim_annotations(&request.parameters, keys).await?,
             parameters: request.parameters,
+            cluster: Some(Cluster { name: self.cluster_name.clone(), id: String::new() }),
         };
         let created = self.storage().create_volume(request).await.map_err(unless_throttled)?.into_inner();
         if let Some(storage::KeySecret { namespace, name, source }) = created.key_secret {

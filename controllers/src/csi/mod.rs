@@ -35,6 +35,7 @@ pub enum Error {
 
 struct Adapter {
     driver: String,
+    cluster_name: String,
     gateway: Channel,
     cluster: Cluster,
     description: OnceLock<DescribeResponse>,
@@ -91,14 +92,20 @@ async fn bind(path: &Path) -> io::Result<UnixListener> {
 pub async fn serve(
     socket: &Path,
     driver: String,
+    cluster_name: String,
     client: kube::Client,
     gateway: Channel,
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let listener = bind(socket).await.map_err(|error| Error::Listen(socket.into(), error))?;
     tracing::info!(socket = %socket.display(), "CSI listening");
-    let adapter =
-        Arc::new(Adapter { driver, gateway, cluster: Cluster::new(client), description: OnceLock::new() });
+    let adapter = Arc::new(Adapter {
+        driver,
+        cluster_name,
+        gateway,
+        cluster: Cluster::new(client),
+        description: OnceLock::new(),
+    });
     let connections = futures::stream::poll_fn(|context| {
         listener.poll_accept(context).map(|accepted| Some(accepted.map(|(stream, _)| stream)))
     });

@@ -2,6 +2,8 @@
 
 pub mod azure;
 mod grpc;
+mod listing;
+pub mod openstack;
 
 use cloudgate_proto::instances::v1::{DescribeResponse, Metadata, Node, State};
 use cloudgate_runtime::Failure;

@@ -2,7 +2,9 @@
 
 pub mod azure;
 mod backend;
+mod goal;
 mod grpc;
+pub mod openstack;
 mod validate;
 
 pub use backend::{Backend, Node, Outcome, Request};

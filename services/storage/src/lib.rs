@@ -3,7 +3,9 @@
 pub mod azure;
 mod backend;
 mod grpc;
+pub mod openstack;
 mod parameters;
+mod refusals;
 mod size;
 mod validate;
 

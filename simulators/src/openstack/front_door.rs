@@ -88,6 +88,10 @@ impl Cloud {
     fn route(&mut self, call: &Call<'_>, path: &[&str]) -> Checked<Response> {
         match path {
             ["identity", rest @ ..] => self.serve_keystone(call, rest),
+            ["compute", "v2.1", "servers", server, "os-volume_attachments", rest @ ..] => {
+                self.serve_attachments(call, server, rest)
+            }
+            ["volume", "v3", _project, rest @ ..] => self.serve_cinder(call, rest),
             ["compute", "v2.1", rest @ ..] => self.serve_nova(call, rest),
             ["network", "v2.0", rest @ ..] => self.serve_neutron(call, rest),
             ["load-balancer"] => Ok(self.octavia_versions()),

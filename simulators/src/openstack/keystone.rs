@@ -18,12 +18,13 @@ use crate::{
 };
 
 pub const ROOT: &str = "/identity";
-const CATALOG: [(&str, &str); 5] = [
+const CATALOG: [(&str, &str); 6] = [
     ("identity", "/identity/v3"),
     ("compute", "/compute/v2.1"),
     ("network", "/network"),
     ("load-balancer", "/load-balancer"),
     ("key-manager", "/key-manager"),
+    ("block-storage", "/volume/v3/7b1f3c5e9d2a4b68b0c1d2e3f4a5b6c7"),
 ];
 
 fn allow(is_allowed: bool) -> Checked {

@@ -1,7 +1,8 @@
-//! A strict OpenStack on one origin: Keystone, Nova, Neutron and Octavia.
+//! A strict OpenStack on one origin: Keystone, Nova, Neutron, Octavia and Cinder.
 //!
 //! It runs on tokio's clock, so a test can call [`Simulator::handle`] directly in paused time.
 
+mod cinder;
 mod cluster;
 mod faults;
 mod front_door;
@@ -189,6 +190,11 @@ impl Simulator {
     /// Changes an item with no checks, such as to set a status. Returns whether it exists.
     pub fn edit(&self, collection: &str, id: &str, change: impl FnOnce(&mut Value)) -> bool {
         self.cloud().store.get_mut(collection, id).map(change).is_ok()
+    }
+
+    /// Empties a collection and touches nothing that refers to it, as when a database is out of reach.
+    pub fn forget(&self, collection: &str) {
+        self.cloud().store.remove_where(collection, |_| true);
     }
 
     pub fn revoke_tokens(&self) {

@@ -18,7 +18,7 @@ use crate::{
 /// From this microversion on, a server's flavor has a name and no id.
 const EMBEDDED_FLAVOR: u32 = 47;
 
-fn microversion(call: &Call<'_>) -> u32 {
+pub fn microversion(call: &Call<'_>) -> u32 {
     let asked = call.header("openstack-api-version").or(call.header("x-openstack-nova-api-version"));
     asked.and_then(|version| version.rsplit('.').next()?.parse().ok()).unwrap_or(1)
 }

@@ -182,7 +182,7 @@ async fn a_missing_table_is_created_and_tagged_only_in_the_clusters_group() {
         bed.create(numbered(3)).await.unwrap();
         let [name, node_name, destination, next_hop] =
             ["node-3____102443024", "node-3", "10.244.3.0/24", "10.224.0.3"].map(Into::into);
-        assert_eq!(list().await, [Route { name, node_name, destination, next_hop }]);
+        assert_eq!(list().await, [Route { name, node_name, destination, next_hop, blackhole: false }]);
         assert_eq!(
             bed.simulator.get(&network_id(group, "routeTables/cluster-routes")).unwrap()["tags"],
             tags

@@ -4,6 +4,8 @@ mod balancing;
 mod clouds;
 mod global;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::{
     path::{Path, PathBuf},

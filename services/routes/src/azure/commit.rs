@@ -8,6 +8,7 @@ use std::{
 
 use cloudgate_azure::{
     ArmError,
+    compute::is_unmanaged,
     network::{State, route_table::RouteTable},
 };
 use cloudgate_common::{azure::failure, patience::Patience};
@@ -21,12 +22,14 @@ use tokio::time::Instant;
 use tonic::Code;
 
 use super::{
-    goal::{Goal, Problems},
     limit::Limit,
     plan::{Plan, Step, named_in, plan},
     table::Table,
 };
-use crate::{Outcome, Request};
+use crate::{
+    Outcome, Request,
+    goal::{Goal, Problems},
+};
 
 /// A limit can be raised, so it is tried again after this long.
 const LIMIT_MEMORY: Duration = Duration::from_secs(10 * 60);
@@ -111,7 +114,7 @@ impl Committing {
             if !is_settled {
                 before.routes.remove_if(|entry| progress.evicted.contains(&entry.name.to_ascii_lowercase()));
             }
-            let goal = Goal::of(batch.iter().map(|ticket| &ticket.job));
+            let goal = Goal::of(batch.iter().map(|ticket| &ticket.job), is_unmanaged);
             let Plan { steps, mut problems } = self.plan(&before, &goal, &mut progress);
             if steps.is_empty() && is_settled {
                 return Ok((goal, problems));

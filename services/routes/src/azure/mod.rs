@@ -1,21 +1,20 @@
 //! Routes on Azure: entries in one route table, named as stock names them.
 
 mod commit;
-mod goal;
 mod limit;
 mod names;
 mod plan;
 mod table;
 
-use cloudgate_azure::{Arm, Config};
+use cloudgate_azure::{Arm, Config, compute::is_unmanaged};
 use cloudgate_proto::{
     common::v1::{Change, Cluster},
     routes::v1::{DescribeResponse, Route},
 };
 use cloudgate_runtime::{CancellationToken, Failure, batch::Batcher};
 
-use self::{commit::Committing, goal::Goal, table::Table};
-use crate::{Backend, Outcome, Request};
+use self::{commit::Committing, table::Table};
+use crate::{Backend, Outcome, Request, goal::Goal};
 
 /// `None` if the config names no table, which is fine for a cluster that needs no routes.
 pub struct Azure(Option<(Table, Batcher<Committing>)>);
@@ -46,13 +45,14 @@ impl Backend for Azure {
             node_name: names::node_of(&entry.name).unwrap_or_default().into(),
             destination: entry.view.address_prefix.clone(),
             next_hop: entry.view.next_hop().map(|hop| hop.to_string()).unwrap_or_default(),
+            blackhole: false,
         });
         Ok(routes.collect())
     }
 
     async fn plan(&self, request: Request) -> Result<(Vec<Change>, Outcome), Failure> {
         let (table, _) = self.configured()?;
-        let (observed, goal) = (table.read().await?, Goal::of([&request]));
+        let (observed, goal) = (table.read().await?, Goal::of([&request], is_unmanaged));
         let plan = plan::plan(&observed, &goal, &Default::default(), None);
         Ok((table.changes(&observed, &plan.steps), goal.outcome(&request, &plan.problems)))
     }

@@ -12,11 +12,8 @@ use cloudgate_azure::network::route_table::RouteTable;
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
-use super::{
-    goal::{Goal, Problems, Takeover, Wish},
-    limit::Limit,
-    names,
-};
+use super::{limit::Limit, names};
+use crate::goal::{Goal, Problems, Takeover, Wish};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {

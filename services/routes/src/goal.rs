@@ -5,7 +5,6 @@ use std::{
     net::IpAddr,
 };
 
-use cloudgate_azure::compute::is_unmanaged;
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
@@ -32,8 +31,11 @@ pub enum Takeover {
     NodeRoute,
 }
 
-#[derive(Default)]
+/// Whether a node's labels say that it is none of the cloud's.
+pub type IsUnmanaged = fn(&BTreeMap<String, String>) -> bool;
+
 pub struct Goal {
+    is_unmanaged: IsUnmanaged,
     pub wishes: BTreeMap<Key, Wish>,
     pub takeovers: BTreeMap<Key, Takeover>,
     /// Every node that a request names, even one with no range.
@@ -49,7 +51,7 @@ pub struct Problems {
     pub pruning: Option<Failure>,
 }
 
-fn wish(request: &Request, node: &Node, range: IpNet) -> Wish {
+fn wish(request: &Request, node: &Node, range: IpNet, is_unmanaged: IsUnmanaged) -> Wish {
     if request.delete {
         Wish::Gone
     } else if is_unmanaged(&node.labels) {
@@ -68,20 +70,31 @@ fn takeover(request: &Request, range: IpNet) -> Takeover {
     }
 }
 
-fn wishes(request: &Request) -> impl Iterator<Item = (Key, Wish)> {
+fn wishes(request: &Request, is_unmanaged: IsUnmanaged) -> impl Iterator<Item = (Key, Wish)> {
     request.nodes.iter().flat_map(move |node| {
-        node.ranges.iter().map(move |&range| ((node.name.clone(), range), wish(request, node, range)))
+        node.ranges
+            .iter()
+            .map(move |&range| ((node.name.clone(), range), wish(request, node, range, is_unmanaged)))
     })
 }
 
 impl Goal {
     /// Where two requests disagree about a route, the later wins.
-    pub fn of<'a>(requests: impl IntoIterator<Item = &'a Request>) -> Self {
-        let mut goal = Self::default();
+    pub fn of<'a>(requests: impl IntoIterator<Item = &'a Request>, is_unmanaged: IsUnmanaged) -> Self {
+        let mut goal = Self {
+            is_unmanaged,
+            wishes: BTreeMap::new(),
+            takeovers: BTreeMap::new(),
+            nodes: BTreeSet::new(),
+            spared: BTreeSet::new(),
+            prune_within: Vec::new(),
+        };
         for request in requests {
-            goal.wishes.extend(wishes(request));
-            goal.takeovers
-                .extend(wishes(request).map(|((node, range), _)| ((node, range), takeover(request, range))));
+            goal.wishes.extend(wishes(request, is_unmanaged));
+            goal.takeovers.extend(
+                wishes(request, is_unmanaged)
+                    .map(|((node, range), _)| ((node, range), takeover(request, range))),
+            );
             goal.nodes.extend(request.nodes.iter().map(|node| node.name.clone()));
             goal.spared.extend(request.spared.iter().cloned());
             goal.prune_within.extend(&request.prune_within);
@@ -97,7 +110,7 @@ impl Goal {
     pub fn outcome(&self, request: &Request, problems: &Problems) -> Outcome {
         let prune_failure = problems.pruning.clone().filter(|_| !request.prune_within.is_empty());
         let mut outcome = Outcome { prune_failure, ..Outcome::default() };
-        for (key, wish) in wishes(request) {
+        for (key, wish) in wishes(request, self.is_unmanaged) {
             let overruled = (self.wishes.get(&key) != Some(&wish)).then(Failure::cancelled);
             if let Some(failure) = overruled.or_else(|| problems.routes.get(&key).cloned()) {
                 outcome.failures.entry(key.0).or_insert(failure);

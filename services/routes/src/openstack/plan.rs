@@ -1,0 +1,275 @@
+//! From a goal and the router as it is, to steps. No I/O and no clock.
+//!
+//! A Neutron route has no name or mark. It is a node's if it leads to one of the node's addresses, and only
+//! the cluster's ranges keep other people's routes from being taken for those of former nodes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use cloudgate_proto::common::v1::{Action, Change};
+use cloudgate_runtime::Failure;
+use ipnet::IpNet;
+
+use super::router::{Edit, Port, Route, World};
+use crate::goal::{Goal, Key, Problems, Takeover, Wish};
+
+/// The node that has each address.
+pub type Owners = BTreeMap<IpAddr, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub route: Route,
+    /// The wish that this serves. `None` for pruning.
+    pub key: Option<Key>,
+    /// Whether the route itself changes, and not only its address pair.
+    pub on_router: bool,
+    /// The port whose address pairs change.
+    pub port: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub removals: Vec<Step>,
+    pub additions: Vec<Step>,
+    pub problems: Problems,
+}
+
+impl Plan {
+    pub fn changes(&self, router: &str) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (edit, steps) in [(Edit::Remove, &self.removals), (Edit::Add, &self.additions)] {
+            for Step { route: Route { destination, next_hop }, on_router, port, .. } in steps {
+                let change = |action: Action, resource, name, value: String| {
+                    let (old, new) = if edit == Edit::Add { ("none", &*value) } else { (&*value, "none") };
+                    let (details, can_cut_traffic) =
+                        (vec![format!("{name}: {old} -> {new}")], edit == Edit::Remove);
+                    Change { action: action.into(), resource, details, can_cut_traffic, ..Default::default() }
+                };
+                let action = if edit == Edit::Add { Action::Create } else { Action::Delete };
+                let resource = format!("routers/{router}/routes/{destination}");
+                changes.extend(on_router.then(|| change(action, resource, "nexthop", next_hop.to_string())));
+                changes.extend(port.as_ref().map(|port| {
+                    change(
+                        Action::Update,
+                        format!("ports/{port}"),
+                        "allowed_address_pairs",
+                        destination.to_string(),
+                    )
+                }));
+            }
+        }
+        changes
+    }
+}
+
+struct Planner<'a> {
+    world: &'a World,
+    goal: &'a Goal,
+    owners: &'a Owners,
+    /// The routes that each range has now.
+    present: BTreeMap<IpNet, Vec<Route>>,
+    /// The node that is to have each range.
+    claims: BTreeMap<IpNet, &'a str>,
+    plan: Plan,
+}
+
+pub fn plan(world: &World, goal: &Goal, owners: &Owners) -> Plan {
+    let mut planner = Planner {
+        world,
+        goal,
+        owners,
+        present: BTreeMap::new(),
+        claims: BTreeMap::new(),
+        plan: Plan::default(),
+    };
+    for route in &world.routes {
+        planner.present.entry(route.destination).or_default().push(*route);
+        // Of two nodes with one range, the one that has the route keeps it.
+        if let Some(owner) =
+            owners.get(&route.next_hop).filter(|owner| planner.wants(owner, route.destination))
+        {
+            planner.claims.entry(route.destination).or_insert(owner);
+        }
+    }
+    for (key, wish) in &goal.wishes {
+        let served = match *wish {
+            Wish::Via(next_hop) => planner.serve(key, next_hop),
+            Wish::Gone | Wish::LeftAlone => Ok(()),
+        };
+        planner.plan.problems.routes.extend(served.err().map(|failure| (key.clone(), failure)));
+    }
+    planner.remove_the_unwanted();
+    planner.plan
+}
+
+fn conflict(message: String) -> Failure {
+    Failure::precondition("RouteConflict", message)
+}
+
+impl<'a> Planner<'a> {
+    fn wants(&self, node: &str, range: IpNet) -> bool {
+        matches!(self.goal.wishes.get(&(node.into(), range)), Some(Wish::Via(_)))
+    }
+
+    /// The port at an address, if it drops packets from sources that its pairs do not allow.
+    fn guarded_port(&self, address: IpAddr) -> Option<&'a Port> {
+        let port = self.world.port_at(address)?;
+        (self.world.has_address_pairs && port.port_security_enabled == Some(true)).then_some(port)
+    }
+
+    fn serve(&mut self, key @ (node, range): &'a Key, next_hop: Option<IpAddr>) -> Result<(), Failure> {
+        if let Some(other) = self.claims.get(range).filter(|other| **other != node) {
+            return Err(conflict(format!("{range} is also the range of node {other}")));
+        }
+        let present = self.present.get(range).cloned().unwrap_or_default();
+        let Some(next_hop) = next_hop else {
+            let message = format!("node {node} has no InternalIP in the address family of {range}");
+            return if present.is_empty() {
+                Err(Failure::precondition("NoNodeAddress", message))
+            } else {
+                Ok(())
+            };
+        };
+        // As in stock, a route to any address of the node will do.
+        let (own, others): (Vec<_>, Vec<_>) = present
+            .into_iter()
+            .partition(|route| route.next_hop == next_hop || self.owners.get(&route.next_hop) == Some(node));
+        let may_take_over = self.goal.takeovers.get(key) == Some(&Takeover::NodeRoute);
+        if own.is_empty() {
+            if let Some(other) = others.first().filter(|_| !may_take_over) {
+                return Err(conflict(format!(
+                    "{range} already has a route, to {}, and is outside the cluster's ranges",
+                    other.next_hop
+                )));
+            }
+            if self.world.has_address_pairs && self.world.port_at(next_hop).is_none() {
+                let message =
+                    format!("no port on the router's networks has {next_hop}, the address of node {node}");
+                return Err(Failure::precondition("NoNodePort", message));
+            }
+        }
+        self.claims.insert(*range, node);
+        // Neutron would spread the traffic over all routes of a range.
+        for other in others.into_iter().filter(|_| may_take_over) {
+            self.remove(other, Some(key.clone()));
+        }
+        let route = own.first().copied().unwrap_or(Route { destination: *range, next_hop });
+        let allows = |pair: IpNet| pair == *range || !own.is_empty() && pair.contains(range);
+        let port = self
+            .guarded_port(route.next_hop)
+            .filter(|port| !port.pairs().any(allows))
+            .map(|port| port.id.clone());
+        if own.is_empty() || port.is_some() {
+            self.plan.additions.push(Step { route, key: Some(key.clone()), on_router: own.is_empty(), port });
+        }
+        Ok(())
+    }
+
+    fn remove_the_unwanted(&mut self) {
+        let wanted = self.goal.wishes.iter().filter(|(_, wish)| **wish != Wish::Gone);
+        let wanted = BTreeSet::from_iter(wanted.map(|((_, range), _)| *range));
+        for route in self.world.routes.iter().filter(|route| !wanted.contains(&route.destination)) {
+            let owner = self.owners.get(&route.next_hop);
+            let deleter = self.goal.wishes.keys().find(|(node, range)| {
+                *range == route.destination
+                    && owner.map_or(self.world.is_blackhole(route), |owner| owner == node)
+            });
+            // A spared node's addresses are unknown, so any route without an owner could be its.
+            let is_orphan = (owner.is_some() || self.goal.spared.is_empty())
+                && self.goal.prunes(owner.map_or("", String::as_str), route.destination);
+            if deleter.is_some() || is_orphan {
+                self.remove(*route, deleter.cloned());
+            }
+        }
+    }
+
+    /// A port that is no node's is not ours to change.
+    fn remove(&mut self, route: Route, key: Option<Key>) {
+        let port = self.guarded_port(route.next_hop).filter(|port| {
+            self.owners.contains_key(&route.next_hop) && port.pairs().any(|pair| pair == route.destination)
+        });
+        self.plan.removals.push(Step { route, key, on_router: true, port: port.map(|port| port.id.clone()) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        collection::{btree_set, vec},
+        prelude::*,
+        test_runner::RngSeed,
+    };
+    use serde_json::json;
+
+    use super::{super::router::FixedIp, *};
+    use crate::{Node, Request};
+
+    /// Ranges 4 and up are outside the cluster's.
+    fn range(index: u8) -> IpNet {
+        format!("10.244.{index}.0/24").parse().unwrap()
+    }
+
+    fn address(index: u8) -> IpAddr {
+        [10, 0, 0, index].into()
+    }
+
+    fn play(mut world: World, plan: &Plan) -> World {
+        for (steps, adds) in [(&plan.removals, false), (&plan.additions, true)] {
+            for step in steps {
+                world.routes.retain(|route| *route != step.route);
+                world.routes.extend(adds.then_some(step.route));
+                let pair = json!({"ip_address": step.route.destination.to_string()});
+                for port in world.ports.iter_mut().filter(|port| Some(&port.id) == step.port.as_ref()) {
+                    port.allowed_address_pairs.retain(|other| *other != pair);
+                    port.allowed_address_pairs.extend(adds.then(|| pair.clone()));
+                }
+            }
+        }
+        world
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn one_pass_serves_each_node_or_says_why_and_leaves_foreign_routes(
+            routes in btree_set((0..6u8, 0..7u8), 0..10),
+            ranges in vec(0..6u8, 1..6),
+        ) {
+            let port = |index: u8| Port {
+                id: index.to_string(),
+                device_id: "server".into(),
+                fixed_ips: vec![FixedIp { ip_address: address(index) }],
+                port_security_enabled: Some(true),
+                ..Port::default()
+            };
+            let routes = routes.iter().map(|(to, via)| Route { destination: range(*to), next_hop: address(*via) });
+            let before = World::new(routes.collect(), [0, 1, 2, 3, 5].map(port).into(), true);
+            let node = |(own, index): (&u8, u8)| {
+                Node { name: format!("n{index}"), ranges: vec![range(*own)], addresses: vec![address(index)], ..Node::default() }
+            };
+            let all: IpNet = "10.244.0.0/22".parse().unwrap();
+            let nodes = ranges.iter().zip(0..).map(node).collect();
+            let request = Request { nodes, cluster_ranges: vec![all], prune_within: vec![all], ..Request::default() };
+            let owners = request.nodes.iter().map(|node| (node.addresses[0], node.name.clone())).collect();
+            let goal = Goal::of([&request], |_| false);
+
+            let first = plan(&before, &goal, &owners);
+            let after = play(before.clone(), &first);
+            prop_assert!(plan(&after, &goal, &owners).changes("").is_empty());
+            prop_assert!(first.removals.iter().all(|step| all.contains(&step.route.destination)));
+            let failures = goal.outcome(&request, &first.problems).failures;
+            for node in request.nodes.iter().filter(|node| !failures.contains_key(&node.name)) {
+                let (destination, next_hop) = (node.ranges[0], node.addresses[0]);
+                let rivals = after.routes.iter().filter(|route| route.destination == destination).count() - 1;
+                let own = Route { destination, next_hop };
+                prop_assert!(after.routes.contains(&own) && (rivals == 0 || !all.contains(&destination)));
+                prop_assert!(after.port_at(next_hop).is_none_or(|port| port.pairs().any(|pair| pair == destination)));
+            }
+            let is_needed = |route: &Route| request.nodes.iter().any(|node| node.ranges[0] == route.destination);
+            prop_assert!(after.routes.iter().all(|route| is_needed(route) || !all.contains(&route.destination)));
+        }
+    }
+}
