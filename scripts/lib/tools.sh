@@ -10,6 +10,7 @@ package_of() {
     kube-* | kubelet) echo kubernetes-server=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
     helm) echo kubernetes-helm=4 ;;
+    python3.11) echo python=3.11 ;;
     *) echo "$1" ;;
   esac
 }

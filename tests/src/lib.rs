@@ -5,9 +5,12 @@ pub mod cluster;
 pub mod deployment;
 pub mod invariants;
 pub mod kubernetes;
+pub mod nodes;
+pub mod openstack;
 pub mod otlp;
 pub mod pki;
 pub mod process;
+pub mod sanity;
 pub mod stock;
 pub mod storage;
 

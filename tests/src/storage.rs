@@ -42,8 +42,19 @@ pub struct Driver {
 impl Driver {
     /// A claim may choose the resource group `shared-rg`.
     pub async fn start(name: &str, azure: &Azure, cluster: &Cluster, environment: &[(&str, &str)]) -> Self {
+        let service = azure.cloudgate("serve storage --claim-resource-groups other-rg,shared-rg");
+        Self::before(service, name, cluster, environment).await
+    }
+
+    /// `service` runs the storage service of any cloud.
+    pub async fn before(
+        service: Command,
+        name: &str,
+        cluster: &Cluster,
+        environment: &[(&str, &str)],
+    ) -> Self {
         let start = |mut command: Command| Process::start(command.envs(environment.iter().copied()));
-        let mut service = start(azure.cloudgate("serve storage --claim-resource-groups other-rg,shared-rg"));
+        let mut service = start(service);
         let behind = service.says("listening address=").await;
         let mut gateway = start(cloudgate(&format!(
             "gateway --listen 127.0.0.1:0 --loadbalancer= --routes= --instances= --storage {behind}"

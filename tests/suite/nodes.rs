@@ -7,24 +7,13 @@ use cloudgate_tests::{
     azure::{Azure, text},
     cluster::{Cluster, UNINITIALISED, manifest, new_node},
     eventually,
+    nodes::{HASTY, SHUT_DOWN, add, has_taint, is_routed, names, once, set_ready},
     process::Process,
 };
-use k8s_openapi::api::core::v1::Node;
-use kube::{ResourceExt, api::Patch};
+use kube::api::Patch;
 use serde_json::{Value, json};
 
 use crate::{controller::QUICK, instances::provider_id};
-
-const SHUT_DOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
-const HASTY: &str = "standalone --node-monitor-period 200ms --node-deletion-confirm-after 300ms";
-
-fn has_taint(node: &Node, key: &str) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == key)
-}
-
-async fn add(cluster: &Cluster, node: Value) {
-    cluster.nodes.create(&Default::default(), &serde_json::from_value(node).unwrap()).await.unwrap();
-}
 
 async fn add_initialised(cluster: &Cluster, name: &str, path: &str, ready: &str) {
     let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
@@ -33,22 +22,6 @@ async fn add_initialised(cluster: &Cluster, name: &str, path: &str, ready: &str)
         json!({"metadata": {"name": name}, "spec": {"providerID": provider_id(path)}, "status": status}),
     )
     .await;
-}
-
-async fn set_ready(cluster: &Cluster, name: &str, ready: &str) {
-    let patch = Patch::Strategic(json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}));
-    cluster.nodes.patch_status(name, &Default::default(), &patch).await.unwrap();
-}
-
-async fn once(cluster: &Cluster, name: &str, what: &str, holds: impl Fn(&Node) -> bool) -> Node {
-    eventually(&format!("{name} {what}"), async || {
-        Some(cluster.nodes.get(name).await.unwrap()).filter(&holds)
-    })
-    .await
-}
-
-async fn names(cluster: &Cluster) -> Vec<String> {
-    cluster.nodes.list(&Default::default()).await.unwrap().iter().map(ResourceExt::name_any).collect()
 }
 
 /// Waits until the simulator has had this many more requests about `path`.
@@ -89,10 +62,6 @@ async fn a_node_is_initialised_routed_balanced_tainted_and_removed_with_its_mach
         None
     );
 
-    let is_routed = |node: &Node| {
-        serde_json::to_string(&node.status).unwrap().contains("\"RouteCreated\"")
-            && !has_taint(node, UNINITIALISED)
-    };
     let node =
         serde_json::to_value(once(&cluster, "node-0", "is initialised and routed", is_routed).await).unwrap();
     assert_eq!(node["spec"]["providerID"], provider_id("virtualMachines/node-0"));

@@ -1,0 +1,1 @@
+"""Real OpenStack APIs on loopback: SQLite, in-process messaging, no hypervisor and no data plane."""
