@@ -20,9 +20,12 @@ image:
 
 # Only the four services and the bootstrap pod get any of this.
 cloud:
+  # azure or openstack.
   provider: azure
   config:
     secretName: azure-cloud-provider
+    # A ConfigMap in place of the Secret, for a file that holds no credentials.
+    configMapName: ""
     key: cloud-config
     # A file on every node, such as /etc/kubernetes/azure.json, in place of the Secret.
     hostPath: ""
@@ -31,6 +34,8 @@ cloud:
     secretName: ""
     # Variable: key. For example {AZURE_CLIENT_SECRET: password}.
     keys: {}
+    # Make every key of the Secret a variable, such as those of an OpenStack RC file.
+    allKeys: false
   ca:
     secretName: ""
     key: ca.crt
@@ -122,6 +127,8 @@ csi:
   file:
     enabled: false
   disk:
+    enabled: false
+  cinder:
     enabled: false
   sidecars:
     leaseNamespace: kube-system

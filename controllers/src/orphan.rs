@@ -5,7 +5,7 @@ use cloudgate_proto::{
     loadbalancer::v1::{DeleteOrphanRequest, DescribeRequest},
 };
 use cloudgate_runtime::client::Channel;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::{Node, NodeStatus, Service};
 use kube::Client;
 
 use crate::{Error, read_cluster_id, request::list, service, write_lease::WriteLease};
@@ -23,7 +23,7 @@ pub async fn delete(
     let deleting = async {
         let (objects, nodes, id) = tokio::try_join!(
             list::<Service>(client, true, |_| ()),
-            list::<Node>(client, true, |node| node.status = None),
+            list::<Node>(client, true, keep_only_addresses),
             read_cluster_id(client)
         )?;
         let request = DeleteOrphanRequest {
@@ -34,10 +34,15 @@ pub async fn delete(
                 .map(service::describe)
                 .collect(),
             resource: resource.into(),
-            nodes: Some(service::list_nodes(&nodes, &[])),
+            nodes: Some(service::list_nodes(&nodes, &Default::default())),
         };
         balancers.delete_orphan(request).await.map(drop).map_err(|status| Error::Refused(status.into()))
     };
     let terms = needs.into_inner().write_lease;
     WriteLease::visit(client.clone(), terms, deleting).await?
+}
+
+fn keep_only_addresses(node: &mut Node) {
+    node.status =
+        node.status.take().map(|status| NodeStatus { addresses: status.addresses, ..Default::default() });
 }

@@ -26,6 +26,12 @@ pub mod loadbalancer {
         pub type Client<T> = load_balancer_service_client::LoadBalancerServiceClient<T>;
         pub use load_balancer_service_server::SERVICE_NAME;
 
+        impl Ingress {
+            pub fn at(address: impl ToString) -> Self {
+                Self { ip: address.to_string(), ..Self::default() }
+            }
+        }
+
         /// The type URL under which a failed call carries its [`Outcome`].
         pub const OUTCOME_TYPE_URL: &str = "type.googleapis.com/cloudgate.loadbalancer.v1.Outcome";
     }

@@ -13,6 +13,7 @@ mod field_failures;
 mod gateway;
 mod instances;
 mod nodes;
+mod octavia;
 mod openstack;
 mod operator;
 mod oversize;

@@ -76,7 +76,7 @@ async fn taking_over_writes_nothing_and_deleting_leaves_only_the_users_addresses
             .sync_nodes(tonic::Request::new(SyncNodesRequest {
                 cluster: cluster(),
                 nodes: Some(nodes(0..3)),
-                order: None,
+                ..Default::default()
             }))
             .await
             .unwrap();

@@ -30,7 +30,7 @@
 {{- end -}}
 
 {{- define "cloudgate.drivers" -}}
-{{ include "cloudgate.enabled" (list .Values.csi "file" "disk") }}
+{{ include "cloudgate.enabled" (list .Values.csi "file" "disk" "cinder") }}
 {{- end -}}
 
 {{/* A cluster's Nodes are not the simulator's machines, so with the simulator nothing may touch them. */}}
@@ -56,7 +56,7 @@
 {{ ternary .Values.controller.lease $own (empty (include "cloudgate.class" .)) | toJson }}
 {{- end -}}
 
-{{/* Takes the driver. Only the file adapter may read account keys. */}}
+{{/* Takes the driver. Only the file adapter may read account keys. Cinder's has the rights of a disk adapter. */}}
 {{- define "cloudgate.csiIdentity" -}}
 {{ ternary "csi" "csi-disk" (eq . "file") }}
 {{- end -}}

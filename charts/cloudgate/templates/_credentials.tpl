@@ -17,6 +17,9 @@ env:
   {{- if $cloud.ca.secretName }}
   - {name: SSL_CERT_FILE, value: /etc/cloudgate/cloud-ca/ca.crt}
   {{- end }}
+{{- if $cloud.env.allKeys }}
+envFrom: [{secretRef: {name: {{ quote $cloud.env.secretName }}}}]
+{{- end }}
 mounts:
   - {name: cloud-config, mountPath: /etc/cloudgate/cloud{{ if $cloud.config.hostPath }}/config{{ end }}, readOnly: true}
   {{- if $cloud.ca.secretName }}
@@ -30,6 +33,8 @@ volumes:
     {{- if $cloud.config.hostPath }}
     {{- /* The file alone: its folder often holds the cluster's own keys. */}}
     hostPath: {path: {{ quote $cloud.config.hostPath }}, type: File}
+    {{- else if $cloud.config.configMapName }}
+    configMap: {name: {{ quote $cloud.config.configMapName }}, items: [{key: {{ quote $cloud.config.key }}, path: config}]}
     {{- else }}
     secret: {secretName: {{ quote $cloud.config.secretName }}, items: [{key: {{ quote $cloud.config.key }}, path: config}]}
     {{- end }}

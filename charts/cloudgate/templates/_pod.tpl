@@ -63,6 +63,9 @@ spec:
         {{- range $cloud.env }}
         - {{ toJson . }}
         {{- end }}
+      {{- with $cloud.envFrom }}
+      envFrom: {{ toJson . }}
+      {{- end }}
       ports:
         {{- if .serves }}
         - {name: api, containerPort: {{ include "cloudgate.port" .name }}}

@@ -83,7 +83,7 @@ subjects:
 {{- end -}}
 
 {{- define "cloudgate.rules.csiLeases" -}}
-{{- $driver := print . "-csi-azure-com" -}}
+{{- $driver := print . (ternary "-csi-openstack-org" "-csi-azure-com" (eq . "cinder")) -}}
 - [coordination.k8s.io, [leases], [create]]
 - [coordination.k8s.io, [leases], [get, update], {{ $driver }}, external-resizer-{{ $driver }}, external-attacher-leader-{{ $driver }}]
 {{- end -}}

@@ -6,6 +6,10 @@ disk:
   provisioner: [--extra-create-metadata, --strict-topology, --timeout=120s, --worker-threads=100]
   attacher: [--timeout=1200s, --worker-threads=500]
   resizer: [--timeout=240s, --handle-volume-inuse-error=false]
+cinder:
+  provisioner: [--extra-create-metadata, --default-fstype=ext4, --timeout=180s, --worker-threads=100]
+  attacher: [--default-fstype=ext4, --timeout=180s, --worker-threads=100]
+  resizer: [--timeout=180s, --handle-volume-inuse-error=false]
 {{- end -}}
 
 {{- $all := .Values.csi.sidecars -}}
@@ -21,6 +25,7 @@ disk:
 {{- end }}
 {{- $args := list "csi" (print "--driver=" $driver) "--endpoint=unix:///csi/csi.sock"
   (print "--gateway=" (include "cloudgate.address" (dict "root" $ "name" "gateway"))) }}
+{{- if eq $driver "cinder" }}{{ $args = append $args (print "--cluster-name=" $.Values.clusterName) }}{{ end }}
 ---
 {{ include "cloudgate.workload" (dict "root" $ "name" (print "csi-" $driver) "values" (get $.Values.csi $driver) "args" $args
   "identity" (include "cloudgate.csiIdentity" $driver) "kubernetes" true "sidecars" $sidecars) }}

@@ -19,7 +19,7 @@ subjects: {{ toJson . }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-write" "rules" (include "cloudgate.rules.write" .)) }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-leader" "namespace" $lease.namespace
   "rules" (include "cloudgate.rules.lease" $lease.name)) }}
-{{- if and .Values.loadbalancer.enabled (not (include "cloudgate.class" .)) }}
+{{- if and .Values.loadbalancer.enabled (eq .Values.cloud.provider "azure") (not (include "cloudgate.class" .)) }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-locker" "namespace" "kube-system"
   "rules" (include "cloudgate.rules.lease" "aks-managed-resource-locker")) }}
 {{- end }}

@@ -1,17 +1,33 @@
 {{- /* Combinations of values that cannot work. values.schema.json checks each value alone. */ -}}
 {{- $drivers := include "cloudgate.drivers" . | fromJsonArray -}}
 {{- with .Values -}}
-{{- if not (or .simulator.enabled .cloud.config.secretName .cloud.config.hostPath) -}}
-  {{- fail "cloud.config: set secretName or hostPath" -}}
+{{- if not (or .simulator.enabled .cloud.config.secretName .cloud.config.hostPath .cloud.config.configMapName) -}}
+  {{- fail "cloud.config: set secretName or hostPath, or configMapName" -}}
 {{- end -}}
 {{- if and .cloud.config.readAsRoot (not .cloud.config.hostPath) -}}
   {{- fail "cloud.config.readAsRoot: only a cloud.config.hostPath can need it" -}}
 {{- end -}}
-{{- if ne (empty .cloud.env.secretName) (empty .cloud.env.keys) -}}
-  {{- fail "cloud.env: set both secretName and keys" -}}
+{{- if and .cloud.config.hostPath .cloud.config.configMapName -}}
+  {{- fail "cloud.config: set only one of hostPath and configMapName" -}}
 {{- end -}}
-{{- if and .simulator.enabled (or .cloud.config.hostPath .cloud.env.keys .cloud.ca.secretName) -}}
-  {{- fail "simulator.enabled: the simulator stands in for the cloud, so unset cloud.config.hostPath, cloud.env and cloud.ca" -}}
+{{- if ne (empty .cloud.env.secretName) (not (or .cloud.env.keys .cloud.env.allKeys)) -}}
+  {{- fail "cloud.env: set secretName together with keys or allKeys" -}}
+{{- end -}}
+{{- $isAzure := eq .cloud.provider "azure" -}}
+{{- if and .simulator.enabled (not $isAzure) -}}
+  {{- fail "simulator.enabled: the chart simulates only cloud.provider=azure" -}}
+{{- end -}}
+{{- if and (not $isAzure) (eq .cloud.config.secretName "azure-cloud-provider") (not (or .cloud.config.hostPath .cloud.config.configMapName)) -}}
+  {{- fail "cloud.config: say where cloud.conf is; stock has secretName=cloud-config and key=cloud.conf" -}}
+{{- end -}}
+{{- if and (not $isAzure) .storage.claimResourceGroups -}}
+  {{- fail "storage.claimResourceGroups: only cloud.provider=azure has resource groups" -}}
+{{- end -}}
+{{- range $drivers -}}
+  {{- if eq (eq . "cinder") $isAzure }}{{ fail (printf "csi.%s: cloud.provider=%s has no such driver" . $.Values.cloud.provider) }}{{ end -}}
+{{- end -}}
+{{- if and .simulator.enabled (or .cloud.config.hostPath .cloud.config.configMapName .cloud.env.secretName .cloud.ca.secretName) -}}
+  {{- fail "simulator.enabled: the simulator stands in for the cloud, so unset cloud.config.hostPath, cloud.config.configMapName, cloud.env and cloud.ca" -}}
 {{- end -}}
 {{- if and $drivers (not .storage.enabled) -}}
   {{- fail "csi: the adapters need storage.enabled" -}}

@@ -1,9 +1,9 @@
 //! The HTTP stack that cloud clients share. Each concern is one tower layer over buffered bodies.
 
 pub mod bearer;
-pub mod limits;
 mod class;
 mod environment;
+pub mod limits;
 pub mod redact;
 pub mod retry;
 pub mod text;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cloudgate_proto::loadbalancer::v1 as api;
 use k8s_openapi::{
-    api::core::v1::{Service, ServicePort},
+    api::core::v1::{LoadBalancerIngress, Service, ServicePort},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
 use kube::ResourceExt;
@@ -130,8 +130,16 @@ pub fn describe(object: &Service) -> api::Service {
         health_check_node_port: spec.health_check_node_port.unwrap_or_default(),
         load_balancer_ip: spec.load_balancer_ip.unwrap_or_default(),
         source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
-        ingress: ingress.filter_map(|ingress| Some(api::Ingress { ip: ingress.ip.clone()? })).collect(),
+        ingress: ingress.map(entrance).filter(|ingress| *ingress != api::Ingress::default()).collect(),
         ..api::Service::default()
+    }
+}
+
+fn entrance(ingress: &LoadBalancerIngress) -> api::Ingress {
+    api::Ingress {
+        ip: ingress.ip.clone().unwrap_or_default(),
+        hostname: ingress.hostname.clone().unwrap_or_default(),
+        proxied: ingress.ip_mode.as_deref() == Some("Proxy"),
     }
 }
 

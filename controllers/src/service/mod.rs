@@ -110,10 +110,10 @@ pub(crate) async fn run(
     tokio::join!(
         OptionFuture::from(namespaces),
         OptionFuture::from(slices),
-        context.write_lease.keep(needs.write_lease.filter(|_| options.takes_write_lease)).map(drop),
+        context.write_lease.keep(needs.write_lease.clone().filter(|_| options.takes_write_lease)).map(drop),
         drift::run(&context, options.drift_interval),
         follow_services(client.clone(), options.class.as_deref(), &context),
-        nodes::follow(client, &needs.node_labels, &context),
+        nodes::follow(client, &needs, &context),
         nodes::keep_in_step(&context),
         dispatch::run(requests, &context),
     );
@@ -126,6 +126,9 @@ async fn follow_services(client: Client, class: Option<&str>, context: &Arc<Cont
         let event = event.modify(|object| *object = convert::as_seen_with(class, std::mem::take(object)));
         if matches!(event, watcher::Event::InitDone) {
             tracing::info!(cluster = context.cluster.name, "the Service controller has read all Services");
+            if lock(&context.roster).lacks_pool_owners() {
+                context.nodes_due.notify_one();
+            }
         }
         for (key, seen) in lock(&context.roster).record(event) {
             workers.spawn(worker::run(context.clone(), key, seen));

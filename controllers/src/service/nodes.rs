@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cloudgate_proto::{
     common::v1::Order,
-    loadbalancer::v1::{self as api, NodeList, SyncNodesRequest},
+    loadbalancer::v1::{self as api, DescribeResponse, NodeList, SyncNodesRequest},
 };
 use cloudgate_runtime::{Failure, backoff, lock};
 use futures::{StreamExt, future::OptionFuture};
@@ -44,7 +44,7 @@ enum Role {
 }
 
 /// A node, and whether it may get traffic. Readiness plays no part.
-fn entry(node: &Node, labels: &[String]) -> (api::Node, Role) {
+fn entry(node: &Node, needs: &DescribeResponse) -> (api::Node, Role) {
     let spec = node.spec.as_ref();
     let is_excluded = node
         .labels()
@@ -52,15 +52,17 @@ fn entry(node: &Node, labels: &[String]) -> (api::Node, Role) {
         .is_some_and(|value| !matches!(value.as_str(), "0" | "f" | "F" | "false" | "False" | "FALSE"));
     let is_leaving =
         spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == SCALE_DOWN_TAINT);
-    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-    let internal = addresses.filter(|address| {
-        address.type_ == "InternalIP" && address.address.parse::<std::net::IpAddr>().is_ok()
-    });
+    let addresses = |kind: &str| {
+        let all = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+        let those = all.filter(|one| one.type_ == kind && one.address.parse::<std::net::IpAddr>().is_ok());
+        those.map(|one| one.address.clone()).collect()
+    };
     let described = api::Node {
         name: node.name_any(),
         provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
-        internal_ips: internal.map(|address| address.address.clone()).collect(),
-        labels: picked(node, labels),
+        internal_ips: addresses("InternalIP"),
+        external_ips: addresses("ExternalIP"),
+        labels: if needs.all_node_labels { node.labels().clone() } else { picked(node, &needs.node_labels) },
     };
     let role = match is_leaving || node.metadata.deletion_timestamp.is_some() {
         _ if is_excluded => Role::Excluded,
@@ -76,12 +78,12 @@ fn by_role<'a>(entries: impl Iterator<Item = &'a (api::Node, Role)> + Clone) -> 
     NodeList { items: those(Role::Serving), excluded: those(Role::Excluded), draining: those(Role::Draining) }
 }
 
-pub fn list(nodes: &[Node], labels: &[String]) -> NodeList {
-    by_role(Vec::from_iter(nodes.iter().map(|node| entry(node, labels))).iter())
+pub fn list(nodes: &[Node], needs: &DescribeResponse) -> NodeList {
+    by_role(Vec::from_iter(nodes.iter().map(|node| entry(node, needs))).iter())
 }
 
 /// Publishes the eligible nodes whenever they change. A half-read list is never published.
-pub async fn follow(client: Client, labels: &[String], context: &Context) {
+pub async fn follow(client: Client, needs: &DescribeResponse, context: &Context) {
     let mut mirror = Mirror::default();
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
     let (mut changed, mut not_before) = (false, Instant::now());
@@ -90,7 +92,7 @@ pub async fn follow(client: Client, labels: &[String], context: &Context) {
             burst = bursts.next() => {
                 let Some(burst) = burst else { return };
                 for event in burst {
-                    changed |= mirror.record(event, |node| entry(node, labels));
+                    changed |= mirror.record(event, |node| entry(node, needs));
                 }
             }
             () = sleep_until(not_before), if changed => {}
@@ -109,7 +111,7 @@ pub async fn keep_in_step(context: &Context) {
     loop {
         let mut pace = tokio::time::sleep(PACE);
         let mut retry = None;
-        if nodes.borrow_and_update().is_some() {
+        if nodes.borrow_and_update().is_some() && !lock(&context.roster).lacks_pool_owners() {
             let mut turn = context.write_lease.turn();
             while let Some(obstacle) = turn.obstacle().await {
                 tracing::warn!("cannot update the load balancers' nodes yet: {}", obstacle.message);
@@ -141,7 +143,9 @@ pub async fn keep_in_step(context: &Context) {
 
 /// Returns which nodes were left out, if any.
 async fn sync(context: &Context, set: &NodeSet) -> Result<Option<String>, Failure> {
+    let services = lock(&context.roster).pool_owners();
     let request = SyncNodesRequest {
+        services,
         cluster: Some(context.cluster.clone()),
         nodes: Some(set.list.clone()),
         order: Some(set.order),

@@ -153,10 +153,15 @@ fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
     });
     let mut patch = json!({"conditions": Value::from_iter([condition].into_iter().chain(mark))});
     if let Some(ingress) = new_ingress {
-        patch["loadBalancer"] =
-            json!({"ingress": Value::from_iter(ingress.iter().map(|ingress| json!({"ip": ingress.ip})))});
+        patch["loadBalancer"] = json!({"ingress": Value::from_iter(ingress.iter().map(entrance))});
     }
     Some(patch)
+}
+
+fn entrance(ingress: &Ingress) -> Value {
+    let mode = if ingress.proxied { "Proxy" } else { "" };
+    let fields = [("ip", ingress.ip.as_str()), ("hostname", &ingress.hostname), ("ipMode", mode)];
+    fields.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ pub async fn preview(
     let request = PlanManyRequest {
         cluster: Some(survey.cluster.clone()),
         items: items.collect(),
-        nodes: survey.nodes.as_ref().map(|all| nodes::list(all, &needs.node_labels)),
+        nodes: survey.nodes.as_ref().map(|all| nodes::list(all, needs)),
         complete: survey.nodes.is_some() && !has_others,
     };
     let mut plan = gateway.load_balancers().plan_many(request).await?.into_inner();

@@ -221,6 +221,17 @@ impl Roster {
         self.ours().iter().map(|tracked| &tracked.service).chain(self.others.values()).cloned().collect()
     }
 
+    /// The Services that `SyncNodes` must be sent.
+    pub fn pool_owners(&self) -> Vec<api::Service> {
+        let all = if self.surroundings.needs.pools_per_service { self.ours() } else { Vec::new() };
+        all.iter().filter(|tracked| tracked.is_wanted).map(|tracked| tracked.service.clone()).collect()
+    }
+
+    /// Whether `SyncNodes` must wait for the first list of Services.
+    pub fn lacks_pool_owners(&self) -> bool {
+        self.surroundings.needs.pools_per_service && !self.is_whole
+    }
+
     pub fn ours(&self) -> Vec<Arc<Tracked>> {
         self.slots
             .values()

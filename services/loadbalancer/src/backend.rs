@@ -43,6 +43,11 @@ pub struct Survey {
 }
 
 pub trait Backend: Send + Sync + 'static {
+    /// `UNIMPLEMENTED` if the config switches load balancers off.
+    fn check_enabled(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
     fn describe(&self) -> DescribeResponse;
 
     /// Why work is held up at the moment, if it is.
@@ -61,10 +66,12 @@ pub trait Backend: Send + Sync + 'static {
         cancel: &CancellationToken,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 
+    /// Callers send `services` only if `describe` asks for them.
     fn sync_nodes(
         &self,
         cluster: Cluster,
         nodes: Arc<Nodes>,
+        services: Vec<Service>,
         cancel: &CancellationToken,
     ) -> impl Future<Output = Result<Vec<Warning>, Failure>> + Send;
 

@@ -114,6 +114,7 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     type EnsureManyStream = BoxStream<'static, Result<EnsureManyResponse, Status>>;
 
     async fn describe(&self, _: Call<DescribeRequest>) -> Reply<DescribeResponse> {
+        self.backend.check_enabled()?;
         Ok(self.backend.describe().into())
     }
 
@@ -177,10 +178,11 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     }
 
     async fn sync_nodes(&self, call: Call<SyncNodesRequest>) -> Reply<SyncNodesResponse> {
-        let SyncNodesRequest { cluster, nodes, order } = call.into_inner();
+        let SyncNodesRequest { cluster, nodes, order, services } = call.into_inner();
         let (cluster, backend) = (validate::cluster(cluster)?, self.backend.clone());
         let nodes = validate::nodes(nodes.ok_or_else(|| Failure::invalid("nodes", "must be set"))?, order)?;
-        let work = move |cancel| async move { backend.sync_nodes(cluster, nodes, &cancel).await };
+        let services = validate::live(services)?;
+        let work = move |cancel| async move { backend.sync_nodes(cluster, nodes, services, &cancel).await };
         let warnings = self.ledger.run(NODES, order.unwrap_or_default(), work).await??;
         Ok(SyncNodesResponse { warnings }.into())
     }
@@ -236,6 +238,7 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     }
 
     async fn fence(&self, call: Call<FenceRequest>) -> Reply<FenceResponse> {
+        self.backend.check_enabled()?;
         self.ledger.fence(call.into_inner().epoch)?;
         Ok(FenceResponse {}.into())
     }

@@ -3,6 +3,7 @@
 pub mod azure;
 mod backend;
 mod grpc;
+pub mod openstack;
 mod validate;
 
 pub use backend::{Backend, Nodes, Request, Survey};

@@ -160,7 +160,7 @@ async fn get_and_orphans_report_and_write_nothing() {
             .unwrap()
             .into_inner()
     };
-    assert_eq!(get(live.clone()).await, GetResponse { exists: true, ingress: vec![Ingress { ip: address }] });
+    assert_eq!(get(live.clone()).await, GetResponse { exists: true, ingress: vec![Ingress::at(address)] });
     assert_eq!(get(service(3, &[], &[])).await, GetResponse::default());
     let listed = bed
         .api

@@ -105,7 +105,7 @@ pub fn prefix(number: i32) -> String {
 }
 
 pub fn published(service: Service, address: &str) -> Service {
-    Service { ingress: vec![Ingress { ip: address.into() }], ..service }
+    Service { ingress: vec![Ingress::at(address)], ..service }
 }
 
 pub fn set<const N: usize>(items: [impl Into<String>; N]) -> BTreeSet<String> {
@@ -202,7 +202,12 @@ impl Bed {
     pub async fn sync(&self, nodes: NodeList, order: Option<Order>) -> Result<Vec<Warning>, Failure> {
         Ok(self
             .api
-            .sync_nodes(Request::new(SyncNodesRequest { cluster: cluster(), nodes: Some(nodes), order }))
+            .sync_nodes(Request::new(SyncNodesRequest {
+                cluster: cluster(),
+                nodes: Some(nodes),
+                order,
+                services: Vec::new(),
+            }))
             .await?
             .into_inner()
             .warnings)

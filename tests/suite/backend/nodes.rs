@@ -30,10 +30,8 @@ async fn only_a_real_list_sent_to_sync_nodes_removes_members() {
     for list in [None, Some(nodes([])), Some(nodes([3]))] {
         bed.send(EnsureRequest { nodes: list, ..Bed::request(&web, &[]) }).await.unwrap();
     }
-    let unset = bed
-        .api
-        .sync_nodes(Request::new(SyncNodesRequest { cluster: cluster(), nodes: None, order: None }))
-        .await;
+    let unset =
+        bed.api.sync_nodes(Request::new(SyncNodesRequest { cluster: cluster(), ..Default::default() })).await;
     assert_eq!(unset.unwrap_err().code(), tonic::Code::InvalidArgument);
     assert_eq!(bed.sync(nodes([]), None).await.unwrap()[0].reason, "NoNodes");
     let mut silent = nodes(0..4);

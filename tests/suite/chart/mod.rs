@@ -3,6 +3,7 @@
 mod access;
 mod bootstrap;
 mod check;
+mod openstack;
 mod pods;
 mod values;
 
@@ -42,8 +43,12 @@ struct Rendered(Vec<Value>);
 impl Rendered {
     /// `None` if Helm is missing, which has then been announced.
     fn with(settings: &str) -> Option<Self> {
+        Self::with_flags("", settings)
+    }
+
+    fn with_flags(flags: &str, settings: &str) -> Option<Self> {
         have(&["helm"]).then(|| {
-            let output = helm("template cloudgate", settings);
+            let output = helm(&format!("template cloudgate {flags}"), settings);
             assert!(output.status.success(), "{settings}: {}", String::from_utf8_lossy(&output.stderr));
             Self(serde_saphyr::from_multiple(&String::from_utf8(output.stdout).unwrap()).unwrap())
         })

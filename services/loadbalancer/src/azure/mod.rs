@@ -118,6 +118,7 @@ impl Backend for Azure {
                 duration_seconds: 900,
                 previous_holder_annotation: "aks-managed-resource-locker-previous-holder".into(),
             }),
+            ..DescribeResponse::default()
         }
     }
 
@@ -129,10 +130,7 @@ impl Backend for Azure {
         let intent = Intent::read(&request, &self.settings, &mut Vec::new())?;
         let (exists, addresses) =
             self.executor(&request.cluster)?.study(&intent, None, &Memory::default(), plan::current).await?;
-        Ok(GetResponse {
-            exists,
-            ingress: addresses.iter().map(|address| Ingress { ip: address.to_string() }).collect(),
-        })
+        Ok(GetResponse { exists, ingress: addresses.iter().map(Ingress::at).collect() })
     }
 
     async fn plan(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
@@ -164,6 +162,7 @@ impl Backend for Azure {
         &self,
         cluster: Cluster,
         nodes: Arc<Nodes>,
+        _: Vec<Service>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
         let members = self.membership.of(&nodes, &self.settings, &self.arm).await?;

@@ -154,9 +154,7 @@ impl Executor {
                 Next::Steps(steps) => steps,
                 Next::Done { addresses, warnings } => {
                     lock(&self.unfinished).remove(&intent.own.prefix);
-                    outcome
-                        .ingress
-                        .extend(addresses.iter().map(|address| Ingress { ip: address.to_string() }));
+                    outcome.ingress.extend(addresses.iter().map(Ingress::at));
                     if warnings.iter().any(|warning| warning.reason == IP_TAGS_NOT_APPLIED) {
                         self.remember_in_vain(intent, memory);
                     }

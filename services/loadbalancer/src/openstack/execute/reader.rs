@@ -1,0 +1,188 @@
+//! Answering queries. Those of a kind that arrive together share one list call.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use cloudgate_common::openstack::failure;
+use cloudgate_openstack::{ApiError, OpenStack, Service};
+use cloudgate_runtime::{
+    CancellationToken, Failure,
+    batch::{Batcher, Committer, Ticket},
+};
+use futures::future::join_all;
+use serde_json::{Value, value::RawValue};
+use tokio::sync::Semaphore;
+use tracing::Instrument;
+
+use crate::openstack::{
+    model::Kind,
+    plan::world::{Answer, Halt, Planned, Query, World},
+};
+
+/// Up to this many are asked for one by one, since a whole list is slow in a large project.
+const MOST_SINGLE: usize = 4;
+const MOST_AT_ONCE: usize = 16;
+
+type Answers = BTreeMap<String, Result<Answer, Failure>>;
+
+pub struct Reader(Batcher<Rounds>);
+
+impl Reader {
+    pub fn new(cloud: OpenStack) -> Self {
+        Self(Batcher::new(Rounds { cloud, slots: Arc::new(Semaphore::new(MOST_AT_ONCE)) }))
+    }
+
+    /// The answers are read after this call began.
+    pub async fn ask(&self, queries: Vec<Query>) -> Result<World, Failure> {
+        let mut lookups = BTreeMap::<_, Lookup>::new();
+        for Query { kind, field, value } in queries {
+            let lookup =
+                lookups.entry((kind, field)).or_insert(Lookup { kind, field, values: BTreeSet::new() });
+            lookup.values.insert(value);
+        }
+        let never = CancellationToken::new();
+        let parts = join_all(lookups.into_values().map(|lookup| self.0.submit(lookup, &never))).await;
+        Ok(World(parts.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect()))
+    }
+
+    /// Runs a planner, reading what it asks for until it has enough.
+    pub async fn study<T>(
+        &self,
+        world: &mut World,
+        planner: impl Fn(&World) -> Planned<T>,
+    ) -> Result<T, Failure> {
+        loop {
+            match planner(world) {
+                Ok(planned) => return Ok(planned),
+                Err(Halt::Fails(failure)) => return Err(failure),
+                Err(Halt::Needs(queries)) => world.0.append(&mut self.ask(queries).await?.0),
+            }
+        }
+    }
+}
+
+/// Queries that differ only in their value.
+struct Lookup {
+    kind: Kind,
+    field: &'static str,
+    values: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+struct Rounds {
+    cloud: OpenStack,
+    slots: Arc<Semaphore>,
+}
+
+impl Committer for Rounds {
+    type Job = Lookup;
+    type Output = Vec<(Query, Answer)>;
+
+    const QUEUE: &'static str = "reads";
+
+    /// Each kind is read in a task of its own, so that a slow service holds up only those who need it.
+    async fn commit(&mut self, batch: Vec<Ticket<Lookup, Self::Output>>) {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for ticket in batch {
+            groups.entry((ticket.job.kind, ticket.job.field)).or_default().push(ticket);
+        }
+        for ((kind, field), tickets) in groups {
+            let rounds = self.clone();
+            let values = tickets.iter().flat_map(|ticket| ticket.job.values.clone()).collect();
+            let reading = async move {
+                let answers = rounds.read(&Lookup { kind, field, values }).await;
+                for ticket in tickets {
+                    let own = ticket.job.values.iter().filter_map(|value| {
+                        Some(
+                            answers
+                                .get(value)?
+                                .clone()
+                                .map(|answer| (Query::new(kind, field, value), answer)),
+                        )
+                    });
+                    let own = own.collect();
+                    ticket.answer(own);
+                }
+            };
+            tokio::spawn(reading.in_current_span());
+        }
+    }
+
+    fn crowd(&self) -> usize {
+        usize::MAX
+    }
+}
+
+impl Rounds {
+    async fn read(&self, lookup: &Lookup) -> Answers {
+        let Lookup { kind, field, values } = lookup;
+        let mut answers = Answers::new();
+        if values.len() > MOST_SINGLE && !matches!(kind, Kind::Member | Kind::Container | Kind::Secret) {
+            answers = match self.list(*kind, None).await {
+                Ok(all) => sort_out(all, field, values)
+                    .into_iter()
+                    .map(|(value, found)| (value, Ok(found)))
+                    .collect(),
+                Err(error) => values.iter().map(|value| (value.clone(), Err(failure(&error)))).collect(),
+            };
+            // Only the service's own word about one resource shows that it is absent.
+            answers
+                .retain(|_, answer| *field != "id" || !answer.as_ref().is_ok_and(|found| found.is_empty()));
+        }
+        let rest = values.iter().filter(|value| !answers.contains_key(*value)).map(async |value| {
+            (value.clone(), self.single(*kind, field, value).await.map_err(|error| failure(&error)))
+        });
+        let rest = join_all(rest).await;
+        answers.extend(rest);
+        answers
+    }
+
+    async fn single(&self, kind: Kind, field: &str, value: &str) -> Result<Answer, ApiError> {
+        let found = if field == "id" {
+            let (_slot, is_bare) = (self.slots.acquire().await, kind.service() == Service::KeyManager);
+            let item =
+                self.cloud.get(&kind.at("", Some(value)), if is_bare { "" } else { kind.key() }).await?;
+            Vec::from_iter(item)
+        } else {
+            self.list(kind, Some((field, value))).await?
+        };
+        if kind == Kind::Member || kind.service() == Service::KeyManager {
+            return Ok(found.into());
+        }
+        // A service may ignore a filter.
+        Ok(sort_out(found, field, &[value.into()].into()).into_values().next().unwrap_or_default())
+    }
+
+    async fn list(&self, kind: Kind, filter: Option<(&str, &str)>) -> Result<Vec<Box<RawValue>>, ApiError> {
+        let at = match filter {
+            Some((_, pool)) if kind == Kind::Member => kind.at(pool, None),
+            Some((field, value)) => kind.at("", None).query(field, value),
+            None => kind.at("", None),
+        };
+        let _slot = self.slots.acquire().await;
+        match self.cloud.list(&at, &format!("{}s", kind.key())).await {
+            // Security groups are an extension, which a Neutron may lack.
+            Err(error) if kind == Kind::Group && error.status == 404 && !error.code.is_empty() => {
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
+    }
+}
+
+/// The items whose `field` holds each of `values`. Old Octavias still list what they have deleted.
+fn sort_out(items: Vec<Box<RawValue>>, field: &str, values: &BTreeSet<String>) -> BTreeMap<String, Answer> {
+    let mut sorted = BTreeMap::from_iter(values.iter().map(|value| (value.clone(), Vec::new())));
+    for raw in items {
+        let item: Value = serde_json::from_str(raw.get()).unwrap_or_default();
+        let held = &item[if field == "loadbalancer_id" { "loadbalancers" } else { field }];
+        let held = held.as_array().map_or(std::slice::from_ref(held), Vec::as_slice);
+        for one in held.iter().filter(|_| item["provisioning_status"] != "DELETED") {
+            let key = one.as_str().or(one["id"].as_str()).map_or_else(|| one.to_string(), Into::into);
+            sorted.entry(key).and_modify(|found| found.push(raw.clone()));
+        }
+    }
+    sorted.into_iter().map(|(value, found)| (value, found.into())).collect()
+}

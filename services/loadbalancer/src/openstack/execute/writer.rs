@@ -1,0 +1,140 @@
+//! Making the writes of a plan, and waiting for Octavia after each.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use cloudgate_common::openstack::failure;
+use cloudgate_openstack::{ApiError, ErrorClass, Service};
+use cloudgate_runtime::{CancellationToken, Failure};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use tonic::Code;
+
+use super::Executor;
+use crate::openstack::{
+    model::{Balancer, Kind, Status},
+    plan::{
+        step::{JUST_MADE, Step, Write},
+        world::World,
+    },
+};
+
+const QUICK_POLL: Duration = Duration::from_millis(500);
+const SLOW_POLL: Duration = Duration::from_secs(2);
+const SLOW_AFTER: Duration = Duration::from_secs(15);
+
+/// The fields that may hold [`JUST_MADE`].
+const LINKS: [(&str, Kind); 3] =
+    [("listener_id", Kind::Listener), ("pool_id", Kind::Pool), ("security_group_id", Kind::Group)];
+
+/// The id of the last resource of each kind that a plan has made.
+type Made = BTreeMap<Kind, String>;
+
+impl Executor {
+    /// Runs steps until one needs a new plan. Returns whether all have run.
+    pub(super) async fn run(
+        &self,
+        steps: Vec<Step>,
+        balancer: Option<&str>,
+        cancel: &CancellationToken,
+    ) -> Result<bool, Failure> {
+        let mut made = Made::new();
+        for (index, step) in steps.into_iter().enumerate() {
+            if cancel.is_cancelled() {
+                return Err(Failure::cancelled());
+            }
+            if index > 0 && step.needs_fresh_plan {
+                return Ok(false);
+            }
+            let (kind, is_deletion) = (step.kind, matches!(step.write, Write::Delete { .. }));
+            tracing::info!(resource = step.change.resource, action = ?step.change.action(), "writing");
+            self.write(step, &mut made, cancel).await?;
+            let new = made.get(&Kind::Balancer).map(String::as_str);
+            if let Some(id) = new.or(balancer).filter(|_| kind.service() == Service::LoadBalancer) {
+                let expected = (!(kind == Kind::Balancer && is_deletion)).then_some(Status::Active);
+                if self.wait(id, self.patience, cancel).await? != expected || new.is_some() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    async fn write(&self, step: Step, made: &mut Made, cancel: &CancellationToken) -> Result<(), Failure> {
+        let Step { kind, pool, write, .. } = step;
+        let pool = made.get(&Kind::Pool).filter(|_| pool == JUST_MADE).cloned().unwrap_or(pool);
+        let written = match write {
+            Write::Create(bodies) => self.create(kind, &pool, bodies, made).await,
+            Write::Update { id, fields, revision } => {
+                let at = kind.at(&pool, Some(&id)).if_revision(revision);
+                self.cloud.put::<Value>(&at, &json!({kind.key(): fields}), "").await.map(drop)
+            }
+            Write::Replace(members) => self
+                .cloud
+                .put::<Value>(&kind.at(&pool, None), &json!({"members": members}), "")
+                .await
+                .map(drop),
+            Write::Delete { id, cascade } => {
+                let at = kind.at(&pool, Some(&id));
+                self.cloud.delete(&if cascade { at.query("cascade", "true") } else { at }).await
+            }
+            Write::Attach(attachment) => return self.ports.submit(attachment, cancel).await,
+        };
+        written.map_err(|error| failure(&error))
+    }
+
+    /// Goes on to the next body only after a definite refusal, since otherwise the resource may exist.
+    async fn create(
+        &self,
+        kind: Kind,
+        pool: &str,
+        bodies: Vec<Value>,
+        made: &mut Made,
+    ) -> Result<(), ApiError> {
+        let mut outcome = Ok(());
+        for mut body in bodies {
+            for (field, target) in LINKS {
+                if body[field] == JUST_MADE {
+                    body[field] = json!(made.get(&target));
+                }
+            }
+            match self.cloud.post::<Value>(&kind.at(pool, None), &json!({kind.key(): body}), kind.key()).await
+            {
+                Ok(item) => {
+                    made.insert(kind, item["id"].as_str().unwrap_or_default().into());
+                    return Ok(());
+                }
+                Err(error) if matches!(error.class, ErrorClass::Quota | ErrorClass::Rejected) => {
+                    outcome = Err(error)
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// Waits until Octavia has finished with a load balancer. `None` means that it is gone.
+    ///
+    /// Cancelling ends the wait: the write is on record, and the next request finds it pending.
+    pub(super) async fn wait(
+        &self,
+        id: &str,
+        patience: Duration,
+        cancel: &CancellationToken,
+    ) -> Result<Option<Status>, Failure> {
+        let began = Instant::now();
+        while began.elapsed() < patience {
+            // All who wait wake together, and so share a list call.
+            let period = if began.elapsed() < SLOW_AFTER { QUICK_POLL } else { SLOW_POLL };
+            let past = Duration::from_nanos((self.started.elapsed().as_nanos() % period.as_nanos()) as u64);
+            cancel.run_until_cancelled(sleep(period - past)).await.ok_or_else(Failure::cancelled)?;
+            let balancer =
+                self.reader.study(&mut World::default(), |world| world.get::<Balancer>(id)).await?;
+            match balancer.map(|balancer| balancer.provisioning_status) {
+                Some(Status::Pending) => {}
+                ended => return Ok(ended),
+            }
+        }
+        let message = format!("load balancer {id} is still pending after {} s", patience.as_secs());
+        Err(Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message))
+    }
+}

@@ -1,0 +1,121 @@
+//! Reading `loadbalancer.openstack.org/` annotations. Every complaint names its annotation.
+
+use cloudgate_proto::{common::v1::Warning, loadbalancer::v1::Service};
+use cloudgate_runtime::Failure;
+
+const DOMAIN: &str = "loadbalancer.openstack.org/";
+
+pub const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal-load-balancer";
+pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+pub const ID: &str = "load-balancer-id";
+pub const ADDRESS: &str = "load-balancer-address";
+pub const CERTIFICATE: &str = "default-tls-container-ref";
+
+/// Those under [`DOMAIN`].
+pub const KNOWN: [&str; 30] = [
+    ID,
+    ADDRESS,
+    CERTIFICATE,
+    "class",
+    "port-id",
+    "network-id",
+    "subnet-id",
+    "member-subnet-id",
+    "floating-network-id",
+    "floating-subnet",
+    "floating-subnet-id",
+    "floating-subnet-tags",
+    "keep-floatingip",
+    "proxy-protocol",
+    "x-forwarded-for",
+    "enable-health-monitor",
+    "health-monitor-delay",
+    "health-monitor-timeout",
+    "health-monitor-max-retries",
+    "health-monitor-max-retries-down",
+    "timeout-client-data",
+    "timeout-member-connect",
+    "timeout-member-data",
+    "timeout-tcp-inspect",
+    "connection-limit",
+    "lb-method",
+    "flavor-id",
+    "availability-zone",
+    "node-selector",
+    "hostname",
+];
+
+pub fn full_name(key: &str) -> String {
+    if key.contains('/') { key.into() } else { format!("{DOMAIN}{key}") }
+}
+
+/// Reading never stops, since a deletion or a change of nodes must work whatever the settings are.
+pub struct Annotations<'a> {
+    pub service: &'a Service,
+    pub warnings: Vec<Warning>,
+    /// The first reason to refuse an `Ensure`.
+    pub problem: Option<Failure>,
+}
+
+impl<'a> Annotations<'a> {
+    pub fn of(service: &'a Service) -> Self {
+        let is_unknown = |key: &&String| key.strip_prefix(DOMAIN).is_some_and(|key| !KNOWN.contains(&key));
+        let unknown = Vec::from_iter(service.annotations.keys().filter(is_unknown).take(5).cloned());
+        let warning = Warning::new("UnknownAnnotation", format!("ignored: {}", unknown.join(", ")));
+        Self { service, warnings: Vec::from_iter((!unknown.is_empty()).then_some(warning)), problem: None }
+    }
+
+    pub fn refuse(&mut self, key: &str, problem: impl std::fmt::Display) {
+        self.problem.get_or_insert_with(|| Failure::invalid(&full_name(key), problem));
+    }
+
+    pub fn warn(&mut self, reason: &str, key: &str, what: &str) {
+        self.warnings.push(Warning::new(reason, format!("{}: {what}", full_name(key))));
+    }
+
+    pub fn raw(&self, key: &str) -> Option<&'a str> {
+        self.service.annotations.get(&full_name(key)).map(|value| value.trim())
+    }
+
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.text_or(key, &None)
+    }
+
+    /// An empty annotation switches the configured value off.
+    pub fn text_or(&self, key: &str, configured: &Option<String>) -> Option<String> {
+        self.raw(key).or(configured.as_deref()).filter(|text| !text.is_empty()).map(Into::into)
+    }
+
+    /// As in stock, a value that cannot be read counts as the default.
+    pub fn parsed<T: std::str::FromStr + std::fmt::Display>(&mut self, key: &str, default: T) -> T {
+        let Some(text) = self.service.annotations.get(&full_name(key)).filter(|text| !text.is_empty()) else {
+            return default;
+        };
+        text.parse().unwrap_or_else(|_| {
+            self.warn(
+                "InvalidAnnotation",
+                key,
+                &format!("cannot read {:?}, so it counts as {default}", short(text)),
+            );
+            default
+        })
+    }
+
+    /// For a flag where a wrong guess would expose or lose something. A doubtful value is refused, and is on.
+    pub fn guard(&mut self, key: &str) -> bool {
+        match self.raw(key) {
+            None | Some("" | "false") => false,
+            Some("true") => true,
+            Some(other) if other.eq_ignore_ascii_case("false") => false,
+            Some(other) => {
+                self.refuse(key, format!("{:?} is neither \"true\" nor \"false\"", short(other)));
+                true
+            }
+        }
+    }
+}
+
+/// As much of a user's text as a message should repeat.
+pub fn short(text: &str) -> String {
+    format!("{text:.80}")
+}

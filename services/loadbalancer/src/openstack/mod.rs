@@ -1,0 +1,256 @@
+//! Octavia load balancers, named and tagged as the stock provider does.
+//!
+//! `intent` reads a request, `plan` decides without I/O, and `execute` talks to OpenStack.
+
+mod activity;
+mod execute;
+mod features;
+mod intent;
+mod model;
+mod names;
+mod plan;
+mod survey;
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use cloudgate_common::openstack::failure;
+use cloudgate_openstack::{Config, OpenStack, config::Balancing};
+use cloudgate_proto::{
+    common::v1::{Cluster, Warning},
+    loadbalancer::v1::{
+        DescribeResponse, GetResponse, ListOrphansResponse, Outcome, PlanManyResponse, Service,
+    },
+};
+use cloudgate_runtime::{CancellationToken, Failure, lock};
+use futures::future::join_all;
+use tokio::sync::OnceCell;
+use tonic::Code;
+
+pub use self::intent::annotations::KNOWN as ANNOTATIONS;
+use self::{
+    activity::Activity,
+    execute::Executor,
+    features::Features,
+    intent::{
+        Intent,
+        annotations::{ADDRESS, ID, full_name},
+    },
+    plan::{Plan, Roster, orphans::Search, world::World},
+};
+use crate::{Backend, Nodes, Request, Survey};
+
+/// One load balancer that is stuck must not keep the next change of nodes from all others for long.
+const NODES_PATIENCE: Duration = Duration::from_secs(30);
+const MOST_WARNINGS: usize = 5;
+
+pub struct Octavia {
+    config: Arc<Balancing>,
+    executor: Executor,
+    features: OnceCell<Features>,
+    activity: Mutex<Activity>,
+}
+
+fn is_shared(intent: &Intent, peers: &[Service]) -> bool {
+    let mut named = peers.iter().filter_map(|peer| peer.annotations.get(&full_name(ID)));
+    intent.id.as_ref().is_some_and(|id| named.any(|other| other.trim().eq_ignore_ascii_case(id)))
+}
+
+impl Octavia {
+    pub fn new(cloud: OpenStack, config: &Config) -> Self {
+        Self {
+            executor: Executor::new(cloud, &config.balancing),
+            config: Arc::new(config.balancing.clone()),
+            features: OnceCell::new(),
+            activity: Mutex::default(),
+        }
+    }
+
+    /// A guess would do harm: without tags, every listener looks like the owner's.
+    async fn features(&self) -> Result<Features, Failure> {
+        self.check_enabled()?;
+        let reading = self.features.get_or_try_init(async || {
+            let root = cloudgate_openstack::Service::LoadBalancer.root();
+            let document = self.executor.cloud.get(&root, "").await.map_err(|error| failure(&error))?;
+            Features::read(&document.unwrap_or_default(), &self.config.provider).ok_or_else(|| {
+                Failure::precondition(
+                    "CloudMisconfigured",
+                    "the load-balancer endpoint lists no API version 2",
+                )
+            })
+        });
+        reading.await.copied()
+    }
+
+    async fn intent(&self, cluster: &Cluster, service: &Service) -> Result<Intent, Failure> {
+        Ok(Intent::read(cluster, service, &self.config, self.features().await?))
+    }
+
+    async fn search(&self, cluster: Cluster, live: &[Service]) -> Result<Search, Failure> {
+        let (features, config) = (self.features().await?, self.config.clone());
+        let project = self.executor.cloud.project_id().await.map_err(|error| failure(&error))?;
+        let live = live.iter().map(|service| Intent::read(&cluster, service, &config, features)).collect();
+        Ok(Search { cluster, project, config, features, live })
+    }
+
+    /// Goes by the list of `SyncNodes` if that is as new as the request's, or arrives meanwhile.
+    async fn ensure(
+        &self,
+        intent: &Arc<Intent>,
+        request: &Request,
+        cancel: &CancellationToken,
+    ) -> Result<Plan, Failure> {
+        let (cluster, uid, own) = (&request.cluster.name, &intent.names.uid, request.nodes.as_deref());
+        let is_shared = is_shared(intent, &request.peers);
+        let mut synced = {
+            let mut activity = lock(&self.activity);
+            activity.begin(uid, Some(intent.clone()));
+            activity.synced(cluster)
+        };
+        let mut is_news = false;
+        loop {
+            let whole = synced.as_deref().filter(|synced| match own {
+                Some(own) if own.order.epoch != 0 && synced.order.epoch != 0 => {
+                    !synced.order.precedes(own.order)
+                }
+                _ => is_news,
+            });
+            let roster = Roster { nodes: whole.or(own), is_whole: whole.is_some() };
+            let planner = |world: &World| plan::ensure(intent, roster, is_shared, world);
+            let result = self.executor.converge(planner, self.executor.patience, cancel).await;
+            let mut activity = lock(&self.activity);
+            let latest = activity.synced(cluster);
+            is_news = latest.as_ref().map(Arc::as_ptr) != synced.as_ref().map(Arc::as_ptr);
+            if !is_news || result.is_err() {
+                activity.end(uid);
+                return result;
+            }
+            synced = latest;
+        }
+    }
+}
+
+impl Backend for Octavia {
+    fn check_enabled(&self) -> Result<(), Failure> {
+        let off = || {
+            Failure::new(Code::Unimplemented, "Disabled", "[LoadBalancer] enabled: is false in the config")
+        };
+        self.config.enabled.then_some(()).ok_or_else(off)
+    }
+
+    fn describe(&self) -> DescribeResponse {
+        DescribeResponse {
+            cloud: "openstack".into(),
+            peer_annotations: vec![full_name(ID)],
+            all_node_labels: true,
+            pools_per_service: true,
+            ..DescribeResponse::default()
+        }
+    }
+
+    fn delay(&self) -> Option<Warning> {
+        self.executor.cloud.throttling().map(|notice| Warning::new("Throttled", notice.to_string()))
+    }
+
+    async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
+        let intent = self.intent(&request.cluster, &request.service).await?;
+        self.executor.study(|world| plan::current(&intent, world)).await
+    }
+
+    async fn plan(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
+        self.survey(survey).await
+    }
+
+    async fn apply(
+        &self,
+        request: Request,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let intent = Arc::new(self.intent(&request.cluster, &request.service).await?);
+        if request.delete {
+            lock(&self.activity).begin(&intent.names.uid, None);
+            let planner = |world: &World| plan::delete(&intent, world);
+            let result = self.executor.converge(planner, self.executor.patience, cancel).await;
+            lock(&self.activity).end(&intent.names.uid);
+            outcome.warnings = result?.warnings;
+            return Ok(());
+        }
+        outcome.warnings.clone_from(&intent.warnings);
+        intent.problem.clone().map_or(Ok(()), Err)?;
+        let Plan { balancer, address, warnings, .. } = self.ensure(&intent, &request, cancel).await?;
+        outcome.warnings.extend(warnings);
+        outcome.ingress = vec![intent.ingress(&address)];
+        let recorded = [(full_name(ID), balancer.unwrap_or_default()), (full_name(ADDRESS), address)];
+        let is_news = |(key, value): &(String, String)| request.service.annotations.get(key) != Some(value);
+        outcome.set_annotations.extend(recorded.into_iter().filter(is_news));
+        Ok(())
+    }
+
+    async fn sync_nodes(
+        &self,
+        cluster: Cluster,
+        nodes: Arc<Nodes>,
+        services: Vec<Service>,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<Warning>, Failure> {
+        if nodes.items.is_empty() {
+            return Ok(vec![Warning::new(
+                "NoNodes",
+                "no node can receive traffic, so the pools are left as they are",
+            )]);
+        }
+        let features = self.features().await?;
+        lock(&self.activity).sync(&cluster.name, nodes.clone());
+        let roster = Roster { nodes: Some(&nodes), is_whole: true };
+        let follow = async |service: &Service| {
+            let sent = Arc::new(Intent::read(&cluster, service, &self.config, features));
+            let planner = |world: &World| {
+                let intent = lock(&self.activity).to_follow(&sent);
+                intent
+                    .map_or_else(|| Ok(Plan::default()), |intent| plan::follow_nodes(&intent, roster, world))
+            };
+            let failure = self.executor.converge(planner, NODES_PATIENCE, cancel).await.err()?;
+            let message = format!("Service {}/{}: {failure}", service.namespace, service.name);
+            Some(Warning::new(&failure.detail().reason, message))
+        };
+        let warnings = join_all(Vec::from_iter(services.iter().map(follow))).await;
+        if cancel.is_cancelled() {
+            return Err(Failure::cancelled());
+        }
+        Ok(warnings.into_iter().flatten().take(MOST_WARNINGS).collect())
+    }
+
+    async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {
+        let search = self.search(cluster, &live).await?;
+        let orphans = self.executor.study(|world| search.list(world)).await?;
+        Ok(ListOrphansResponse { orphans, warnings: Vec::new() })
+    }
+
+    async fn delete_orphan(
+        &self,
+        cluster: Cluster,
+        live: Vec<Service>,
+        resource: String,
+        nodes: Option<Arc<Nodes>>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let (search, was_found) = (self.search(cluster, &live).await?, AtomicBool::new(false));
+        let planner = |world: &World| {
+            let plan = search.deletion(resource.trim(), nodes.as_deref(), world)?;
+            was_found.fetch_or(plan.is_some(), Ordering::Relaxed);
+            Ok(plan.unwrap_or_default())
+        };
+        self.executor.converge(planner, self.executor.patience, cancel).await?;
+        let message = format!("resource: {resource:.300} is not an orphan of this cluster");
+        was_found
+            .into_inner()
+            .then_some(())
+            .ok_or_else(|| Failure::new(Code::NotFound, "NotAnOrphan", message).at("resource"))
+    }
+}

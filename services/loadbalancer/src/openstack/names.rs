@@ -1,0 +1,111 @@
+//! Stock's names and descriptions, and the marks that tell clusters of one name apart.
+
+use cloudgate_proto::{common::v1::Cluster, loadbalancer::v1::Service};
+
+pub const SERVICE_PREFIX: &str = "kube_service_";
+pub const ADDRESS_PHRASE: &str = "Floating IP for Kubernetes external service";
+const CLUSTER_MARK: &str = "cloudgate_cluster_";
+const SERVICE_MARK: &str = "cloudgate_service_";
+const LONGEST: usize = 255;
+
+pub fn cut(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(LONGEST));
+    text
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub cluster: Cluster,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The load balancer's name, which is also the Service's tag.
+    pub balancer: String,
+}
+
+impl Names {
+    pub fn new(cluster: &Cluster, service: &Service) -> Self {
+        let Service { namespace, name, uid, .. } = service;
+        Self {
+            balancer: cut(format!("{SERVICE_PREFIX}{}_{namespace}_{name}", cluster.name)),
+            cluster: cluster.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: uid.clone(),
+        }
+    }
+
+    /// What providers before 2018 called the load balancer.
+    pub fn legacy(&self) -> String {
+        format!("a{:.31}", self.uid.replace('-', ""))
+    }
+
+    /// `role` is `listener`, `pool` or `monitor`.
+    pub fn part(&self, role: &str, index: usize) -> String {
+        cut(format!("{role}_{index}_{}", self.balancer))
+    }
+
+    /// Whether `tag` is this Service's under any cluster name.
+    pub fn is_namesake(&self, tag: &str) -> bool {
+        tag.starts_with(SERVICE_PREFIX) && tag.ends_with(&format!("_{}_{}", self.namespace, self.name))
+    }
+
+    fn origin(&self) -> String {
+        format!("{}/{} from cluster {}", self.namespace, self.name, self.cluster.name)
+    }
+
+    pub fn balancer_description(&self) -> String {
+        cut(format!("Kubernetes external service {}", self.origin()))
+    }
+
+    pub fn address_description(&self) -> String {
+        cut(format!("{ADDRESS_PHRASE} {}", self.origin()))
+    }
+
+    pub fn group(&self) -> String {
+        cut(format!("lb-sg-{}-{}-{}", self.uid, self.namespace, self.name))
+    }
+
+    pub fn group_description(&self) -> String {
+        let Self { namespace, name, cluster, .. } = self;
+        cut(format!("Security Group for {namespace}/{name} Service LoadBalancer in cluster {}", cluster.name))
+    }
+
+    /// The tag that a new load balancer gets beside stock's. Under stock's role the cluster's id is unknown.
+    pub fn mark(&self) -> String {
+        match self.cluster.id.as_str() {
+            "" => format!("{SERVICE_MARK}{}", self.uid),
+            id => cut(format!("{CLUSTER_MARK}{id}")),
+        }
+    }
+
+    pub fn is_marked(&self, tags: &[String]) -> bool {
+        tags.contains(&self.mark()) || tags.contains(&format!("{SERVICE_MARK}{}", self.uid))
+    }
+
+    /// The mark of another cluster, if `tags` has one.
+    pub fn foreign_mark<'a>(&self, tags: &'a [String]) -> Option<&'a String> {
+        let can_tell = !self.cluster.id.is_empty() && !self.is_marked(tags);
+        tags.iter().find(|tag| can_tell && tag.starts_with(CLUSTER_MARK))
+    }
+}
+
+/// The namespace and name in a tag or load balancer name of this cluster.
+pub fn service_in_tag<'a>(tag: &'a str, cluster: &str) -> Option<(&'a str, &'a str)> {
+    let rest = tag.strip_prefix(SERVICE_PREFIX)?.strip_prefix(cluster)?.strip_prefix('_')?;
+    rest.split_once('_').filter(|(_, name)| !name.contains('_'))
+}
+
+/// The same, in a floating IP's description.
+pub fn service_in_address<'a>(description: &'a str, cluster: &str) -> Option<(&'a str, &'a str)> {
+    let rest = description.strip_prefix(ADDRESS_PHRASE)?.strip_suffix(cluster)?;
+    rest.strip_suffix(" from cluster ")?.trim_start().split_once('/')
+}
+
+/// The Service that a security group of this cluster was made for.
+pub fn service_of_group(name: &str, description: &str, cluster: &str) -> Option<Service> {
+    let rest = description.strip_prefix("Security Group for ")?.strip_suffix(cluster)?;
+    let (namespace, service) = rest.strip_suffix(" Service LoadBalancer in cluster ")?.split_once('/')?;
+    let uid = name.strip_prefix("lb-sg-")?.strip_suffix(&format!("-{namespace}-{service}"))?;
+    Some(Service { namespace: namespace.into(), name: service.into(), uid: uid.into(), ..Service::default() })
+}

@@ -1,0 +1,98 @@
+//! Previews of a whole cluster.
+
+use std::collections::BTreeMap;
+
+use cloudgate_proto::{
+    common::v1::{Change, Cluster},
+    loadbalancer::v1::{PlanManyResponse, PlanResult},
+};
+use cloudgate_runtime::Failure;
+use futures::{StreamExt, stream};
+
+use super::{
+    Octavia, is_shared,
+    plan::{self, Plan, Roster, world::World},
+};
+use crate::{Nodes, Request, Survey};
+
+/// Those that are previewed together share list calls, and hold all their members in memory.
+const MOST_AT_ONCE: usize = 64;
+
+/// A plan without its writes, which may hold thousands of members.
+fn changes(plan: &mut Plan) -> Vec<Change> {
+    plan.steps.drain(..).map(|step| step.change).collect()
+}
+
+#[derive(Default)]
+struct Preview {
+    result: PlanResult,
+    claims: Vec<(String, usize)>,
+    node_changes: Vec<Change>,
+}
+
+impl Octavia {
+    pub(super) async fn survey(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
+        let Survey { cluster, requests, nodes, syncs_nodes, live } = survey;
+        // A login that fails is no result of any one Service.
+        self.features().await?;
+        let nodes = nodes.as_deref();
+        let previews =
+            requests.into_iter().map(|request| self.preview(&cluster, request, nodes, syncs_nodes));
+        let previews: Vec<_> = stream::iter(Vec::from_iter(previews)).buffered(MOST_AT_ONCE).collect().await;
+        let (mut response, mut claimed) = (PlanManyResponse::default(), BTreeMap::<String, usize>::new());
+        for Preview { mut result, claims, mut node_changes } in previews {
+            response.node_changes.append(&mut node_changes);
+            match claims.iter().find(|(what, room)| claimed.get(what).is_some_and(|count| count >= room)) {
+                Some((what, _)) => {
+                    let failure =
+                        Failure::precondition("CannotShare", format!("{what} goes to another Service"));
+                    (result.changes, result.error) = (Vec::new(), Some(failure.into()));
+                }
+                None => claims.into_iter().for_each(|(what, _)| *claimed.entry(what).or_default() += 1),
+            }
+            response.results.push(result);
+        }
+        if let Some(live) = live {
+            let search = self.search(cluster, &live).await?;
+            response.orphans = self.executor.study(|world| search.list(world)).await?;
+        }
+        Ok(response)
+    }
+
+    async fn preview(
+        &self,
+        cluster: &Cluster,
+        request: Result<Request, Failure>,
+        nodes: Option<&Nodes>,
+        syncs_nodes: bool,
+    ) -> Preview {
+        let (mut preview, mut world, reader) = (Preview::default(), World::default(), &self.executor.reader);
+        let planning = async {
+            let request = request?;
+            let intent = self.intent(cluster, &request.service).await?;
+            if request.delete {
+                return reader.study(&mut world, |world| plan::delete(&intent, world)).await;
+            }
+            preview.result.warnings.clone_from(&intent.warnings);
+            if syncs_nodes && nodes.is_some_and(|nodes| !nodes.items.is_empty()) {
+                let whole = Roster { nodes, is_whole: true };
+                let mut following =
+                    reader.study(&mut world, |world| plan::follow_nodes(&intent, whole, world)).await?;
+                preview.node_changes = changes(&mut following);
+            }
+            let (roster, is_shared) = (Roster { nodes, is_whole: false }, is_shared(&intent, &request.peers));
+            reader.study(&mut world, |world| plan::ensure(&intent, roster, is_shared, world)).await
+        };
+        match planning.await {
+            Ok(mut plan) => {
+                let is_own =
+                    |change: &Change| preview.node_changes.iter().all(|one| one.resource != change.resource);
+                preview.result.changes = changes(&mut plan).into_iter().filter(is_own).collect();
+                preview.result.warnings.append(&mut plan.warnings);
+                preview.claims = plan.claims;
+            }
+            Err(failure) => preview.result.error = Some(failure.into()),
+        }
+        preview
+    }
+}

@@ -1,0 +1,113 @@
+//! Taking over from stock, and leaving alone what is not the cluster's.
+
+use super::*;
+
+fn without_record(service: &Service) -> Service {
+    Service {
+        annotations: [(full_name(MONITOR.0), MONITOR.1.into())].into(),
+        ingress: Vec::new(),
+        ..service.clone()
+    }
+}
+
+/// Another cluster called `prod` in the same project. Its Service has the same name and node port.
+fn second_cluster(first: &Bed, id: &str) -> (Bed, Service) {
+    let mut second = Bed::on(first.simulator.clone(), "");
+    second.cluster.id = id.into();
+    second.add_node();
+    (second, Service { uid: service(2, &[], &[]).uid, ..service(1, &[80], &[]) })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_takeover_of_what_stock_made_writes_nothing() {
+    let bed = Bed::new(GROUPS);
+    let web = bed.as_stock_left_it("prod");
+    bed.assert_settled(&[&web]).await;
+    assert_eq!(bed.plan(&[&web]).await.orphans, []);
+    // Stock may have stopped before it wrote the annotations and the status.
+    assert_eq!((bed.serve(without_record(&web)).await, bed.writes()), (web.clone(), vec![]));
+    bed.delete(&web).await.unwrap();
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_balancer_with_the_old_name_is_found_and_deleted() {
+    let bed = Bed::new(GROUPS);
+    let web = bed.as_stock_left_it("prod");
+    bed.simulator.edit("loadbalancers", id_of(&web), |one| one["name"] = crate::backend::prefix(1).into());
+    assert_eq!((bed.serve(without_record(&web)).await, bed.writes()), (web.clone(), vec![]));
+    bed.delete(&web).await.unwrap();
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_the_cluster_is_renamed_names_and_tags_follow_and_nothing_is_made_again() {
+    let bed = Bed::new(GROUPS);
+    let web = bed.as_stock_left_it("old");
+    assert_eq!(reasons(&bed.ensure(&web).await.unwrap().warnings), ["LoadBalancerRename"]);
+    assert_eq!(bed.writes(), ["PUT pools", "PUT healthmonitors", "PUT listeners", "PUT loadbalancers"]);
+    for collection in ["loadbalancers", "listeners", "pools", "healthmonitors"] {
+        let part = bed.only(collection);
+        let labels = json!([part["name"], part["tags"]]).to_string();
+        assert!(labels.contains("kube_service_prod_shop_s1") && !labels.contains("old"), "{labels}");
+    }
+    bed.assert_settled(&[&web]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn f24_a_second_cluster_of_the_same_name_makes_its_own_and_deletes_only_that() {
+    let first = Bed::new("");
+    let web = first.serve(service(1, &[80], &[])).await;
+    let (second, twin) = second_cluster(&first, "second");
+    let served = second.serve(twin.clone()).await;
+    assert_ne!(id_of(&served), id_of(&web));
+    assert_eq!(second.plan(&[]).await.orphans.len(), 1, "only its own can be an orphan");
+    second.delete(&served).await.unwrap();
+
+    // A copy of the first one's manifest names its load balancer.
+    let copy = Service { annotations: web.annotations.clone(), ..twin.clone() };
+    second.writes();
+    assert_eq!(reason(second.ensure(&copy).await), "LoadBalancerConflict");
+    second.delete(&copy).await.unwrap();
+    second.delete(&twin).await.unwrap();
+    assert_eq!(second.writes(), [""; 0]);
+    first.assert_settled(&[&web]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn f24_without_a_mark_or_a_cluster_id_the_second_cluster_reports_a_conflict() {
+    for is_stocks in [true, false] {
+        let mut first = Bed::new(GROUPS);
+        first.cluster.id.clear();
+        let web = if is_stocks {
+            first.as_stock_left_it("prod")
+        } else {
+            first.serve(service(1, &[80], &[])).await
+        };
+        let (second, twin) = second_cluster(&first, if is_stocks { "second" } else { "" });
+        second.writes();
+        assert_eq!(reason(second.ensure(&twin).await), "LoadBalancerConflict");
+        assert_eq!(second.sync(&[&twin], None).await, []);
+        assert_eq!(reasons(&second.delete(&twin).await.unwrap().warnings), ["LoadBalancerConflict"]);
+        assert_eq!(second.writes(), [""; 0]);
+        first.assert_settled(&[&web]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_peoples_tags_headers_and_listeners_survive_an_edit() {
+    let bed = Bed::new("");
+    let web = bed.serve(service(1, &[80], &[("x-forwarded-for", "true")])).await;
+    let listener = text(&bed.only("listeners")["id"]).to_owned();
+    bed.simulator
+        .edit("listeners", &listener, |one| one["insert_headers"] = json!({"X-Forwarded-Port": "true"}));
+    bed.simulator.edit("loadbalancers", id_of(&web), |one| one["tags"] = json!(["billing"]));
+    let theirs =
+        json!({"loadbalancer_id": id_of(&web), "protocol": "TCP", "protocol_port": 22, "tags": ["ops"]});
+    bed.simulator.call("POST", "/load-balancer/v2/lbaas/listeners", json!({"listener": theirs})).unwrap();
+    bed.ensure(&web).await.unwrap();
+    assert_eq!(bed.only("loadbalancers")["tags"], json!(["billing", "kube_service_prod_shop_s1"]));
+    let headers = bed.simulator.get("listeners", &listener).unwrap()["insert_headers"].take();
+    assert_eq!(headers, json!({"X-Forwarded-For": "true", "X-Forwarded-Port": "true"}));
+    assert!(bed.served().contains("TCP 22 > "));
+}

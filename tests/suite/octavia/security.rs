@@ -1,0 +1,73 @@
+//! Security groups on the nodes' ports.
+
+use futures::future::join_all;
+
+use super::*;
+
+fn rules(bed: &Bed) -> BTreeSet<String> {
+    let line = |rule: &Value| {
+        let [direction, protocol, source] =
+            ["direction", "protocol", "remote_ip_prefix"].map(|key| text(&rule[key]));
+        format!("{direction} {protocol} {} {source}", rule["port_range_min"])
+    };
+    bed.simulator.all("security_group_rules").iter().map(line).collect()
+}
+
+fn groups_per_port(bed: &Bed) -> Vec<usize> {
+    bed.node_ports().iter().map(|port| items(&port["security_groups"]).len()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn node_ports_are_opened_to_the_member_subnet_and_nothing_else_is() {
+    let mut bed = Bed::new(GROUPS);
+    bed.simulator.edit("ports", text(&bed.node_ports()[2]["id"]), |port| {
+        (port["port_security_enabled"], port["security_groups"]) = (false.into(), json!([]));
+    });
+    let web = Service { local_traffic_only: true, health_check_node_port: 32000, ..service(1, &[80], &[]) };
+    let mut web = bed.serve(web).await;
+    assert_eq!(rules(&bed), set(["ingress tcp 30010 10.0.0.0/16", "ingress tcp 32000 10.0.0.0/16"]));
+    let writes = bed.writes();
+    assert!(writes.ends_with(
+        &["DELETE security-group-rules", "PUT ports", "PUT ports", "POST floatingips"].map(String::from)
+    ));
+    bed.assert_settled(&[&web]).await;
+
+    let group = &bed.simulator.all("security_groups")[1]["id"];
+    bed.make(
+        "security_group_rule",
+        json!({"security_group_id": group, "direction": "ingress", "protocol": "icmp"}),
+    );
+    (web.ports[0].node_port, web.local_traffic_only) = (31000, false);
+    bed.ensure(&web).await.unwrap();
+    assert_eq!(rules(&bed), set(["ingress icmp null ", "ingress tcp 31000 10.0.0.0/16"]));
+    bed.add_node();
+    bed.sync(&[&web], None).await;
+    assert_eq!(groups_per_port(&bed), [2, 2, 0, 2]);
+
+    bed.restarted("").ensure(&web).await.unwrap();
+    assert_eq!((groups_per_port(&bed), bed.census()[6]), (vec![1, 1, 0, 1], 0), "it goes with the option");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_ovn_the_source_ranges_are_enforced_on_the_nodes() {
+    let bed = Bed::new(&format!("{OVN}\n{GROUPS}"));
+    let web = bed.serve(service(1, &[80], &[])).await;
+    assert_eq!(rules(&bed), set(["ingress tcp 30010 0.0.0.0/0"]));
+    bed.serve(Service { source_ranges: vec!["203.0.113.0/24".into()], ..web }).await;
+    assert_eq!(rules(&bed), set(["ingress tcp 30010 203.0.113.0/24"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_share_the_writes_to_a_port_and_lose_nobodys_change() {
+    let bed = Bed::new(GROUPS);
+    let theirs = bed.make("security_group", json!({"name": "theirs"}))["id"].take();
+    let target = format!("/network/v2.0/ports/{}", text(&bed.node_ports()[0]["id"]));
+    let (path, body) = (target.clone(), json!({"port": {"security_groups": [DEFAULT_GROUP, theirs]}}));
+    let add = move |simulator: &Simulator| drop(simulator.call("PUT", &path, body.clone()).unwrap());
+    bed.simulator.inject(Fault::on("PUT", &target, Effect::Before(std::sync::Arc::new(add))).times(1));
+    let all = join_all((0..20).map(|number| bed.serve(service(number, &[80], &[])))).await;
+    assert_eq!(groups_per_port(&bed), [22, 21, 21]);
+    assert_eq!(bed.writes().iter().filter(|write| *write == "PUT ports").count(), 4);
+    join_all(all.iter().map(async |one| bed.delete(one).await.unwrap())).await;
+    assert_eq!(groups_per_port(&bed), [2, 1, 1]);
+}
