@@ -44,7 +44,7 @@ mod tests {
         let service = api::Service {
             annotations: [("a".into(), "1".into())].into(),
             ports: vec![api::Port { port: 80, node_port: 30_080, ..api::Port::default() }],
-            ingress: vec![api::Ingress { ip: "192.0.2.1".into() }],
+            ingress: vec![api::Ingress { ip: "192.0.2.1".into(), ..api::Ingress::default() }],
             ..api::Service::default()
         };
         assert!(

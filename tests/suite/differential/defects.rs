@@ -101,7 +101,7 @@ fn in_any_sync(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'st
 }
 
 /// That, and what stock does when it starts.
-pub fn in_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
+pub fn in_stocks_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
     let is_ruleless = |service: &Value| {
         let (prefix, name) = (prefix_of(service), name_of(service));
         let marks = [prefix.clone(), name.replace('/', "-"), format!("services/{name}")];
@@ -112,6 +112,17 @@ pub fn in_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<
         && !fact.path.contains("/securityRules/")
         && evidence.services().any(is_ruleless);
     in_any_sync(fact, is_stocks, evidence).or(is_moved.then_some(MOVES_AT_RESTART))
+}
+
+/// What cloudgate mends at once. Of the leftovers, that is only a rule's node outside the Service's pool.
+pub fn in_our_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
+    let is_stray_node = is_stocks
+        && fact.field == DESTINATIONS
+        && evidence.site.has(MULTIPLE)
+        && evidence.is_node(&fact.value);
+    in_any_sync(fact, is_stocks, evidence)
+        .or_else(|| by_timing(fact, is_stocks, evidence))
+        .or(is_stray_node.then_some(LEFT_RULE))
 }
 
 /// In a Local Service's pool, or with the IPv6 configuration of a plain machine.

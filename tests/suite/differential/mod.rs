@@ -26,9 +26,9 @@ use cloudgate_tests::process::announce_skip;
 
 use self::{scenario::Scenario, set::Verdict};
 
-/// A few more than the least, since stock cannot get through some.
-const SETS: u64 = 210;
-const LEAST_COMPARED: usize = 200;
+/// More than the least, since stock's defects spoil some.
+const SETS: u64 = 280;
+const LEAST_UNCHANGED: usize = 200;
 
 /// Such as `7`, `3,9` or `0..200`.
 fn seeds(list: &str) -> Vec<u64> {
@@ -94,7 +94,7 @@ fn differential_sets_end_alike_and_either_provider_takes_over() {
     let failed = Vec::from_iter(failed).join(",");
     assert!(failed.is_empty() && !verdicts.is_empty(), "replay with DIFFERENTIAL_SEEDS={failed}");
     if verdicts.len() >= SETS as usize {
-        assert!(totals[set::SAME] >= LEAST_COMPARED, "too few sets were compared");
+        assert!(totals[set::UNCHANGED] >= LEAST_UNCHANGED, "too few sets were taken over with no change");
         assert!(tally[0].0 > 0, "no accepted step uses {}", tally[0].1);
     }
 }

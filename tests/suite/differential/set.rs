@@ -24,7 +24,8 @@ use super::{
 const QUIET: Duration = Duration::from_secs(3);
 /// Once it has what stock has, this long.
 const GLANCE: Duration = Duration::from_millis(200);
-pub const SAME: &str = "same end state";
+const SAME: &str = "same end state";
+pub const UNCHANGED: &str = "same end state, and neither takeover changes anything";
 const MOST_LINES: usize = 14;
 
 #[derive(Default)]
@@ -142,9 +143,9 @@ pub async fn check(binary: &Path, scenario: &Scenario) -> Verdict {
         };
     };
     set.compare(&stock, &ours);
-    set.hand_to_cloudgate(&stock, &ours).await;
-    set.hand_to_stock(&ours).await;
+    let unchanged = [set.hand_to_cloudgate(&stock, &ours).await, set.hand_to_stock(&ours).await];
     let Set { mut verdict, mut struck, .. } = set;
+    verdict.count(UNCHANGED, (unchanged == [true; 2] && verdict.problems.is_empty()).into());
     struck.extend(stock.refusals);
     verdict.used = coverage::used(scenario, |number| !struck.contains_key(&number.to_string()));
     if !verdict.problems.is_empty() {
@@ -233,8 +234,9 @@ impl Set<'_> {
         self.verdict.conclude(SAME, Judgement { problems: [by_stock, by_ours, problems].concat(), allowed });
     }
 
-    /// cloudgate may mend what a listed defect did, but only to what its own run ended with.
-    async fn hand_to_cloudgate(&mut self, stock: &Outcome, ours: &Outcome) {
+    /// Whether cloudgate neither writes nor changes a status. It must keep stock's leftovers. It may mend what
+    /// a listed defect broke, but only to what its own run ended with.
+    async fn hand_to_cloudgate(&mut self, stock: &Outcome, ours: &Outcome) -> bool {
         let input = (&self.input, Picture::of(stock, Exactness::Exact));
         let taken = remembered(
             &Provider::Cloudgate,
@@ -247,7 +249,7 @@ impl Set<'_> {
             [stock, &taken],
             ["before", "after"],
             Exactness::Exact,
-            defects::in_end_state,
+            defects::in_our_takeover,
         );
         let [before, after, goal] =
             [stock, &taken, ours].map(|outcome| Picture::of(outcome, Exactness::UpToAllocation));
@@ -267,12 +269,15 @@ impl Set<'_> {
             judgement.problems.extend(taken.writes.iter().map(|write| format!("needless {}", brief(write))));
         }
         judgement.problems.extend(refusals("cloudgate", &taken, |_| false));
-        self.verdict.count("cloudgate takes over with no write", taken.writes.is_empty().into());
+        let is_unchanged = taken.writes.is_empty() && judgement.allowed.is_empty();
+        self.verdict.count("cloudgate takes over with no write", is_unchanged.into());
         self.verdict.conclude("cloudgate takes over", judgement);
+        is_unchanged
     }
 
-    /// No leftover is allowed for here, so whatever stock needs and cloudgate lacks shows as a change.
-    async fn hand_to_stock(&mut self, ours: &Outcome) {
+    /// Whether stock changes nothing. No leftover is allowed for here, so whatever stock needs and cloudgate
+    /// lacks shows as a change.
+    async fn hand_to_stock(&mut self, ours: &Outcome) -> bool {
         let before = Picture::of(ours, Exactness::Exact);
         let taken = remembered(
             &self.stock,
@@ -285,16 +290,15 @@ impl Set<'_> {
             [&taken, ours],
             ["after", "before"],
             Exactness::Exact,
-            defects::in_takeover,
+            defects::in_stocks_takeover,
         );
         judgement.allowed.extend(taken.refusals.values().filter_map(|reason| defects::failure(reason)));
         judgement.problems.extend(refusals("stock", &taken, |service| {
             defects::failure(&taken.refusals[service]).is_some()
         }));
-        self.verdict.count(
-            "stock takes over with no change",
-            (before == Picture::of(&taken, Exactness::Exact)).into(),
-        );
+        let is_unchanged = before == Picture::of(&taken, Exactness::Exact);
+        self.verdict.count("stock takes over with no change", is_unchanged.into());
         self.verdict.conclude("stock takes over", judgement);
+        is_unchanged
     }
 }

@@ -144,12 +144,12 @@ impl Settings {
         !self.balancing.configurations.is_empty()
     }
 
-    /// Whether somebody else fills the pools, and so owns the load balancer.
     pub fn has_preconfigured_interfaces(&self) -> bool {
         self.pools_hold_interfaces
             && (self.is_preconfigured(Kind::Public) || self.is_preconfigured(Kind::Internal))
     }
 
+    /// Whether somebody else fills the pools, and so owns the load balancer.
     pub fn is_preconfigured(&self, kind: Kind) -> bool {
         match kind {
             Kind::Public => self.balancing.public_pools_are_preconfigured,
