@@ -167,10 +167,11 @@ pub async fn run(
                         drift_interval: options.drift_interval
                     }
                 ))),
-                OptionFuture::from(
-                    (!options.routed_cidrs.is_empty())
-                        .then(|| route::run(shared.clone(), options.routed_cidrs))
-                ),
+                OptionFuture::from((!options.routed_cidrs.is_empty()).then(|| route::run(
+                    shared.clone(),
+                    options.routed_cidrs,
+                    options.drift_interval
+                ))),
                 node::run(shared.clone(), options.nodes),
             );
             std::future::pending::<()>().await;

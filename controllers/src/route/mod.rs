@@ -3,6 +3,7 @@
 
 mod addresses;
 mod conditions;
+mod drift;
 pub(crate) mod preview;
 mod roster;
 
@@ -27,10 +28,17 @@ use tracing::Instrument;
 use self::roster::{Identity, Roster};
 use crate::{Shared, persist, watch::changes};
 
-/// How often routes are compared with the cloud while no Node changes.
+/// Routes are compared with the cloud at least this often while no Node changes.
 const RECHECK: Duration = Duration::from_secs(60);
 /// Each `Sync` reads the cloud, so a stream of Node changes must not start them back to back.
 const LEAST_PERIOD: Duration = Duration::from_millis(500);
+
+struct Duty {
+    cluster_cidrs: Vec<IpNet>,
+    /// Whether it prunes routes and reports drift.
+    is_in_charge: bool,
+    recheck: Duration,
+}
 
 struct Context {
     shared: Shared,
@@ -40,18 +48,19 @@ struct Context {
 }
 
 /// Runs until it is dropped, unless the cloud has no routes.
-pub(crate) async fn run(shared: Shared, cluster_cidrs: Vec<IpNet>) {
-    control(shared, cluster_cidrs, true).await
+pub(crate) async fn run(shared: Shared, cluster_cidrs: Vec<IpNet>, drift_interval: Duration) {
+    let recheck = if drift_interval.is_zero() { RECHECK } else { drift_interval.min(RECHECK) };
+    control(shared, Duty { cluster_cidrs, is_in_charge: true, recheck }).await
 }
 
 /// Like [`run`], but it leaves the routes of other and former Nodes as they are.
 pub(crate) async fn add_missing(shared: Shared) {
     // A node takes a range over only inside the cluster's ranges, and no pod range is inside this one.
     let nowhere = IpNet::from(IpAddr::from(Ipv4Addr::UNSPECIFIED));
-    control(shared, vec![nowhere], false).await
+    control(shared, Duty { cluster_cidrs: vec![nowhere], is_in_charge: false, recheck: RECHECK }).await
 }
 
-async fn control(shared: Shared, cluster_cidrs: Vec<IpNet>, may_prune: bool) {
+async fn control(shared: Shared, duty: Duty) {
     let introduce = || async {
         let mut routes = shared.gateway.routes();
         let described = async {
@@ -68,7 +77,7 @@ async fn control(shared: Shared, cluster_cidrs: Vec<IpNet>, may_prune: bool) {
         let context = Context { shared, roster, routes_due: Notify::new(), conditions_due: Notify::new() };
         tokio::select! {
             () = follow_nodes(&context) => {}
-            () = keep_in_step(&context, &cluster_cidrs, may_prune) => {}
+            () = keep_in_step(&context, &duty) => {}
             () = conditions::keep_in_step(&context) => {}
         }
     }
@@ -89,11 +98,12 @@ async fn follow_nodes(context: &Context) {
 }
 
 /// Returns only if the cloud turns out to have no routes.
-async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet], may_prune: bool) {
+async fn keep_in_step(context: &Context, duty: &Duty) {
     let (shared, mut failures) = (&context.shared, 0u32);
     // The first full list of Nodes.
     context.routes_due.notified().await;
     tracing::info!("the route controller has read all Nodes");
+    let mut carried_out = None;
     loop {
         let (sent, is_whole) = lock(&context.roster).snapshot();
         let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
@@ -102,11 +112,17 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet], may_prune: boo
         let request = SyncRequest {
             cluster: Some(shared.cluster.clone()),
             nodes: Some(NodeList { items }),
-            prune: may_prune && is_whole,
-            cluster_cidrs: cluster_cidrs.iter().map(ToString::to_string).collect(),
+            prune: duty.is_in_charge && is_whole,
+            cluster_cidrs: duty.cluster_cidrs.iter().map(ToString::to_string).collect(),
             order: Some(shared.sequencer.next()),
         };
-        let began = Instant::now();
+        let (began, asked) = (Instant::now(), SyncRequest { order: None, ..request.clone() });
+        let is_check = duty.is_in_charge && carried_out.as_ref() == Some(&(sent.clone(), asked.clone()));
+        if is_check && drift::is_in_step(shared, &sent, asked.clone()).instrument(span.clone()).await {
+            drop(span);
+            rest(context, began, duty.recheck).await;
+            continue;
+        }
         let synced = shared.gateway.routes().sync(request).instrument(span.clone()).await;
         let (is_clean, asked_wait) = match synced.map_err(Failure::from) {
             Err(failure) if failure.code() == Code::Unimplemented => return,
@@ -120,12 +136,19 @@ async fn keep_in_step(context: &Context, cluster_cidrs: &[IpNet], may_prune: boo
             }
         };
         drop(span);
+        carried_out = is_clean.then_some((sent, asked));
         context.conditions_due.notify_one();
         failures = if is_clean { 0 } else { failures.saturating_add(1) };
-        let wait = if is_clean { RECHECK } else { backoff::after(failures).min(RECHECK).max(asked_wait) };
-        sleep_until(began + LEAST_PERIOD).await;
-        let _ = timeout(wait, context.routes_due.notified()).await;
+        let wait =
+            if is_clean { duty.recheck } else { backoff::after(failures).min(RECHECK).max(asked_wait) };
+        rest(context, began, wait).await;
     }
+}
+
+/// Ends early when the Nodes change.
+async fn rest(context: &Context, began: Instant, wait: Duration) {
+    sleep_until(began + LEAST_PERIOD).await;
+    let _ = timeout(wait, context.routes_due.notified()).await;
 }
 
 /// The wait that the errors in a reply call for.

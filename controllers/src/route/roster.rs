@@ -22,6 +22,17 @@ pub struct Identity {
     pub node: api::Node,
 }
 
+impl Identity {
+    pub fn subject(&self) -> Subject {
+        Subject {
+            kind: "Node",
+            namespace: String::new(),
+            name: self.node.name.clone(),
+            uid: self.uid.clone(),
+        }
+    }
+}
+
 pub struct Tracked {
     pub identity: Identity,
     /// What finds the Node's machine, with all labels. Kept only while the Node lacks an address.
@@ -95,17 +106,15 @@ impl Tracked {
 
     pub fn failed(&mut self, failure: &Failure, events: &Events) {
         self.confirmed = Some(false);
-        let (Identity { uid, node }, reason) = (&self.identity, &failure.detail().reason);
+        let (node, reason) = (&self.identity.node, &failure.detail().reason);
         let is_starting = node.internal_ips.is_empty() && self.since.elapsed() < ADDRESS_GRACE;
         let is_told =
             self.warned.as_ref().is_some_and(|(told, at)| told == reason && at.elapsed() < WARN_AGAIN);
         if is_starting || is_told || node.pod_cidrs.is_empty() {
             return;
         }
-        let subject =
-            Subject { kind: "Node", namespace: String::new(), name: node.name.clone(), uid: uid.clone() };
         let message = format!("Could not create the routes for {}: {failure}", node.pod_cidrs.join(", "));
-        events.warning(subject, "FailedToCreateRoute", &message);
+        events.warning(self.identity.subject(), "FailedToCreateRoute", &message);
         self.warned = Some((reason.clone(), Instant::now()));
     }
 }

@@ -7,10 +7,7 @@ use cloudgate_proto::{
     loadbalancer::v1::{ListOrphansRequest, Orphan, PlanItem, PlanManyRequest, PlanResult},
 };
 use cloudgate_runtime::{Failure, lock};
-use opentelemetry::{
-    KeyValue,
-    metrics::{Counter, Gauge},
-};
+use opentelemetry::metrics::Gauge;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tonic::Code;
 use tracing::Instrument;
@@ -21,7 +18,7 @@ use super::{
     roster::Settled,
 };
 use crate::{
-    changes::{action_name, in_one_line},
+    changes::{Differences, in_one_line},
     rounds::Rounds,
 };
 
@@ -29,7 +26,7 @@ const DRIFTED: &str = "LoadBalancerDrifted";
 
 struct Checker<'a> {
     context: &'a Context,
-    differences: Counter<u64>,
+    differences: Differences,
     orphan_count: Gauge<u64>,
     orphans: BTreeSet<String>,
     sightings: Sightings,
@@ -41,11 +38,10 @@ pub async fn run(context: &Context, period: Duration) {
     }
     let meter = opentelemetry::global::meter("cloudgate");
     let checks = Rounds::new("cloudgate.drift.checks", "Comparisons of the cloud with the settled Services");
-    let differences = meter.u64_counter("cloudgate.drift.differences");
     let orphan_count = meter.u64_gauge("cloudgate.drift.orphans");
     let mut checker = Checker {
         context,
-        differences: differences.with_description("Differences that were found and sent for repair").build(),
+        differences: Differences::new(),
         orphan_count: orphan_count.with_description("Cloud resources that no Service accounts for").build(),
         orphans: BTreeSet::new(),
         sightings: Sightings::default(),
@@ -97,9 +93,9 @@ impl Checker<'_> {
             outcome = outcome.and(self.judge_service(settled, result, begun));
         }
         for change in self.confirmed(plan.node_changes, begun) {
-            self.count("pools", String::new(), &change);
+            self.differences.count("pools", String::new(), &change);
             for settled in &settled {
-                context.events.warning(settled.current.subject(), DRIFTED, &message(&change));
+                context.events.warning(settled.current.subject(), DRIFTED, &Differences::message(&change));
             }
             context.nodes_due.notify_one();
         }
@@ -126,8 +122,8 @@ impl Checker<'_> {
         let (subject, changes) =
             (settled.current.subject(), self.confirmed(result.changes, Mark { attempts: 0, ..begun }));
         for change in &changes {
-            self.count("services", format!("{}/{}", subject.namespace, subject.name), change);
-            context.events.warning(subject.clone(), DRIFTED, &message(change));
+            self.differences.count("services", format!("{}/{}", subject.namespace, subject.name), change);
+            context.events.warning(subject.clone(), DRIFTED, &Differences::message(change));
         }
         match result.error.map(Failure::from) {
             Some(failure) if !is_refusal(&failure) => return Err(failure),
@@ -141,11 +137,6 @@ impl Checker<'_> {
     fn confirmed(&mut self, mut changes: Vec<Change>, begun: Mark) -> Vec<Change> {
         changes.retain(|change| self.sightings.confirm(in_one_line(change), begun));
         changes
-    }
-
-    fn count(&self, area: &'static str, name: String, change: &Change) {
-        let action = KeyValue::new("action", action_name(change));
-        self.differences.add(1, &[KeyValue::new("area", area), KeyValue::new("name", name), action]);
     }
 
     fn export(&mut self, mut orphans: Vec<Orphan>) {
@@ -164,8 +155,4 @@ fn is_refusal(failure: &Failure) -> bool {
         failure.code(),
         Code::InvalidArgument | Code::FailedPrecondition | Code::NotFound | Code::AlreadyExists
     ) || failure.detail().reason == "LimitReached"
-}
-
-fn message(change: &Change) -> String {
-    format!("The cloud was changed, and is being repaired: {}", in_one_line(change))
 }

@@ -180,3 +180,36 @@ async fn a_dual_stack_node_that_shows_one_address_is_routed_to_its_machines_othe
     ];
     assert_eq!(routes(&azure.simulator), set(expected));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_route_changed_in_the_cloud_is_reported_and_repaired_and_a_new_node_is_no_drift() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(QUICK).await;
+    let flags = "--cluster-cidr 10.244.0.0/16 --drift-interval 100ms --metrics-listen 127.0.0.1:0";
+    let mut product = cluster.attach(azure.cloudgate(&format!("standalone --controllers route {flags}")));
+    for index in 0..3 {
+        join(&cluster, index).await;
+        until_available(&cluster, index + 1).await;
+    }
+    assert_eq!(product.metric("cloudgate_drift_differences_total").await, 0.0);
+
+    let settled = routes(&azure.simulator);
+    let is_table = |resource: &Value| resource["properties"]["routes"].is_array();
+    let mut table = azure.simulator.resources().into_iter().find(is_table).unwrap();
+    let entries = table["properties"]["routes"].as_array_mut().unwrap();
+    entries.sort_by_key(|route| route["name"].to_string());
+    entries[0]["properties"]["nextHopIpAddress"] = "10.224.99.1".into();
+    entries[1]["name"] = "gone____10244200024".into();
+    entries[1].as_object_mut().unwrap().remove("id");
+    entries[1]["properties"]["addressPrefix"] = "10.244.200.0/24".into();
+    azure.simulator.put(table["id"].clone().as_str().unwrap(), table).unwrap();
+    let told = eventually("all three are told", async || {
+        let events = cluster.events("reason=RouteDrifted").await;
+        let subjects = BTreeSet::from_iter(events.into_iter().filter_map(|event| event.involved_object.name));
+        (subjects.len() == 3).then_some(subjects)
+    });
+    let (told, repaired) = (told.await, async || (routes(&azure.simulator) == settled).then_some(()));
+    assert_eq!(told, BTreeSet::from([numbered(0).name, numbered(1).name, "kube-system".into()]));
+    eventually("the routes are as before", repaired).await;
+    assert_eq!(product.metric("cloudgate_drift_differences_total").await, 3.0);
+}
