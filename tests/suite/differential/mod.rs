@@ -7,7 +7,6 @@ mod coverage;
 mod defects;
 mod draft;
 mod features;
-mod isolation;
 mod provider;
 mod run;
 mod scenario;
@@ -63,8 +62,10 @@ fn differential_sets_end_alike_and_either_provider_takes_over() {
         return announce_skip("STOCK_AZURE_CCM is not set");
     };
     assert!(stock.is_file(), "STOCK_AZURE_CCM: there is no file {}", stock.display());
-    if !isolation::is_inside() {
-        return;
+    if let Some(mut isolated) = cloudgate_tests::stock::isolate() {
+        isolated.args(["--ignored", "--nocapture", "--exact"]).arg(std::thread::current().name().unwrap());
+        let status = isolated.status().expect("unshare must be on PATH");
+        return assert!(status.success(), "the run in the network namespace failed");
     }
     let seeds = std::env::var("DIFFERENTIAL_SEEDS").map_or_else(|_| (0..SETS).collect(), |list| seeds(&list));
     let jobs = std::env::var("DIFFERENTIAL_JOBS")

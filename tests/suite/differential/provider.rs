@@ -2,15 +2,11 @@
 
 use std::{path::PathBuf, process::Command};
 
-use cloudgate_simulators::{azure::AUDIENCE, https::Server};
-use cloudgate_tests::{
-    azure::Azure,
-    cluster::NAME,
-    process::{binary, command},
-};
-use serde_json::{Value, json};
+use cloudgate_simulators::https::Server;
+use cloudgate_tests::{azure::Azure, cluster::NAME, process::binary, stock};
+use serde_json::json;
 
-use super::{isolation, site::Site};
+use super::site::Site;
 
 #[derive(Clone)]
 pub enum Provider {
@@ -24,56 +20,26 @@ impl Provider {
     }
 
     pub fn command(&self, site: &Site, azure: &Azure, api: &Server) -> Command {
-        // Stock skips the public login host only for this tenant.
-        azure.configure("tenantId", "adfs");
-        azure.configure("useInstanceMetadata", false);
+        let (variable, value) = stock::adapt(&azure.files, &azure.server.url());
         site.config.as_object().unwrap().iter().for_each(|(key, value)| azure.configure(key, value.clone()));
-        let write = |name: &str, content: Value| {
-            let path = azure.files.ca.with_file_name(name);
-            std::fs::write(&path, content.to_string()).unwrap();
-            path
-        };
-        let kubeconfig = write(
-            "kubeconfig",
-            json!({"apiVersion": "v1", "kind": "Config", "current-context": "test",
+        let kubeconfig = azure.files.ca.with_file_name("kubeconfig");
+        let content = json!({"apiVersion": "v1", "kind": "Config", "current-context": "test",
             "clusters": [{"name": "test", "cluster": {"server": api.url()}}], "users": [{"name": "test", "user": {}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]}),
-        );
-        let url = format!("{}/", azure.server.url());
-        let environment = write(
-            "environment.json",
-            json!({"name": "AzureStackCloud", "resourceManagerEndpoint": url,
-            "activeDirectoryEndpoint": url, "serviceManagementEndpoint": url, "tokenAudience": AUDIENCE}),
-        );
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]});
+        std::fs::write(&kubeconfig, content.to_string()).unwrap();
         let mut command = match self {
             Self::Cloudgate => azure.cloudgate("standalone"),
             Self::Stock(binary) => {
-                assert!(
-                    isolation::has_only_loopback(),
-                    "stock may run only where it cannot reach a real cloud"
-                );
-                let mut stock = command(binary);
-                stock.args(["--cloud-provider", "azure", "--cloud-config"]).arg(&azure.files.cloud_config);
+                let mut command = stock::command(binary, &azure.files);
                 // Less garbage collection, since no run lasts long.
-                stock.env("SSL_CERT_FILE", &azure.files.ca).envs([("GOGC", "400"), ("GOMAXPROCS", "1")]);
-                stock
+                command.envs([("GOGC", "400"), ("GOMAXPROCS", "1")]);
+                command
             }
         };
+        command.env(variable, value).args(["--cluster-name", NAME, "--kubeconfig"]).arg(kubeconfig);
         command
-            .env("AZURE_ENVIRONMENT_FILEPATH", environment)
-            .args(["--cluster-name", NAME, "--kubeconfig"])
-            .arg(kubeconfig);
-        command.args([
-            "--controllers=service",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--configure-cloud-routes=false",
-        ]);
-        command.args([
-            "--kube-api-qps=1000",
-            "--kube-api-burst=1000",
-            "--kube-api-content-type=application/json",
-        ]);
+            .args(stock::FLAGS)
+            .args(["--controllers=service", "--kube-api-content-type=application/json"]);
         command
     }
 }

@@ -104,8 +104,8 @@ async fn what_stock_left_behind_outlasts_a_restart_and_goes_with_an_edit_made_wh
     let tags = json!({"k8s-azure-service": "default/web", "k8s-azure-cluster-name": "kubernetes"});
     let unused = add_address(&azure.simulator, GROUP, "unused", "203.0.113.7", "Standard", tags);
     let start = || {
-        let mut command = azure.cloudgate("standalone --leader-elect=false --kubeconfig");
-        Process::start(command.arg(&cluster.kubeconfig))
+        let mut command = azure.cloudgate("standalone --leader-elect=false");
+        Process::start(command.arg("--kubeconfig").arg(&cluster.kubeconfig))
     };
     let conditions = async || cluster.kubectl("get service web -o jsonpath={..conditions[*].type}").await;
     for _ in 0..2 {
