@@ -3,7 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::Context;
-use cloudgate_controllers::{preview::Survey, service::LAST_APPLIED};
+use cloudgate_controllers::{
+    preview::Survey,
+    service::{LAST_APPLIED, adoption::as_taken_over},
+};
 use cloudgate_proto::common::v1::Warning;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
@@ -70,7 +73,7 @@ fn admit(
     allocator: &mut Allocator,
 ) -> anyhow::Result<Service> {
     let mut service: Service = match live {
-        Some(live) => serde_json::from_value(updated(live, &manifest)?)?,
+        Some(live) => serde_json::from_value(updated(&as_taken_over(live.clone()), &manifest)?)?,
         None => serde_json::from_value(check::without_nulls(manifest))?,
     };
     // Without a cluster, an exported Service is taken at its word.

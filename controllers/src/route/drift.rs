@@ -10,20 +10,38 @@ use crate::{Shared, changes::Differences, events::Subject};
 
 const DRIFTED: &str = "RouteDrifted";
 
-/// Whether the cloud is still as `request`, which is for `nodes`, has left it. Reports each difference.
-pub async fn is_in_step(shared: &Shared, nodes: &[Identity], request: SyncRequest) -> bool {
-    let SyncRequest { cluster, nodes: list, prune, cluster_cidrs, .. } = request;
-    let asking = PlanRequest { cluster, nodes: list, prune, cluster_cidrs };
-    // The `Sync` meets the same failure, and reports it.
-    let Ok(plan) = shared.gateway.routes().plan(asking).await else { return false };
-    let (plan, differences) = (plan.into_inner(), Differences::new());
-    for change in &plan.changes {
-        let node = nodes.iter().find(|node| concerns(change, node));
-        differences.count("routes", node.map(|it| it.node.name.clone()).unwrap_or_default(), change);
-        let subject = node.map_or_else(whole_cluster, Identity::subject);
-        shared.events.warning(subject, DRIFTED, &Differences::message(change));
+/// A `Sync` that has been carried out, and so says what the cloud should hold.
+#[derive(PartialEq)]
+pub struct Settled {
+    nodes: Vec<Identity>,
+    request: PlanRequest,
+}
+
+impl Settled {
+    pub fn by(nodes: &[Identity], request: &SyncRequest) -> Self {
+        let SyncRequest { cluster, nodes: list, prune, cluster_cidrs, .. } = request.clone();
+        Self { nodes: nodes.into(), request: PlanRequest { cluster, nodes: list, prune, cluster_cidrs } }
     }
-    plan.changes.is_empty() && plan.results.iter().all(|result| result.error.is_none())
+
+    /// `None` after a failure, which the next `Sync` meets too, and reports.
+    pub async fn changes(&self, shared: &Shared) -> Option<Vec<Change>> {
+        let plan = shared.gateway.routes().plan(self.request.clone()).await.ok()?.into_inner();
+        plan.results.iter().all(|result| result.error.is_none()).then_some(plan.changes)
+    }
+
+    /// Reports each difference, other than those that the last repair left, such as a rename that the cloud
+    /// refuses. Returns whether there is none at all.
+    pub async fn check(&self, shared: &Shared, unmended: &[Change]) -> bool {
+        let Some(changes) = self.changes(shared).await else { return false };
+        let differences = Differences::new();
+        for change in changes.iter().filter(|change| !unmended.contains(change)) {
+            let node = self.nodes.iter().find(|node| concerns(change, node));
+            differences.count("routes", node.map(|it| it.node.name.clone()).unwrap_or_default(), change);
+            let subject = node.map_or_else(whole_cluster, Identity::subject);
+            shared.events.warning(subject, DRIFTED, &Differences::message(change));
+        }
+        changes.is_empty()
+    }
 }
 
 /// Whether the change leads to one of the Node's ranges or addresses.

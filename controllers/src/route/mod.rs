@@ -25,7 +25,10 @@ use tokio::{
 use tonic::Code;
 use tracing::Instrument;
 
-use self::roster::{Identity, Roster};
+use self::{
+    drift::Settled,
+    roster::{Identity, Roster},
+};
 use crate::{Shared, persist, watch::changes};
 
 /// Routes are compared with the cloud at least this often while no Node changes.
@@ -103,7 +106,7 @@ async fn keep_in_step(context: &Context, duty: &Duty) {
     // The first full list of Nodes.
     context.routes_due.notified().await;
     tracing::info!("the route controller has read all Nodes");
-    let mut carried_out = None;
+    let (mut settled, mut unmended) = (None, Vec::new());
     loop {
         let (sent, is_whole) = lock(&context.roster).snapshot();
         let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
@@ -116,10 +119,13 @@ async fn keep_in_step(context: &Context, duty: &Duty) {
             cluster_cidrs: duty.cluster_cidrs.iter().map(ToString::to_string).collect(),
             order: Some(shared.sequencer.next()),
         };
-        let (began, asked) = (Instant::now(), SyncRequest { order: None, ..request.clone() });
-        let is_check = duty.is_in_charge && carried_out.as_ref() == Some(&(sent.clone(), asked.clone()));
-        if is_check && drift::is_in_step(shared, &sent, asked.clone()).instrument(span.clone()).await {
+        let (began, asked) = (Instant::now(), Settled::by(&sent, &request));
+        let is_check = duty.is_in_charge && settled.as_ref() == Some(&asked);
+        if is_check && asked.check(shared, &unmended).instrument(span.clone()).await {
+            let results = vec![Default::default(); sent.len()];
+            report(context, &sent, SyncResponse { results, prune_error: None });
             drop(span);
+            unmended.clear();
             rest(context, began, duty.recheck).await;
             continue;
         }
@@ -136,8 +142,10 @@ async fn keep_in_step(context: &Context, duty: &Duty) {
             }
         };
         drop(span);
-        carried_out = is_clean.then_some((sent, asked));
-        context.conditions_due.notify_one();
+        if is_check && is_clean {
+            unmended = asked.changes(shared).await.unwrap_or_default();
+        }
+        settled = is_clean.then_some(asked);
         failures = if is_clean { 0 } else { failures.saturating_add(1) };
         let wait =
             if is_clean { duty.recheck } else { backoff::after(failures).min(RECHECK).max(asked_wait) };
@@ -145,8 +153,9 @@ async fn keep_in_step(context: &Context, duty: &Duty) {
     }
 }
 
-/// Ends early when the Nodes change.
+/// Has the Nodes' conditions brought up to date meanwhile. Ends early when the Nodes change.
 async fn rest(context: &Context, began: Instant, wait: Duration) {
+    context.conditions_due.notify_one();
     sleep_until(began + LEAST_PERIOD).await;
     let _ = timeout(wait, context.routes_due.notified()).await;
 }

@@ -1,16 +1,21 @@
 //! Telling a Service that is still as another provider left it from one that has been edited since.
 
 use cloudgate_proto::loadbalancer::v1 as api;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{
+    api::core::v1::Service,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
 use md5::{Digest, Md5};
 use serde_json::json;
 
+use super::convert::Tracked;
+
 /// The condition that remembers it, since an edit can come while no controller runs.
 pub const ADOPTED: &str = "LoadBalancerAdopted";
-pub const REASON: &str = "Unedited";
 
 /// Each later release must give the same text for the same Service, so the fields are named one by one.
-pub fn message(service: &api::Service) -> String {
+fn message(service: &api::Service) -> String {
     let port =
         |port: &api::Port| json!([port.name, port.protocol, port.port, port.node_port, port.app_protocol]);
     let asked = json!([
@@ -33,6 +38,27 @@ pub fn is_adopted(service: &api::Service, ready: Option<&Condition>, mark: Optio
         Some(mark) => mark.message == message(service),
         None => ready.is_none() && !service.ingress.is_empty(),
     }
+}
+
+pub fn condition(service: &api::Service, since: Time) -> Condition {
+    Condition {
+        type_: ADOPTED.into(),
+        status: "True".into(),
+        reason: "Unedited".into(),
+        message: message(service),
+        last_transition_time: since,
+        observed_generation: None,
+    }
+}
+
+/// Gives a Service the condition that a takeover would, so that a preview can tell an edit of it.
+pub fn as_taken_over(mut object: Service) -> Service {
+    let tracked = Tracked::of(&object);
+    if tracked.service.adopted && !tracked.is_marked_adopted {
+        let conditions = object.status.get_or_insert_default().conditions.get_or_insert_default();
+        conditions.push(condition(&tracked.service, Time(Timestamp::now())));
+    }
+    object
 }
 
 #[cfg(test)]

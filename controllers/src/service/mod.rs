@@ -1,7 +1,7 @@
 //! The Service controller. Every Service has a task of its own, so none waits for another.
 
 mod activity;
-mod adoption;
+pub mod adoption;
 mod convert;
 mod dispatch;
 mod drift;

@@ -147,10 +147,8 @@ fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
     let since = unmoved.map_or_else(|| Time(Timestamp::now()), |ready| ready.last_transition_time.clone());
     let condition = json!({"type": READY, "status": status, "reason": report.reason,
         "message": report.message, "lastTransitionTime": since});
-    let mark = (tracked.service.adopted && !tracked.is_marked_adopted).then(|| {
-        json!({"type": ADOPTED, "status": "True", "reason": adoption::REASON,
-            "message": adoption::message(&tracked.service), "lastTransitionTime": since})
-    });
+    let mark = (tracked.service.adopted && !tracked.is_marked_adopted)
+        .then(|| json!(adoption::condition(&tracked.service, since)));
     let mut patch = json!({"conditions": Value::from_iter([condition].into_iter().chain(mark))});
     if let Some(ingress) = new_ingress {
         patch["loadBalancer"] = json!({"ingress": Value::from_iter(ingress.iter().map(entrance))});

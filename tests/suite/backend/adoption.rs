@@ -1,5 +1,7 @@
 //! A takeover leaves alone what the former provider left behind.
 
+use cloudgate_simulators::azure::{Effect, Fault};
+
 use super::*;
 
 const GROUP_PATH: &str = "networkSecurityGroups/cluster-nsg";
@@ -51,7 +53,38 @@ async fn an_edit_that_the_former_provider_never_carried_out_is_carried_out_whole
     let (bed, adopted, _) = with_leftovers(&[], &[NO_FLOATING_IP]).await;
     let edited = Service { ports: service(1, &[81], &[]).ports, annotations: [].into(), ..adopted };
     let address = bed.ensure(&edited).await.unwrap();
-    assert!(is_tidy(&bed, &set([format!("Allow Tcp Internet>{address}:81")])));
+    assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{address}:81")]));
+    assert!(!bed.get("publicIPAddresses/unused").is_null());
+}
+
+#[tokio::test(start_paused = true)]
+async fn such_an_edit_lets_go_of_the_addresses_in_the_status_even_if_it_is_cut_short() {
+    let additional = [("azure-additional-public-ips", "203.0.113.9")];
+    for now in [&[][..], &[("azure-load-balancer-internal", "true")]] {
+        let bed = Bed::new().await;
+        let ingress = bed.send(Bed::request(&service(1, &[80], &additional), &[])).await.unwrap().ingress;
+        let edited = Service { adopted: true, ingress, ..service(1, &[80], now) };
+        bed.simulator.inject(Fault::on("PUT", GROUP_PATH, Effect::refuse(403, "AuthorizationFailed")));
+        bed.ensure(&edited).await.unwrap_err();
+        bed.simulator.clear_faults();
+        let bed = bed.restarted().await;
+        let address = bed.ensure(&edited).await.unwrap();
+        let if_public =
+            BTreeSet::from_iter(now.is_empty().then(|| format!("Allow Tcp Internet>{address}:80")));
+        assert_eq!(bed.state().security(), if_public);
+        assert_eq!(bed.state().of_kind("publicIPAddresses").len(), if_public.len());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn leftovers_outlast_a_write_that_is_not_for_the_service() {
+    let (bed, adopted, _) = with_leftovers(&[], &[NO_FLOATING_IP]).await;
+    let mut balancer = bed.get("loadBalancers/prod");
+    balancer["properties"]["provisioningState"] = "Failed".into();
+    bed.simulator.load(balancer);
+    let warnings = bed.send(Bed::request(&adopted, &[])).await.unwrap().warnings;
+    assert_eq!(reasons(&warnings), ["LeftoverKept"; 2]);
+    assert_eq!(bed.writes().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

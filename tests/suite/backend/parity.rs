@@ -187,6 +187,20 @@ async fn node_ports_open_on_exactly_the_nodes_in_a_pre_configured_pool_of_interf
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_draining_node_keeps_its_open_port_though_another_pool_is_pre_configured() {
+    let owner = bed(by_interface()).await;
+    ensure(&owner, &service(2, &[80], &[("azure-load-balancer-internal", "true")]), &[]).await;
+    let mut config = by_interface();
+    config["preConfiguredBackendPoolLoadBalancerTypes"] = "internal".into();
+    let bed = Bed::on(owner.simulator.clone(), config).await;
+    ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP]), &[]).await;
+    let (open, mut list) = (bed.state().security(), fleet());
+    list.draining.push(list.items.remove(0));
+    bed.sync(list, None).await.unwrap();
+    assert_eq!(bed.state().security(), open);
+}
+
+#[tokio::test(start_paused = true)]
 async fn unlike_stock_it_closes_the_old_rules_and_opens_only_the_services_family() {
     let bed = bed(by_interface()).await;
     let ingress = ensure(&bed, &service(1, &[80], &[]), &[]).await.ingress;

@@ -83,6 +83,20 @@ impl Evidence<'_> {
         ingress.iter().flat_map(|addresses| addresses.split(' ')).any(|known| known == address)
     }
 
+    /// Whether a load-balancing rule sends a port that this security rule opens to the node.
+    fn is_behind_the_ports_of(&self, security_rule: &str, node: &str) -> bool {
+        let (stock, ports) = (self.stock, self.stock.values(security_rule, "destinationPortRanges"));
+        let rules = stock
+            .0
+            .keys()
+            .filter(|rule| stock.values(rule, "backendPort").iter().any(|it| ports.contains(it)));
+        rules.flat_map(|rule| stock.values(rule, "backendAddressPool")).any(|pool| {
+            let mut members =
+                stock.0.keys().filter(|path| path.to_lowercase().starts_with(&format!("{pool}/")));
+            members.any(|member| stock.values(member, "ipAddress").iter().any(|known| known == node))
+        })
+    }
+
     fn is_named_by_a_rule(&self, path: &str, field: &str) -> bool {
         self.stock.0.keys().any(|rule| self.stock.values(rule, field).contains(&path.to_lowercase()))
     }
@@ -119,7 +133,8 @@ pub fn in_our_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Opt
     let is_stray_node = is_stocks
         && fact.field == DESTINATIONS
         && evidence.site.has(MULTIPLE)
-        && evidence.is_node(&fact.value);
+        && evidence.is_node(&fact.value)
+        && !evidence.is_behind_the_ports_of(&fact.path, &fact.value);
     in_any_sync(fact, is_stocks, evidence)
         .or_else(|| by_timing(fact, is_stocks, evidence))
         .or(is_stray_node.then_some(LEFT_RULE))

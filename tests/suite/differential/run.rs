@@ -26,6 +26,8 @@ pub const CRASH: &str = "it crashes";
 const REVISION: &str = "example.com/revision";
 /// Stock says nothing of a Service whose own retry has seen the new nodes first.
 const NODE_SYNC_PATIENCE: Duration = Duration::from_secs(10);
+/// cloudgate syncs the nodes from its start, with no Event.
+const NODES_FOLLOW_WITHIN: Duration = Duration::from_secs(3);
 const MOST_SETTLING_ROUNDS: usize = 3;
 
 /// What a run leaves behind, in a form that can be kept on disk.
@@ -104,6 +106,9 @@ impl Run {
             {
                 run.refusals.insert(name_of(service), reason);
             }
+        }
+        if !run.is_stock() {
+            tokio::time::sleep(NODES_FOLLOW_WITHIN).await;
         }
         run.finish().await
     }

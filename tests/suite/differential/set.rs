@@ -296,7 +296,7 @@ impl Set<'_> {
         judgement.problems.extend(refusals("stock", &taken, |service| {
             defects::failure(&taken.refusals[service]).is_some()
         }));
-        let is_unchanged = before == Picture::of(&taken, Exactness::Exact);
+        let is_unchanged = taken.refusals.is_empty() && before == Picture::of(&taken, Exactness::Exact);
         self.verdict.count("stock takes over with no change", is_unchanged.into());
         self.verdict.conclude("stock takes over", judgement);
         is_unchanged

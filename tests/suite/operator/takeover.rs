@@ -108,6 +108,16 @@ async fn what_stock_left_behind_outlasts_a_restart_and_goes_with_an_edit_made_wh
         Process::start(command.arg("--kubeconfig").arg(&cluster.kubeconfig))
     };
     let conditions = async || cluster.kubectl("get service web -o jsonpath={..conditions[*].type}").await;
+    let plan = async |manifest: &Value| {
+        let mut command = azure.cloudgate("plan --filename -");
+        command.arg("--kubeconfig").arg(&cluster.kubeconfig);
+        Printed::by(command, &manifest.to_string()).await
+    };
+    let mut manifest = json!(cluster.services.get("web").await.unwrap());
+    assert!(plan(&manifest).await.exiting(0).out.contains("the former provider left public IP unused"));
+    manifest["metadata"]["annotations"]["owner"] = "web".into();
+    assert!(plan(&manifest).await.exiting(1).out.contains("delete publicIPAddresses/unused"));
+
     for _ in 0..2 {
         cluster.kubectl("delete events --all").await;
         let mut live = start();

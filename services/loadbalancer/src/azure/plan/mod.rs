@@ -75,8 +75,8 @@ pub struct Memory {
     pub needs_links: bool,
     /// A pre-configured pool that turns out to be missing is filled by the request that makes it.
     pub made_pools: bool,
-    /// Whether it has written a load balancer.
-    pub has_placed: bool,
+    /// Whether it has changed the Service's frontends or rules.
+    pub has_moved: bool,
     pub deleted_addresses: BTreeSet<ResourceId>,
 }
 
@@ -84,10 +84,10 @@ impl Memory {
     /// Takes note of a step that is about to be run.
     pub fn note(&mut self, step: &Step) {
         match step {
-            Step::Place { former_addresses, new_pools, .. } => {
+            Step::Place { former_addresses, new_pools, moves_it, .. } => {
                 self.former_addresses.extend(former_addresses);
                 self.made_pools |= new_pools;
-                self.has_placed = true;
+                self.has_moved |= moves_it;
             }
             Step::LookAtLinks => self.needs_links = true,
             _ => {}
@@ -131,6 +131,8 @@ pub enum Step {
         /// The addresses that the Service has on that load balancer now.
         former_addresses: Vec<IpAddr>,
         new_pools: bool,
+        /// False if the write is for probes or tags alone, or only makes sure of what is there.
+        moves_it: bool,
     },
     Secure(security_rules::Edit),
     Fill(Fill),

@@ -49,5 +49,6 @@ pub fn edit(
             backends.push(Backends { family: id.family, ports, nodes: &nodes - &frontends, present });
         }
     }
-    Ok(NodeEdit { leaving: &(&known - &live) - &frontends, live: &live - &frontends, backends })
+    let leaving = &(&known - &live) - &frontends;
+    Ok(NodeEdit { leaving, live: &(&live - &members.lingering) - &frontends, backends })
 }

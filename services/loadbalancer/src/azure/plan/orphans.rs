@@ -266,7 +266,13 @@ impl<'a> Orphans<'a> {
                     only: Some((list, (*name).into())),
                 };
                 placement.applied(self.layout, *site, &balancer)?;
-                Some(Step::Place { site: *site, placement, former_addresses: Vec::new(), new_pools: false })
+                Some(Step::Place {
+                    site: *site,
+                    placement,
+                    former_addresses: Vec::new(),
+                    new_pools: false,
+                    moves_it: false,
+                })
             }
         };
         let Some(address) = orphan.address else { return Ok(deletion) };

@@ -9,7 +9,7 @@
 //! 6. Its Private Link Service.
 //! 7. The addresses that it no longer uses.
 //!
-//! An adopted Service whose load balancer needs no change keeps its former provider's leftovers.
+//! An adopted Service keeps its former provider's leftovers.
 
 mod members;
 mod release;
@@ -132,10 +132,9 @@ impl Planner<'_> {
         self.release(&halves, [addresses, own.additional.clone()].concat(), left_open)
     }
 
-    /// Somebody may have come to rely on a leftover, and a takeover must change nothing.
-    fn keeps_leftovers(&self) -> bool {
-        let situation = self.situation;
-        situation.intent.goal.as_ref().is_some_and(|goal| goal.is_adopted) && !situation.memory.has_placed
+    /// If so, leftovers stay: somebody may have come to rely on one, and a takeover must change nothing.
+    fn is_adopted(&self) -> bool {
+        self.situation.intent.goal.as_ref().is_some_and(|goal| goal.is_adopted)
     }
 
     fn delete(&self) -> Result<Next, Failure> {

@@ -45,9 +45,13 @@ impl Planner<'_> {
         let (mut releases, mut warnings) =
             (Vec::new(), Vec::from_iter(kept().filter_map(|target| target.warning.clone()).chain(left_open)));
         let is_old = |public: &&&PublicAddress| kept().all(|target| target.address.id != public.id);
+        let was_in_use = |address| {
+            situation.intent.own.published.contains(&address)
+                || situation.memory.former_addresses.contains(&address)
+        };
         for &public in self.holdings.tagged.iter().filter(is_old) {
             let users = addresses::users(public, &situation.layout.cluster);
-            if self.keeps_leftovers() {
+            if self.is_adopted() && !public.address().is_some_and(was_in_use) {
                 warnings.push(leftover(format!("public IP {} tagged for this Service", public.id.name())));
             } else if public.state() == State::Changing {
                 releases.push(Step::Await(public.id.clone()));

@@ -211,12 +211,15 @@ impl Planner<'_> {
         let doomed: Vec<_> =
             doomed.map(|frontend| before.shell.id.child(Balancer::FRONTENDS, frontend)).collect();
         let new_pools = after.pools.changes_since(&before.pools).any(|[old, _]| old.is_none());
+        let moves_it = after.frontends.changes_since(&before.frontends).next().is_some()
+            || after.rules.changes_since(&before.rules).next().is_some();
         let former_addresses = seats().filter_map(|seat| seat.address).collect();
         Ok(links::release(situation, site, &doomed)?.or(Some(Step::Place {
             site,
             placement,
             former_addresses,
             new_pools,
+            moves_it,
         })))
     }
 }

@@ -47,16 +47,24 @@ impl Planner<'_> {
     /// The step that leaves the Service with exactly the security rules of `goal`, if one is needed.
     pub(super) fn secure(&self, goal: Option<&Goal>, frontends: &[IpAddr]) -> Result<Option<Step>, Failure> {
         let mut edit = self.whole_edit(goal, frontends)?;
-        if self.keeps_leftovers() {
+        if self.keeps_old_rules(frontends) {
             let destinations = &edit.addresses | &edit.nodes;
             edit.holds.retain(|hold| !hold.addresses.is_disjoint(&destinations));
         }
         self.edit(edit)
     }
 
+    /// Not if the Service is moving or losing an address, since an edit that the former provider never
+    /// carried out makes old rules of its own.
+    fn keeps_old_rules(&self, frontends: &[IpAddr]) -> bool {
+        let own = &self.situation.intent.own;
+        let stays = |address| frontends.contains(address) || own.additional.contains(address);
+        self.is_adopted() && !self.situation.memory.has_moved && own.published.iter().all(stays)
+    }
+
     /// Names the rules that `secure` has spared, once it has no more to do.
     pub(super) fn left_open(&self, goal: &Goal, frontends: &[IpAddr]) -> Result<Option<Warning>, Failure> {
-        if !self.keeps_leftovers() {
+        if !self.keeps_old_rules(frontends) {
             return Ok(None);
         }
         let group = self.situation.world.security()?;
