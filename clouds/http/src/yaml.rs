@@ -7,6 +7,9 @@ use crate::limits::Excess;
 const MAX_DOCUMENTS: usize = 100_000;
 const MAX_ALIASES: usize = 50_000;
 
+/// For a cloud's config file.
+pub const CONFIG: Limits = Limits { levels: 32, nodes: 250_000, text_bytes: 2 << 20 };
+
 /// Each counts what an alias stands for every time that it is used.
 #[derive(Clone, Copy)]
 pub struct Limits {

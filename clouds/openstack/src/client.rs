@@ -5,11 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
 use cloudgate_http::{
     Client, ErrorClass, Layer, Request, Response,
     bearer::Bearer,
     layer,
+    limits::Listing,
     retry::Retry,
     throttle::{Notice, Policy, Quota, Refusal, Throttle},
     trace::Trace,
@@ -23,8 +23,6 @@ use crate::{
     ApiError, At, Config, Service,
     login::{Keystone, Latest, Scope},
 };
-
-const MAX_PAGES: usize = 10_000;
 
 #[derive(Clone)]
 pub struct OpenStack(Arc<Inner>);
@@ -111,12 +109,18 @@ impl OpenStack {
     pub async fn list<T: DeserializeOwned>(&self, at: &At, key: &str) -> Result<Vec<T>, ApiError> {
         let action = format!("list {at}");
         let (mut items, mut page, mut visited) = (Vec::new(), at.clone(), HashSet::new());
-        while visited.len() < MAX_PAGES && visited.insert(page.query.clone()) {
-            let body = self.send(&action, Method::GET, &page, None).await?;
-            let (more, links) =
-                read_page::<T>(&body, key).map_err(|error| ApiError::unreadable(&action, error))?;
+        let unreadable = |error: serde_json::Error| ApiError::unreadable(&action, error);
+        let mut listing = Listing::default();
+        while visited.insert(page.query.clone()) {
+            let response = self.send(&action, Method::GET, &page, None).await?;
+            let (more, links) = read_page(response.body(), key).map_err(unreadable)?;
+            listing
+                .add(&response, more.len())
+                .map_err(|excess| ApiError::unreadable(&action, format!("the list is {excess}")))?;
             let is_last = more.is_empty();
-            items.extend(more);
+            for item in more {
+                items.push(serde_json::from_str(item.get()).map_err(unreadable)?);
+            }
             match links.into_iter().find(|link| link.rel == "next") {
                 Some(next) if !is_last => page.query = next_query(at, &next.href),
                 _ => return Ok(items),
@@ -156,7 +160,7 @@ impl OpenStack {
         key: &str,
     ) -> Result<T, ApiError> {
         let action = format!("{verb} {at}");
-        let reply = self.send(&action, method, at, body).await?;
+        let reply = self.send(&action, method, at, body).await?.into_body();
         let parsed = match key {
             "" if reply.trim_ascii().is_empty() => serde_json::from_str("null"),
             "" => serde_json::from_slice(&reply),
@@ -171,7 +175,7 @@ impl OpenStack {
         method: Method,
         at: &At,
         body: Option<&Value>,
-    ) -> Result<Bytes, ApiError> {
+    ) -> Result<Response, ApiError> {
         if at.has_void_segment() {
             return Err(ApiError::new(ErrorClass::Rejected, action, "that is not a valid ID"));
         }
@@ -202,19 +206,19 @@ impl OpenStack {
             .map_err(|error| ApiError::unanswered(action, &error))?;
         let lists_versions = at.path.is_empty() && response.status() == StatusCode::MULTIPLE_CHOICES;
         if response.status().is_success() || lists_versions {
-            Ok(response.into_body())
+            Ok(response)
         } else {
             Err(ApiError::from_reply(action, &method, at, &response))
         }
     }
 }
 
-fn field<T: DeserializeOwned>(fields: &HashMap<String, &RawValue>, key: &str) -> serde_json::Result<T> {
+fn field<'a, T: Deserialize<'a>>(fields: &HashMap<String, &'a RawValue>, key: &str) -> serde_json::Result<T> {
     let raw = fields.get(key).ok_or_else(|| serde::de::Error::custom(format!("it has no \"{key}\"")))?;
     serde_json::from_str(raw.get())
 }
 
-fn read_page<T: DeserializeOwned>(body: &[u8], key: &str) -> serde_json::Result<(Vec<T>, Vec<Link>)> {
+fn read_page<'a>(body: &'a [u8], key: &str) -> serde_json::Result<(Vec<&'a RawValue>, Vec<Link>)> {
     let (fields, links): (HashMap<_, _>, _) = (serde_json::from_slice(body)?, format!("{key}_links"));
     let links: Option<Vec<Link>> = if fields.contains_key(&links) { field(&fields, &links)? } else { None };
     Ok((field(&fields, key)?, links.unwrap_or_default()))

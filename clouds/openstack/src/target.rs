@@ -40,19 +40,24 @@ impl Service {
             Self::Compute => &["compute"],
             Self::Network => &["network"],
             Self::LoadBalancer => &["load-balancer"],
-            Self::BlockStorage => &["block-storage", "volumev3", "block-store", "volume"],
+            Self::BlockStorage => &["volumev3", "block-storage", "block-store", "volume"],
             Self::KeyManager => &["key-manager"],
         }
     }
 
-    /// The version segment of services whose endpoints usually lack it.
-    fn version(self) -> Option<&'static str> {
+    /// The segment for an endpoint that names no version.
+    fn version(self) -> &'static str {
         match self {
-            Self::Network | Self::LoadBalancer => Some("v2.0"),
-            Self::KeyManager => Some("v1"),
-            Self::Compute | Self::BlockStorage => None,
+            Self::Compute => "v2.1",
+            Self::Network | Self::LoadBalancer => "v2.0",
+            Self::BlockStorage => "v3",
+            Self::KeyManager => "v1",
         }
     }
+}
+
+fn is_version(segment: &str) -> bool {
+    segment.strip_prefix('v').is_some_and(|number| number.split('.').all(|part| part.parse::<u8>().is_ok()))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,23 +87,29 @@ impl At {
         self
     }
 
-    /// Such a segment would vanish from the URL, which would then name something else.
+    /// Such a segment, or a tab in one, would vanish from the URL, which would then name something else.
     pub(crate) fn has_void_segment(&self) -> bool {
-        self.path.iter().any(|segment| matches!(segment.trim(), "" | "." | ".."))
+        let is_void =
+            |segment: &str| matches!(segment.trim(), "" | "." | "..") || segment.contains(char::is_control);
+        self.path.iter().any(|segment| is_void(segment))
     }
 
     pub(crate) fn url(&self, endpoint: &Url) -> Url {
         let mut url = endpoint.clone();
-        let last = endpoint.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        // Nova's and Cinder's may have the project after the version.
+        let from_the_end = endpoint.path().trim_end_matches('/').rsplit('/');
+        let reach = if matches!(self.service, Service::Compute | Service::BlockStorage) { 2 } else { 1 };
+        let version_at = from_the_end.take(reach).position(is_version);
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty();
-            if let Some(version) = self.service.version() {
-                if matches!(last, "v1" | "v2" | "v2.0") {
+            if self.path.is_empty() {
+                for _ in 0..version_at.map_or(0, |place| place + 1) {
                     segments.pop();
                 }
-                segments.push(if self.path.is_empty() { "" } else { version });
+                segments.push("");
+            } else {
+                segments.extend(version_at.is_none().then(|| self.service.version())).extend(&self.path);
             }
-            segments.extend(&self.path);
         }
         if !self.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&self.query);
@@ -140,6 +151,19 @@ mod tests {
             assert_eq!(url(Service::Network.root(), endpoint), "https://h/net/");
         }
         assert_eq!(url(Service::Network.at(["ports"]), "https://h:9696"), "https://h:9696/v2.0/ports");
+        for (service, endpoint, whole) in [
+            (Service::Compute, "https://h/compute", "https://h/compute/v2.1/x"),
+            (Service::Compute, "https://h/v2/p", "https://h/v2/p/x"),
+            (Service::BlockStorage, "https://h/volume/", "https://h/volume/v3/x"),
+            (Service::BlockStorage, "https://h/v3/p/", "https://h/v3/p/x"),
+            (Service::LoadBalancer, "https://h/v2", "https://h/v2/x"),
+            (Service::Network, "https://h/v1/net", "https://h/v1/net/v2.0/x"),
+        ] {
+            assert_eq!(url(service.at(["x"]), endpoint), whole);
+        }
+        for void in ["", " ", "..", ".\t.", "a\nb"] {
+            assert!(Service::Compute.at(["servers", void]).has_void_segment(), "{void:?}");
+        }
         let odd = Service::Compute.at(["servers", "a/b?c"]).query("name", "x&y=#");
         assert_eq!(url(odd, "https://h/v2.1/p"), "https://h/v2.1/p/servers/a%2Fb%3Fc?name=x%26y%3D%23");
     }

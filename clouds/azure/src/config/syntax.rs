@@ -3,12 +3,10 @@
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
-use cloudgate_http::{limits::Excess, yaml};
+use cloudgate_http::{limits::Excess, yaml::CONFIG as LIMITS};
 use jsonc_parser::errors::ParseErrorKind;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
-
-const LIMITS: yaml::Limits = yaml::Limits { levels: 32, nodes: 250_000, text_bytes: 2 << 20 };
 
 /// The top-level entries of a file, taken out one by one so that what is left is unknown.
 pub struct Fields(BTreeMap<String, (String, Value)>);

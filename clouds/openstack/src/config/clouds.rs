@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cloudgate_http::Environment;
+use cloudgate_http::{Environment, yaml};
 use serde::Deserialize;
 
 use super::global::Global;
@@ -111,13 +111,18 @@ fn find(folders: &[PathBuf], stem: &str) -> Option<PathBuf> {
 fn read(path: &Path) -> Result<BTreeMap<String, Cloud>, String> {
     let text = cloudgate_http::text::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
     // The parser's own message quotes the file, and so perhaps a secret.
-    let file: Option<File> = serde_saphyr::from_str(&text).map_err(|error| {
-        let line = error.location().map(|location| format!(" line {}:", location.line())).unwrap_or_default();
-        format!(
-            "{}:{line} not valid YAML, a repeated key, or not the layout of a clouds.yaml",
-            path.display()
-        )
-    })?;
+    let file: Option<File> =
+        serde_saphyr::from_str_with_options(&text, yaml::CONFIG.options()).map_err(|error| {
+            if let Some(excess) = yaml::CONFIG.excess(&error) {
+                return format!("{}: {excess}", path.display());
+            }
+            let line =
+                error.location().map(|location| format!(" line {}:", location.line())).unwrap_or_default();
+            format!(
+                "{}:{line} not valid YAML, a repeated key, or not the layout of a clouds.yaml",
+                path.display()
+            )
+        })?;
     Ok(file.unwrap_or_default().clouds)
 }
 

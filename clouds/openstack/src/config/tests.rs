@@ -164,6 +164,10 @@ fn clouds_yaml_fills_only_what_is_still_empty() {
     write("clouds.yaml", "clouds:\n  mine:\n    auth: hunter2\n");
     let error = parse(&file, &[]).err().unwrap();
     assert!(error.contains("clouds.yaml: line 3:") && !error.contains("hunter2"), "{error}");
+    let doubling = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
+    write("clouds.yaml", &format!("a0: &a0 x\n{}", String::from_iter(doubling)));
+    let error = parse(&file, &[]).err().unwrap();
+    assert!(error.contains("clouds.yaml: over the limit of 250000 keys and values"), "{error}");
 }
 
 proptest! {
