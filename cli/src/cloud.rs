@@ -86,10 +86,8 @@ impl Connected {
                     storage::azure::Azure::new(config, arm.clone(), &options.claim_resource_groups)
                 )
             }
-            (Self::OpenStack(..), Capability::Loadbalancer) => {
-                anyhow::bail!(
-                    "cloudgate does not support load balancers on OpenStack yet; use --controllers=*,-service"
-                )
+            (Self::OpenStack(config, client), Capability::Loadbalancer) => {
+                serve!(loadbalancer, loadbalancer::openstack::Octavia::new(config, client.clone()))
             }
             (Self::OpenStack(config, client), Capability::Routes) => {
                 serve!(routes, routes::openstack::Neutron::new(config, client.clone()))

@@ -1,6 +1,7 @@
 //! The load balancer service against the OpenStack simulator, in one process and in paused time.
 
 mod addresses;
+mod cluster;
 mod compatibility;
 mod faults;
 mod lifecycle;
@@ -12,7 +13,6 @@ mod survey;
 
 use std::{collections::BTreeSet, path::Path};
 
-use cloudgate_http::{Client, Error};
 use cloudgate_loadbalancer::{LoadBalancers, openstack::Octavia};
 use cloudgate_openstack::{Config, Environment, OpenStack};
 use cloudgate_proto::{
@@ -21,7 +21,10 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::Failure;
 use cloudgate_simulators::openstack::*;
-use cloudgate_tests::azure::{items, text};
+use cloudgate_tests::{
+    azure::{items, text},
+    openstack::{ORIGIN, transport},
+};
 use serde_json::{Value, json};
 use tonic::Request;
 
@@ -59,7 +62,7 @@ fn reason<T: std::fmt::Debug>(result: Result<T, Failure>) -> String {
 }
 
 fn parse(config: &str) -> Result<Config, cloudgate_openstack::ConfigError> {
-    let text = format!("{}[LoadBalancer]\n{config}\n", cloud_conf("https://openstack.simulated.invalid"));
+    let text = format!("{}[LoadBalancer]\n{config}\n", cloud_conf(ORIGIN));
     Config::parse(Path::new("cloud.conf"), &text, &Environment::default())
 }
 
@@ -84,12 +87,7 @@ impl Bed {
 
     fn on(simulator: Simulator, config: &str) -> Self {
         let config = parse(config).unwrap();
-        let served = simulator.clone();
-        let transport = Client::new(tower::service_fn(move |request| {
-            let simulator = served.clone();
-            async move { simulator.handle(request).await.ok_or_else(|| Error::Transport("reset".into())) }
-        }));
-        let api = LoadBalancers::new(Octavia::new(OpenStack::over(&config, transport), &config));
+        let api = LoadBalancers::new(Octavia::new(&config, OpenStack::over(&config, transport(&simulator))));
         Self {
             simulator,
             api,

@@ -62,7 +62,7 @@ fn is_shared(intent: &Intent, peers: &[Service]) -> bool {
 }
 
 impl Octavia {
-    pub fn new(cloud: OpenStack, config: &Config) -> Self {
+    pub fn new(config: &Config, cloud: OpenStack) -> Self {
         Self {
             executor: Executor::new(cloud, &config.balancing),
             config: Arc::new(config.balancing.clone()),
