@@ -6,6 +6,11 @@
   {{- $_ := set $cloud "config" (dict "secretName" $secret "key" "azure.json") -}}
   {{- $_ := set $cloud "ca" (dict "secretName" (print $secret "-tls") "key" "ca.crt") -}}
 {{- end -}}
+{{- /* Stock has every key there, and its cloud.conf names them: ca-file=/etc/config/ca.crt. */ -}}
+{{- $hasStocksFolder := and (eq $cloud.provider "openstack") (not $cloud.config.hostPath) -}}
+{{- range $cloud.volumeMounts -}}
+  {{- if eq (clean (toString .mountPath)) "/etc/config" }}{{ $hasStocksFolder = false }}{{ end -}}
+{{- end -}}
 args:
   - --cloud-provider={{ $cloud.provider }}
   - --cloud-config=/etc/cloudgate/cloud/config
@@ -22,6 +27,9 @@ envFrom: [{secretRef: {name: {{ quote $cloud.env.secretName }}}}]
 {{- end }}
 mounts:
   - {name: cloud-config, mountPath: /etc/cloudgate/cloud{{ if $cloud.config.hostPath }}/config{{ end }}, readOnly: true}
+  {{- if $hasStocksFolder }}
+  - {name: cloud-files, mountPath: /etc/config, readOnly: true}
+  {{- end }}
   {{- if $cloud.ca.secretName }}
   - {name: cloud-ca, mountPath: /etc/cloudgate/cloud-ca, readOnly: true}
   {{- end }}
@@ -38,6 +46,14 @@ volumes:
     {{- else }}
     secret: {secretName: {{ quote $cloud.config.secretName }}, items: [{key: {{ quote $cloud.config.key }}, path: config}]}
     {{- end }}
+  {{- if $hasStocksFolder }}
+  - name: cloud-files
+    {{- if $cloud.config.configMapName }}
+    configMap: {name: {{ quote $cloud.config.configMapName }}}
+    {{- else }}
+    secret: {secretName: {{ quote $cloud.config.secretName }}}
+    {{- end }}
+  {{- end }}
   {{- if $cloud.ca.secretName }}
   - name: cloud-ca
     secret: {secretName: {{ quote $cloud.ca.secretName }}, items: [{key: {{ quote $cloud.ca.key }}, path: ca.crt}]}

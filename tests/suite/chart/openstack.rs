@@ -9,7 +9,7 @@ const WITH_CREDENTIALS: [&str; 5] = ["bootstrap", "instances", "loadbalancer", "
 fn example() -> Option<Rendered> {
     Rendered::with_flags(
         &format!("--values {}", repository().join("examples/openstack/values.yaml").display()),
-        "",
+        "networkPolicy.nodeCIDRs[0]=10.0.0.0/16",
     )
 }
 
@@ -34,6 +34,12 @@ fn stocks_secret_serves_as_it_is() {
     let Some(rendered) = Rendered::with(settings) else { return };
     assert_eq!(rendered.pods_with(r#""secretName":"cloud-config""#), WITH_CREDENTIALS);
     assert_eq!(rendered.pods_with("envFrom"), [""; 0]);
+    // Its other keys are where its `ca-file` and `clouds-file` expect them.
+    let pod = rendered.pod("routes");
+    let mount = json!({"name": "cloud-files", "mountPath": "/etc/config", "readOnly": true});
+    assert!(items(&pod["containers"][0]["volumeMounts"]).contains(&mount));
+    let whole = json!({"name": "cloud-files", "secret": {"secretName": "cloud-config"}});
+    assert!(items(&pod["volumes"]).contains(&whole));
 }
 
 #[test]
