@@ -5,6 +5,7 @@ mod chart;
 mod cloud;
 mod gateway;
 mod nodes;
+mod openstack;
 mod plan;
 mod provider;
 mod results;
@@ -27,7 +28,7 @@ const NODES: usize = 20;
 const STORED: [&str; 8] =
     ["services", "interfaces", "processes", "settled", "real-times", "scale-tenth", "scale", "stock"];
 /// Parts that print and judge their own figures.
-const OTHERS: [&str; 6] = ["routes", "nodes", "plan", "storage", "gateway", "report"];
+const OTHERS: [&str; 7] = ["routes", "nodes", "plan", "storage", "gateway", "openstack", "report"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -79,6 +80,7 @@ async fn main() -> ExitCode {
             "plan" => met &= plan::run().await,
             "storage" => met &= storage::run().await,
             "gateway" => met &= gateway::run().await,
+            "openstack" => met &= openstack::run().await,
             _ => met &= report(),
         }
     }
