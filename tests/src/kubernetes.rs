@@ -224,7 +224,7 @@ impl Kubernetes {
                     &mut object,
                     &json!({"kind": kind, "apiVersion": api_version, "metadata": {"namespace": namespace}}),
                 );
-                if method == "POST" && self.get(&key(&object)).is_some() {
+                if method == "POST" && kind != "Event" && self.get(&key(&object)).is_some() {
                     return refusal(409, "AlreadyExists");
                 }
                 reply(200, self.put(object))
