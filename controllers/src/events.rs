@@ -15,9 +15,11 @@ use kube::{
 };
 use opentelemetry::{KeyValue, TraceId};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
+
+use crate::rush::{self, Rush};
 
 const QUEUE_LENGTH: usize = 4096;
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -46,6 +48,8 @@ pub struct Events {
     /// Warnings have a queue of their own, so that a flood of routine Events cannot crowd one out.
     warnings: mpsc::Sender<Traced>,
     routine: mpsc::Sender<Traced>,
+    /// What routine Events give way to.
+    pub rush: Rush,
 }
 
 impl Events {
@@ -54,10 +58,12 @@ impl Events {
         let ((warnings, urgent), (routine, rest)) =
             (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
         count("Warning", "dropped", 0);
+        let events = Self { warnings, routine, rush: Rush::default() };
+        let rush = events.rush.clone();
         let sending = async move {
-            tokio::join!(send_all(&client, urgent), send_all(&client, rest));
+            tokio::join!(send_all(&client, urgent, None), send_all(&client, rest, Some(rush)));
         };
-        (Self { warnings, routine }, AbortOnDropHandle::new(tokio::spawn(sending)))
+        (events, AbortOnDropHandle::new(tokio::spawn(sending)))
     }
 
     pub fn normal(&self, subject: Subject, reason: &str, message: &str) {
@@ -93,9 +99,13 @@ fn count(severity: &'static str, result: &'static str, events: u64) {
     counter.add(events, &[KeyValue::new("type", severity), KeyValue::new("result", result)]);
 }
 
-async fn send_all(client: &Client, mut queue: mpsc::Receiver<Traced>) {
-    let mut sent = HashMap::new();
+async fn send_all(client: &Client, mut queue: mpsc::Receiver<Traced>, rush: Option<Rush>) {
+    let (mut sent, mut backlog_began) = (HashMap::new(), None);
     while let Some((notice, trace)) = queue.recv().await {
+        if let Some(rush) = &rush {
+            rush.give_way(*backlog_began.get_or_insert_with(Instant::now) + rush::PATIENCE).await;
+            backlog_began.take_if(|_| queue.is_empty());
+        }
         if sent.len() >= QUEUE_LENGTH {
             sent.clear();
         }

@@ -14,6 +14,7 @@ mod read_only;
 mod request;
 mod rounds;
 mod route;
+mod rush;
 pub mod service;
 mod watch;
 mod write_lease;

@@ -22,6 +22,7 @@ pub struct Tracked {
     pub is_wanted: bool,
     /// Whether it belongs to another controller, which may use the same finalizer.
     pub has_class: bool,
+    pub is_deleted: bool,
     pub finalizers: Vec<String>,
     pub ready: Option<Condition>,
     /// Whether it has the condition that says it is adopted, which an edit outdates.
@@ -43,6 +44,7 @@ impl Tracked {
             service: api::Service { adopted: adoption::is_adopted(&service, ready, mark), ..service },
             is_wanted: is_balanced && !has_class && object.metadata.deletion_timestamp.is_none(),
             has_class,
+            is_deleted: object.metadata.deletion_timestamp.is_some(),
             finalizers: object.metadata.finalizers.clone().unwrap_or_default(),
             ready: ready.cloned(),
             is_marked_adopted: mark.is_some(),

@@ -98,7 +98,7 @@ pub(crate) async fn run(
         nodes_due: Notify::new(),
         write_lease,
         dispatcher,
-        patches: Patches::new(client.clone()),
+        patches: Patches::new(client.clone(), events.rush.clone()),
         events,
     });
     let namespaces = (!needs.namespace_labels.is_empty()).then(|| {

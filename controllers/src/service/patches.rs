@@ -13,7 +13,10 @@ use super::{
     adoption::{self, ADOPTED},
     convert::Tracked,
 };
-use crate::request::{Problem, bounded};
+use crate::{
+    request::{Problem, bounded},
+    rush::Rush,
+};
 
 /// Each request in flight takes a connection.
 const MOST_AT_ONCE: usize = 16;
@@ -46,11 +49,12 @@ impl Report {
 pub struct Patches {
     client: Client,
     slots: Semaphore,
+    rush: Rush,
 }
 
 impl Patches {
-    pub fn new(client: Client) -> Self {
-        Self { client, slots: Semaphore::new(MOST_AT_ONCE) }
+    pub fn new(client: Client, rush: Rush) -> Self {
+        Self { client, slots: Semaphore::new(MOST_AT_ONCE), rush }
     }
 
     pub async fn add_finalizer(&self, tracked: &Tracked) -> Result<(), Failure> {
@@ -95,6 +99,7 @@ impl Patches {
         patch["metadata"]["uid"] = service.uid.as_str().into();
         let (services, patch) =
             (Api::<Service>::namespaced(self.client.clone(), &service.namespace), Patch::Strategic(patch));
+        let _urgent = self.rush.join();
         let (_slot, parameters) = (self.slots.acquire().await, Default::default());
         let patching = async {
             if is_status {

@@ -15,7 +15,7 @@ use super::{
     patches::Report,
     roster::{Asked, Seen},
 };
-use crate::mirror::Key;
+use crate::{mirror::Key, rush};
 
 /// A Service that takes longer than this says so in its condition. A quick one is spared that write.
 const SAY_PENDING_AFTER: Duration = Duration::from_secs(2);
@@ -260,8 +260,14 @@ impl Worker {
             peers,
             order: Some(context.sequencer.next()),
         };
-        let (mut replies, mut slow) =
-            (context.dispatcher.ensure(item), std::pin::pin!(sleep(SAY_PENDING_AFTER)));
+        let slow = async {
+            sleep(SAY_PENDING_AFTER).await;
+            // A new Service has no condition yet that could mislead meanwhile.
+            if !is_edit {
+                context.events.rush.give_way(Instant::now() + rush::PATIENCE).await;
+            }
+        };
+        let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
                 () = &mut superseded => return None,
@@ -314,8 +320,14 @@ impl Worker {
         };
         outcome.remove_finalizers.push(FINALIZER.into());
         (self.removed_finalizer, self.report) = (true, None);
+        // The status of an object that goes with these finalizers needs no write.
         let finishing = async {
-            context.patches.clear_status(&self.newest(target)).await?;
+            let newest = self.newest(target);
+            if !(newest.is_deleted
+                && newest.finalizers.iter().all(|it| outcome.remove_finalizers.contains(it)))
+            {
+                context.patches.clear_status(&newest).await?;
+            }
             self.record(target, &outcome).await
         };
         match finishing.await {
