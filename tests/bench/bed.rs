@@ -154,6 +154,9 @@ impl Bed {
     pub async fn cost(&mut self, seconds: f64) -> Cost {
         let requests = self.cloud.requests_when_quiet().await.split_off(self.requests_counted);
         self.requests_counted += requests.len();
+        if requests.iter().any(Request::is_write) {
+            eprintln!("  writes: {}", crate::timeline::of(&requests));
+        }
         let count = |matches: &dyn Fn(&Request) -> bool| requests.iter().filter(|it| matches(it)).count();
         let writes_to = |kind| count(&|request| request.is_write() && request.kind() == kind);
         let cpu: f64 = self.parts.iter().map(|part| part.process.cpu_seconds()).sum();

@@ -27,6 +27,7 @@ pub struct Request {
     method: String,
     path: String,
     pub status: u16,
+    pub at: Duration,
 }
 
 impl Request {

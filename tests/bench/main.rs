@@ -15,6 +15,7 @@ mod services;
 mod stopwatch;
 mod storage;
 mod targets;
+mod timeline;
 
 use std::{os::unix::process::CommandExt, path::PathBuf, process::ExitCode};
 
