@@ -84,6 +84,8 @@ pub async fn separate_processes(
     let mut bootstrap =
         cloudgate(&format!("bootstrap --gateway {address} --cloud-provider azure --cloud-config"));
     bootstrap.arg(&files.cloud_config).env("SSL_CERT_FILE", &files.ca);
+    // Otherwise it would see no leader, and do the controller's work as well.
+    bootstrap.args(controller_flags.split(' ').filter(|flag| flag.starts_with("--leader-elect")));
     let clients = [("controller", controller), ("bootstrap", bootstrap)].map(|(role, mut command)| {
         let tls_dir = deployment.equip(role, &mut command);
         Part { role, process: cluster.attach(command), _tls_dir: Some(tls_dir) }

@@ -81,7 +81,9 @@ impl ResourceId {
     }
 
     pub fn is_named(&self, name: &str) -> bool {
-        self.name().eq_ignore_ascii_case(name)
+        // Planning asks this of thousands of ids, and most differ in their last letters.
+        let mut tails = self.0.trim_end_matches('/').bytes().rev().zip(name.bytes().rev());
+        tails.all(|(own, other)| own.eq_ignore_ascii_case(&other)) && self.name().len() == name.len()
     }
 
     pub fn group(&self) -> &str {
@@ -130,7 +132,12 @@ impl PartialOrd for ResourceId {
 
 impl PartialEq for ResourceId {
     fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
+        // Ids share a long beginning, so the ends tell them apart sooner.
+        let mut tails = self.0.bytes().rev().zip(other.0.bytes().rev());
+        match tails.find(|(own, other)| !own.eq_ignore_ascii_case(other)) {
+            None => self.0.len() == other.0.len(),
+            Some((own, its)) => !(own.is_ascii() && its.is_ascii()) && self.cmp(other).is_eq(),
+        }
     }
 }
 
@@ -145,6 +152,18 @@ impl fmt::Display for ResourceId {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_comparisons_agree_with_the_plain_ones() {
+        let pieces = ["", "a", "A", "b", "/", "ü", "Ü", "k", "\u{212a}"];
+        let pairs = pieces.iter().flat_map(|first| pieces.map(|second| format!("{first}{second}")));
+        let texts = Vec::from_iter(pairs.flat_map(|pair| pieces.map(|third| format!("{pair}{third}"))));
+        for (id, text) in texts.iter().flat_map(|id| texts.iter().map(|text| (ResourceId(id.clone()), text)))
+        {
+            assert_eq!(id.is_named(text), id.name().eq_ignore_ascii_case(text), "{id} {text}");
+            assert_eq!(id == ResourceId(text.clone()), ResourceId::order(&id.0, text).is_eq(), "{id} {text}");
+        }
+    }
 
     #[test]
     fn ids_match_in_any_case() {

@@ -1,6 +1,9 @@
 //! The lossless JSON under every network resource.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{
@@ -8,6 +11,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
+use super::Index;
 use crate::{ResourceId, Tags};
 
 pub trait FromArm: Sized {
@@ -106,29 +110,50 @@ pub(super) fn editable(json: &str) -> serde_json::Result<Value> {
 
 /// A list of entries. A clone shares them, so planning on a copy is cheap.
 #[derive(Debug, Default)]
-pub struct Entries<V>(Vec<Arc<Entry<V>>>);
+pub struct Entries<V> {
+    items: Vec<Arc<Entry<V>>>,
+    /// By the heads of their names. Each edit starts a new one.
+    index: Arc<OnceLock<Index>>,
+}
+
+const INDEXED_BYTES: usize = 32;
 
 impl<V> Clone for Entries<V> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { items: self.items.clone(), index: self.index.clone() }
     }
 }
 
 impl<V: DeserializeOwned + Default> Entries<V> {
     pub fn iter(&self) -> impl Iterator<Item = &Entry<V>> {
-        self.0.iter().map(Arc::as_ref)
+        self.items.iter().map(Arc::as_ref)
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.items.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.items.is_empty()
     }
 
     pub fn named(&self, name: &str) -> Option<&Entry<V>> {
         self.iter().find(|entry| entry.is_named(name))
+    }
+
+    /// Those whose names start with `head`, in any case.
+    pub fn starting_with<'a>(&'a self, head: &'a str) -> impl Iterator<Item = &'a Entry<V>> {
+        let key = |name: &'a str| name.as_bytes().get(..INDEXED_BYTES);
+        let index = || {
+            let keys =
+                self.iter().zip(0..).filter_map(|(entry, position)| Some((key(&entry.name)?, position)));
+            Index::of(keys)
+        };
+        let indexed = key(head).map(|key| self.index.get_or_init(index).candidates(key, &self.items));
+        let all = indexed.is_none().then(|| self.items.iter());
+        let candidates = indexed.into_iter().flatten().chain(all.into_iter().flatten()).map(Arc::as_ref);
+        candidates
+            .filter(move |entry| entry.name.get(..head.len()).is_some_and(|it| it.eq_ignore_ascii_case(head)))
     }
 
     /// Replaces the entry of that name where it stands, or appends.
@@ -138,9 +163,10 @@ impl<V: DeserializeOwned + Default> Entries<V> {
     }
 
     fn put_entry(&mut self, entry: Arc<Entry<V>>) {
-        match self.0.iter_mut().find(|present| present.is_named(&entry.name)) {
+        self.index = Arc::default();
+        match self.items.iter_mut().find(|present| present.is_named(&entry.name)) {
             Some(present) => *present = entry,
-            None => self.0.push(entry),
+            None => self.items.push(entry),
         }
     }
 
@@ -148,28 +174,32 @@ impl<V: DeserializeOwned + Default> Entries<V> {
     pub fn revert(&mut self, before: &Self, after: &Self) {
         self.remove_if(|entry| before.named(&entry.name).is_none() && after.named(&entry.name).is_some());
         for original in
-            before.0.iter().filter(|original| !after.0.iter().any(|kept| Arc::ptr_eq(kept, original)))
+            before.items.iter().filter(|original| !after.items.iter().any(|kept| Arc::ptr_eq(kept, original)))
         {
             self.put_entry(original.clone());
         }
     }
 
     pub fn remove_if(&mut self, unwanted: impl Fn(&Entry<V>) -> bool) {
-        self.0.retain(|entry| !unwanted(entry));
+        let before = self.len();
+        self.items.retain(|entry| !unwanted(entry));
+        if self.len() < before {
+            self.index = Arc::default();
+        }
     }
 
     /// Whether nothing was put or removed since `self` was cloned from `original`.
     pub fn is_same(&self, original: &Self) -> bool {
-        self.0.len() == original.0.len()
-            && self.0.iter().zip(&original.0).all(|(own, other)| Arc::ptr_eq(own, other))
+        self.items.len() == original.items.len()
+            && self.items.iter().zip(&original.items).all(|(own, other)| Arc::ptr_eq(own, other))
     }
 
     /// Pairs of old and new for each entry that was added, replaced or removed since `before`.
     pub fn changes_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = [Option<&'a Entry<V>>; 2]> {
         // An edit leaves most entries where they were, and those need no look-up by name.
         let is_kept = |(new, old): &(&Arc<Entry<V>>, &Arc<Entry<V>>)| Arc::ptr_eq(new, old);
-        let head = self.0.iter().zip(&before.0).take_while(is_kept).count();
-        let (new, old) = (self.0.iter().skip(head), before.0.iter().skip(head));
+        let head = self.items.iter().zip(&before.items).take_while(is_kept).count();
+        let (new, old) = (self.items.iter().skip(head), before.items.iter().skip(head));
         let tail = new.rev().zip(old.rev()).take_while(is_kept).count();
         let between = |all: &'a Self| all.iter().take(all.len() - tail).skip(head);
         let touched = between(self).map(|new| [before.named(&new.name), Some(new)]);
@@ -181,7 +211,7 @@ impl<V: DeserializeOwned + Default> Entries<V> {
     }
 
     pub(super) fn json(&self) -> Field<'_> {
-        Field::List(self.0.iter().map(|entry| entry.json.as_ref()).collect())
+        Field::List(self.items.iter().map(|entry| entry.json.as_ref()).collect())
     }
 }
 
@@ -242,7 +272,7 @@ impl<'a> Parts<'a> {
             .into_iter()
             .map(|item| Entry::from_arm(item).map(Arc::new))
             .collect::<Result<_, _>>()
-            .map(Entries)
+            .map(|items| Entries { items, index: Arc::default() })
     }
 
     pub fn into_shell(self) -> serde_json::Result<Shell> {

@@ -7,6 +7,7 @@
 mod address;
 mod balancer;
 mod document;
+mod index;
 mod link;
 mod region;
 mod resource;
@@ -19,6 +20,7 @@ pub use address::PublicAddress;
 pub use azure_mgmt_network::models;
 pub use balancer::{Balancer, Frontend, Member, Pool, Rule};
 pub use document::{Entries, Entry, FromArm, Reference, Shell, State};
+pub use index::Index;
 pub use link::PrivateLink;
 pub(crate) use region::ComputeProvider;
 pub use resource::Resource;

@@ -107,7 +107,7 @@ impl Inventory {
 
     /// One machine with its instance view. `None` only if ARM says that this very machine does not exist.
     pub async fn read(&self, id: &MachineId) -> Result<Option<Machine>, Failure> {
-        match self.arm.get_with(&id.resource(), WITH_INSTANCE_VIEW).await {
+        match Box::pin(self.arm.get_with(&id.resource(), WITH_INSTANCE_VIEW)).await {
             Err(error)
                 if error.code == "InvalidParameter"
                     && error.message.contains("not an active Virtual Machine Scale Set VM") =>

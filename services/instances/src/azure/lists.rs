@@ -34,8 +34,10 @@ impl<T: FromArm> Lists<T> {
     }
 
     pub async fn get(&self, collection: &ResourceId, freshness: Freshness) -> Result<Arc<[T]>, Failure> {
-        let read =
-            async { self.arm.list_with(collection, self.query).await.map_err(|error| failure(&error)) };
+        // Thousands of look-ups wait here and few read, so the room for a read is taken only when one begins.
+        let read = async {
+            Box::pin(self.arm.list_with(collection, self.query)).await.map_err(|error| failure(&error))
+        };
         self.slot(collection).get(freshness, read).await
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use cloudgate_azure::network::{Entries, Entry};
 use md5::{Digest, Md5};
+use serde::de::DeserializeOwned;
 
 use super::layout::Family;
 
@@ -43,6 +45,14 @@ impl Prefix {
 
     pub fn owns(&self, name: &str) -> bool {
         name.get(..PREFIX_LENGTH).is_some_and(|head| head.eq_ignore_ascii_case(&self.0))
+    }
+
+    /// Those that it owns.
+    pub fn entries<'a, V: DeserializeOwned + Default>(
+        &'a self,
+        all: &'a Entries<V>,
+    ) -> impl Iterator<Item = &'a Entry<V>> {
+        all.starting_with(&self.0).filter(|entry| self.owns(&entry.name))
     }
 
     /// `range` is the name of the public IP prefix that the address comes from.

@@ -82,7 +82,7 @@ impl Committer for Reader {
         }
         let world = Arc::new(self.read(needs).await);
         *lock(&self.latest) = Some((began, world.clone()));
-        let addresses: usize = world.addresses.values().flatten().map(Vec::len).sum();
+        let addresses: usize = world.addresses.values().flatten().map(|listed| listed.len()).sum();
         let reads = 2 + (addresses / ADDRESSES_PER_PAGE).max(2) as u32;
         batch.into_iter().for_each(move |ticket| ticket.answer(Ok(world.clone())));
         tokio::time::sleep_until(began + PACE * reads).await;
@@ -167,6 +167,7 @@ impl Reader {
                 .into_iter()
                 .zip(addresses)
                 .chain(home.zip(at_home.map(part)))
+                .map(|(collection, listed)| (collection, listed.map(Into::into)))
                 .collect(),
             subnets: needs.subnets.into_iter().zip(subnets).collect(),
             links: needs.links.into_iter().zip(links).collect(),

@@ -35,19 +35,16 @@ fn list(text: &str) -> Vec<&str> {
 /// The Services that this cluster keeps an address for. None for a user's address or another cluster's,
 /// which are never tagged or deleted.
 pub fn users<'a>(address: &'a PublicAddress, cluster: &str) -> Vec<&'a str> {
-    let (owner, users) = (tag(&address.tags, CLUSTER_TAG), list(tag(&address.tags, SERVICE_TAG)));
+    let (owner, users) = (tag(&address.tags, CLUSTER_TAG), claimants(address));
     // A user's own `service=shop` is no claim of ours: ours always hold a namespace.
     let ours = (owner.is_empty() || owner.eq_ignore_ascii_case(cluster))
         && users.iter().all(|name| name.contains('/'));
     if ours { users } else { Vec::new() }
 }
 
-/// Whether `service` is among an address's [`users`]. Each Service asks this of every address.
-pub fn is_kept_for(address: &PublicAddress, cluster: &str, service: &str) -> bool {
-    let mut names = tag(&address.tags, SERVICE_TAG).as_bytes().windows(service.len().max(1));
-    let is_it = |user: &&str| user.eq_ignore_ascii_case(service);
-    names.any(|name| name.eq_ignore_ascii_case(service.as_bytes()))
-        && users(address, cluster).iter().any(is_it)
+/// The names in an address's tag, whoever wrote it.
+pub fn claimants(address: &PublicAddress) -> Vec<&str> {
+    list(tag(&address.tags, SERVICE_TAG))
 }
 
 /// What holds an address. It can still name a frontend that has already let go of it.
@@ -127,7 +124,7 @@ pub fn target(
         Choice::Any { range } => {
             let name = own.prefix.address(&layout.cluster, range.as_ref().map(ResourceId::name))
                 + own.suffix(half.family);
-            let Some(existing) = listed.iter().find(|address| address.id.is_named(&name)) else {
+            let Some(existing) = listed.named(&name) else {
                 let bare = new(situation, goal, half.family, collection.join(&name), range.as_ref())?;
                 let address = adopted(situation, goal, label(&bare.id), &bare)?.unwrap_or(bare);
                 return Ok(Target { address, needs_write: true, is_outdated: false, warning: None });

@@ -1,6 +1,6 @@
 //! Which frontend a Service is on.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_azure::{
     ResourceId,
@@ -69,10 +69,10 @@ pub fn refuse_if_shared(
 
 /// Whether a frontend was made for the Service, or carries its rules.
 pub fn belongs_to(balancer: &Balancer, prefix: &Prefix) -> impl Fn(&Entry<Frontend>) -> bool + use<> {
-    let own_rules = balancer.rules.iter().filter(|rule| prefix.owns(&rule.name));
-    let used: Vec<String> = own_rules.filter_map(|rule| rule.view.frontend().map(Into::into)).collect();
-    let prefix = prefix.clone();
-    move |frontend| prefix.owns(&frontend.name) || used.iter().any(|name| frontend.is_named(name))
+    let used = prefix.entries(&balancer.rules).filter_map(|rule| rule.view.frontend());
+    let own = prefix.entries(&balancer.frontends).map(|frontend| frontend.name.as_str());
+    let names = BTreeSet::from_iter(used.chain(own).map(String::from));
+    move |frontend| names.iter().any(|name| frontend.is_named(name))
 }
 
 impl Wanted {

@@ -50,14 +50,11 @@ impl<'a> Holdings<'a> {
                     if failure.detail().cloud_code == "ResourceGroupNotFound"
                         && situation.can_spare(collection) =>
                 {
-                    &[]
+                    continue;
                 }
                 listed => listed.map_err(|failure| situation.blame_group(collection, failure))?,
             };
-            let names_it = |address: &&PublicAddress| {
-                addresses::is_kept_for(address, &situation.layout.cluster, &own.name)
-            };
-            holdings.tagged.extend(listed.iter().filter(names_it));
+            holdings.tagged.extend(listed.kept_for(&situation.layout.cluster, &own.name));
         }
         // A Service without rules leaves no trace on a frontend made for another. Its status is the proof.
         let listed = world.addresses.values().flatten().flatten();
@@ -65,6 +62,7 @@ impl<'a> Holdings<'a> {
             .filter(|public| public.address().is_some_and(|address| own.published.contains(&address)))
             .collect();
         let is_published = |frontend: &Frontend| match &frontend.public_address {
+            _ if own.published.is_empty() => false,
             Some(reference) => published
                 .iter()
                 .any(|public| public.id.is_named(reference.id.name()) && public.id == reference.id),
@@ -203,6 +201,7 @@ impl<'a> Holdings<'a> {
         let frontends: Vec<&str> = all.filter(has_address).map(|frontend| frontend.name.as_str()).collect();
         let rules = self
             .rules()
+            .take_while(|_| !frontends.is_empty())
             .filter(|(is_floating, rule)| *is_floating && frontends.iter().any(|name| rule.view.uses(name)));
         let rules: Vec<_> = rules.map(|(_, rule)| rule).collect();
         let (own, is_sole_user) = (&self.situation.intent.own, self.is_sole_user(address));

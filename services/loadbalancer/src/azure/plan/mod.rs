@@ -4,6 +4,7 @@
 //! executor runs a phase, observes, and plans again until no step is left.
 
 mod addresses;
+mod directory;
 mod entries;
 pub mod frontends;
 pub mod gaps;

@@ -39,8 +39,10 @@ pub fn choose(
     let booked = bookings.remove(&own.prefix).map(|booking| booking.site.pair);
     let eligible = goal.eligibility.pairs(current.or(booked));
     let pins: BTreeSet<String> = goal.halves.iter().filter_map(|half| half.address.pin()).collect();
-    let sharer =
-        bookings.values().find(|booking| booking.site.kind == kind && !booking.pins.is_disjoint(&pins));
+    let sharer = bookings
+        .values()
+        .take_while(|_| !pins.is_empty())
+        .find(|booking| booking.site.kind == kind && !booking.pins.is_disjoint(&pins));
     let pinned = holder(layout, own, goal, world, &existing)
         .or(sharer.map(|booking| booking.site))
         .map(|site| site.pair);
@@ -51,15 +53,11 @@ pub fn choose(
     let current = current.filter(|_| pins.is_empty());
     let stays = [pinned, booked, current].into_iter().flatten().find(|pair| eligible.contains(pair));
     if stays.is_none() {
-        let mut unseen: BTreeMap<&Prefix, &Booking> = bookings.iter().collect();
-        for (site, balancer) in &existing {
-            for prefix in entry_names(balancer).filter_map(Prefix::of_name) {
-                if unseen.get(&prefix).is_some_and(|booking| booking.site == *site) {
-                    unseen.remove(&prefix);
-                }
+        for (prefix, booking) in bookings.iter() {
+            if !existing.get(&booking.site).is_some_and(|balancer| is_on(balancer, prefix)) {
+                *rules.entry(booking.site).or_default() += booking.rules;
             }
         }
-        unseen.into_values().for_each(|booking| *rules.entry(booking.site).or_default() += booking.rules);
     }
     // Among equals with rules, stock takes the first that ARM lists.
     let listed = |site: Site| {
@@ -88,13 +86,8 @@ pub fn choose(
     Ok(site)
 }
 
-fn entry_names(balancer: &Balancer) -> impl Iterator<Item = &str> {
-    let rules = balancer.rules.iter().map(|rule| rule.name.as_str());
-    rules.chain(balancer.frontends.iter().map(|frontend| frontend.name.as_str()))
-}
-
 pub fn is_on(balancer: &Balancer, prefix: &Prefix) -> bool {
-    entry_names(balancer).any(|name| prefix.owns(name))
+    prefix.entries(&balancer.rules).next().is_some() || prefix.entries(&balancer.frontends).next().is_some()
 }
 
 /// The load balancer that has an address which the Service has pinned.

@@ -11,6 +11,7 @@ use cloudgate_azure::{
 };
 use cloudgate_runtime::Failure;
 
+use super::directory::Directory;
 use crate::azure::layout::{Layout, Site};
 
 /// What to read besides the load balancers, the security group and the zones.
@@ -40,7 +41,7 @@ pub struct World {
     pub balancers: Result<Vec<Balancer>, Failure>,
     pub security: Result<SecurityGroup, Failure>,
     pub zones: Result<Vec<String>, Failure>,
-    pub addresses: BTreeMap<ResourceId, Result<Vec<PublicAddress>, Failure>>,
+    pub addresses: BTreeMap<ResourceId, Result<Directory, Failure>>,
     pub subnets: BTreeMap<ResourceId, Result<Option<Subnet>, Failure>>,
     pub links: BTreeMap<ResourceId, Result<Vec<PrivateLink>, Failure>>,
 }
@@ -84,15 +85,14 @@ impl World {
         self.security.as_ref().map_err(Clone::clone)
     }
 
-    pub fn addresses_in(&self, collection: &ResourceId) -> Result<&[PublicAddress], Failure> {
-        part(self.addresses.get(collection), collection).map(Vec::as_slice)
+    pub fn addresses_in(&self, collection: &ResourceId) -> Result<&Directory, Failure> {
+        part(self.addresses.get(collection), collection)
     }
 
     /// An address in any collection that could be read.
     pub fn address(&self, id: &ResourceId) -> Option<&PublicAddress> {
         let (_, listed) = self.addresses.iter().find(|(collection, _)| id.is_within(collection))?;
-        let name = id.name();
-        listed.as_ref().ok()?.iter().find(|address| address.id.is_named(name))
+        listed.as_ref().ok()?.named(id.name())
     }
 
     pub fn subnet(&self, id: &ResourceId) -> Result<Option<&Subnet>, Failure> {

@@ -18,6 +18,7 @@ use crate::azure::{
         links,
         placement::{self, Berth, Placement},
         pools::{self, PoolId},
+        sites,
     },
 };
 
@@ -168,6 +169,16 @@ impl Planner<'_> {
     pub(super) fn place(&self, site: Site, halves: &[Planned<'_>]) -> Result<Option<Step>, Failure> {
         let (situation, own) = (self.situation, &self.situation.intent.own);
         let seats = || self.holdings.seats.iter().filter(|seat| seat.site == site);
+        let has_trace = |balancer: &Balancer| {
+            sites::is_on(balancer, &own.prefix) || own.prefix.entries(&balancer.probes).next().is_some()
+        };
+        // With many load balancers, most have nothing to do with the Service.
+        if site.pair != situation.site.pair
+            && seats().next().is_none()
+            && !self.balancer(site)?.is_some_and(has_trace)
+        {
+            return Ok(None);
+        }
         let has_silent_peer = |address: IpAddr| {
             !self.holdings.is_sole_user(address)
                 && situation

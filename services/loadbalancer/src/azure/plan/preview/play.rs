@@ -163,10 +163,8 @@ impl<'a> Stage<'a> {
     }
 }
 
-type Collections<V> = BTreeMap<ResourceId, Result<Vec<Resource<V>>, Failure>>;
-
 fn replace<V: DeserializeOwned>(
-    collections: &mut Collections<V>,
+    collections: &mut BTreeMap<ResourceId, Result<impl AsMut<Vec<Resource<V>>>, Failure>>,
     id: &ResourceId,
     new: Option<Value>,
 ) -> Result<(), Failure> {
@@ -175,6 +173,7 @@ fn replace<V: DeserializeOwned>(
         Resource::from_value(&json)
     };
     if let Some((_, Ok(listed))) = collections.iter_mut().find(|(collection, _)| id.is_within(collection)) {
+        let listed = listed.as_mut();
         listed.retain(|resource| resource.id != *id);
         listed.extend(new.map(provisioned).transpose().map_err(defect)?);
     }

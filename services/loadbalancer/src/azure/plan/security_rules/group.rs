@@ -77,10 +77,11 @@ pub fn redirect(
     if !changed && missing.is_empty() {
         return Ok(());
     }
-    let kept =
-        rule.view.destinations().filter(|destination| !is_among(destination, removed)).map(String::from);
-    let destinations: Vec<String> =
-        kept.chain(missing.iter().map(ToString::to_string)).collect::<BTreeSet<_>>().into_iter().collect();
+    let kept = rule.view.destinations().filter(|destination| !changed || !is_among(destination, removed));
+    let missing = Vec::from_iter(missing.iter().map(ToString::to_string));
+    let mut destinations = Vec::from_iter(kept.chain(missing.iter().map(String::as_str)));
+    destinations.sort();
+    destinations.dedup();
     let mut json = rule.to_value().map_err(defect)?;
     if let Some(properties) = json["properties"].as_object_mut() {
         properties.retain(|key, _| !key.starts_with("destinationAddressPrefix"));
