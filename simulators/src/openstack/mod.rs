@@ -42,6 +42,8 @@ pub struct Settings {
     /// Whether Neutron has the extension `extraroute-atomic`.
     pub atomic_routes: bool,
     pub most_routes: usize,
+    /// Whether that is a quota, as since Neutron 29, and not the setting `max_routes`.
+    pub has_route_quota: bool,
     pub most_address_pairs: usize,
     pub most_balancers: usize,
     pub most_floating_ips: usize,
@@ -58,6 +60,7 @@ impl Default for Settings {
             octavia_minor: 28,
             atomic_routes: true,
             most_routes: 1000,
+            has_route_quota: true,
             most_address_pairs: 10,
             most_balancers: 1000,
             most_floating_ips: 1000,

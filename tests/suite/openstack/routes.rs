@@ -206,6 +206,18 @@ async fn each_route_fails_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_nodes_that_fit_are_routed_whether_or_not_neutron_states_its_limit() {
+    for (has_route_quota, most_writes) in [(true, 10), (false, 2)] {
+        let bed = Bed::new(Settings { most_routes: 30, has_route_quota, ..Settings::default() }, 41);
+        let failures = bed.sync(&bed.nodes()).await;
+        assert!(failures.iter().all(|failure| failure.ends_with(" QuotaExceeded")), "{failures:?}");
+        assert_eq!((bed.routes().len(), failures.len()), (30, 11));
+        let writes = writes(&bed.simulator).iter().filter(|write| write.contains("/routers/")).count();
+        assert!(writes <= most_writes, "{writes}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_a_router_there_are_no_routes_and_a_wrong_one_is_named() {
     for (extra, code) in [("", Code::Unimplemented), ("[Route]\nrouter-id=typo", Code::FailedPrecondition)] {
         let (config, cloud) = in_process(&Simulator::new(Settings::default()), extra);

@@ -138,6 +138,11 @@ impl Pass<'_> {
                 limit = Some(stated);
                 part.extend(std::iter::from_fn(|| parts.next_part()).flatten());
                 parts = Bisection::new(part, Vec::new());
+            } else if error.class == ErrorClass::Quota && edit == Edit::Add {
+                // A quota does not say how much room is left. The router is full once one route does not fit.
+                if let Some(step) = parts.refused(part, |_| false) {
+                    self.fail([step], &full(*limit.insert(self.world.routes.len())));
+                }
             } else if error.class == ErrorClass::Rejected && refusals < MOST_REFUSALS {
                 let is_named = |step: &Step| error.message.contains(&step.route.destination.to_string());
                 self.fail(parts.refused(part, is_named), &failure(&error));
@@ -180,7 +185,7 @@ impl Pass<'_> {
     }
 }
 
-/// Neutron ends its message with the router's limit.
+/// Before it had a quota for routes, Neutron ended its message with the limit.
 fn stated_limit(error: &ApiError) -> Option<usize> {
     let last = error.message.trim_end_matches('.').rsplit(' ').next()?;
     last.parse().ok().filter(|_| error.code == "RoutesExhausted")
@@ -188,7 +193,8 @@ fn stated_limit(error: &ApiError) -> Option<usize> {
 
 fn full(limit: usize) -> Failure {
     let message = format!(
-        "the router has its limit of {limit} routes; the cloud's operator can raise Neutron's max_routes"
+        "the router has its limit of {limit} routes; the cloud's operator can raise the quota router_route, \
+         or before Neutron 29 max_routes"
     );
     Failure::new(Code::ResourceExhausted, "QuotaExceeded", message)
 }

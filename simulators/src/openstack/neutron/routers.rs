@@ -24,6 +24,9 @@ impl Cloud {
             _ => return Err(Refusal::unknown_path()),
         };
         let most = self.settings.most_routes;
+        if routes.len() > most && self.settings.has_route_quota {
+            return Err(Refusal::new(409, "OverQuota", "Quota exceeded for resources: ['router_route']."));
+        }
         if routes.len() > most {
             let message = format!("The number of routes exceeds the maximum {most}.");
             return Err(Refusal::new(400, "RoutesExhausted", message));
