@@ -259,3 +259,24 @@ async fn unlike_stock_it_serves_both_families_from_pre_configured_pools_of_inter
     ensure(&bed, &service(2, &[80], &[]), &[]).await;
     assert_eq!(bed.state().served().len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn unlike_stock_it_keeps_the_frontend_of_the_family_that_stays() {
+    let bed = bed(by_interface()).await;
+    let both = ensure(&bed, &dual_stack(service(1, &[80], &[INTERNAL])), &[]).await;
+    let ipv6 = Vec::from_iter(both.ingress.iter().filter(|ingress| ingress.ip.contains(':')).cloned());
+    let single = ensure(&bed, &Service { ip_families: vec![IpFamily::Ipv6.into()], ..both }, &[]).await;
+    assert_eq!((single.ingress, bed.names("frontendIPConfigurations").len()), (ipv6, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn unlike_stock_it_replaces_an_address_and_adds_a_private_link_service_in_one_edit() {
+    let bed = bed(by_interface()).await;
+    let ingress = ensure(&bed, &service(1, &[80], &[]), &[]).await.ingress;
+    let edits =
+        [("azure-pip-ip-tags", "RoutingPreference=Internet"), ("azure-pls-create", "true"), NO_FLOATING_IP];
+    ensure(&bed, &Service { ingress, ..service(1, &[80], &edits) }, &[]).await;
+    let state = bed.state();
+    assert_eq!(state.of_kind("publicIPAddresses")[0]["properties"]["ipTags"][0]["tag"], "Internet");
+    assert_eq!((state.of_kind("privateLinkServices").len(), state.served().len()), (1, 1));
+}

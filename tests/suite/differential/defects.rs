@@ -42,10 +42,26 @@ pub fn failure(reason: &str) -> Option<&'static str> {
         ),
         (says("MixesIpVersions") || is_allocated_twice, "a change of families mixes up the frontends"),
         (says("/frontendIPConfigurations/") && says("which does not exist"), TAKES_SHARED_ADDRESS),
+        (says("InUseByPrivateLinkService"), "an address cannot change as a Private Link Service is added"),
         (says("HAPortsRuleRequiresInternal"), HALF_INTERNAL),
         (says(CRASH), "it crashes when a dual-stack Service moves"),
     ];
     failures.into_iter().find(|(is_it, _)| *is_it).map(|(_, defect)| defect)
+}
+
+/// Whether stock has kept the frontend of the family that a Service dropped, where no traffic can pass.
+pub fn has_mixed_up_frontends(objects: &[Value]) -> bool {
+    objects.iter().any(|service| {
+        let additional = annotation(service, "azure-additional-public-ips");
+        let addresses = items(&service["status"]["loadBalancer"]["ingress"]).iter().map(|it| text(&it["ip"]));
+        addresses
+            .filter(|address| !additional.contains(address))
+            .any(|address| !items(&service["spec"]["ipFamilies"]).contains(&family_of(address)))
+    })
+}
+
+fn family_of(address: &str) -> Value {
+    Value::from(if address.contains(':') { "IPv6" } else { "IPv4" })
 }
 
 /// Whether cloudgate refuses an edit for the sake of the other Services on its address.
@@ -81,6 +97,16 @@ impl Evidence<'_> {
     fn has_in_status(&self, service: &str, address: &str) -> bool {
         let ingress = self.stock.values(&format!("services/{service}"), "ingress");
         ingress.iter().flat_map(|addresses| addresses.split(' ')).any(|known| known == address)
+    }
+
+    /// Whether a Service has this address, and an additional one that another Service has too.
+    fn is_of_a_sharer(&self, address: &str) -> bool {
+        let users = |address: &str| {
+            Vec::from_iter(self.services().filter(|service| self.has_in_status(&name_of(service), address)))
+        };
+        users(address).into_iter().any(|service| {
+            annotation(service, "azure-additional-public-ips").split(',').any(|other| users(other).len() > 1)
+        })
     }
 
     /// Whether a load-balancing rule sends a port that this security rule opens to the node.
@@ -128,16 +154,18 @@ pub fn in_stocks_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> 
     in_any_sync(fact, is_stocks, evidence).or(is_moved.then_some(MOVES_AT_RESTART))
 }
 
-/// What cloudgate mends at once. Of the leftovers, that is only a rule's node outside the Service's pool.
+/// What cloudgate mends at once. Of the leftovers, that is only a rule's node outside the Service's pool,
+/// and a former source of a live address, which stock keeps for the sake of a Service that shares another.
 pub fn in_our_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
     let is_stray_node = is_stocks
         && fact.field == DESTINATIONS
         && evidence.site.has(MULTIPLE)
         && evidence.is_node(&fact.value)
         && !evidence.is_behind_the_ports_of(&fact.path, &fact.value);
+    let is_too_wide = is_stocks && fact.field == DESTINATIONS && evidence.is_of_a_sharer(&fact.value);
     in_any_sync(fact, is_stocks, evidence)
         .or_else(|| by_timing(fact, is_stocks, evidence))
-        .or(is_stray_node.then_some(LEFT_RULE))
+        .or((is_stray_node || is_too_wide).then_some(LEFT_RULE))
 }
 
 /// In a Local Service's pool, or with the IPv6 configuration of a plain machine.
@@ -183,7 +211,7 @@ fn in_security_rules(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Optio
         return None;
     }
     if is_stocks {
-        let family = Value::from(if address.contains(':') { "IPv6" } else { "IPv4" });
+        let family = family_of(address);
         let ports = evidence.stock.values(&fact.path, "destinationPortRanges");
         let is_cause = |service: &Value| {
             !items(&service["spec"]["ipFamilies"]).contains(&family)

@@ -210,6 +210,7 @@ impl Set<'_> {
                     self.struck.insert(step.clone(), reason.clone());
                     self.struck_for_both.insert(step.clone());
                 }
+                None if defects::has_mixed_up_frontends(&stock.objects) => return None,
                 _ => return failures.is_empty().then_some(stock),
             }
         }
