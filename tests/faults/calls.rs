@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -22,6 +23,8 @@ use crate::{
     world::World,
 };
 
+const LAST_WRITE: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub struct Calls {
     /// Each write that is under way or stuck in the network has a clone.
@@ -33,9 +36,11 @@ pub struct Calls {
     /// The highest epoch that has reached each replica.
     epochs: BTreeMap<String, u64>,
     pub has_exception: bool,
-    /// By Node, the last controller that had it in a list.
-    listed_by: BTreeMap<String, String>,
-    /// Nodes that such a controller has then synced the cloud without.
+    /// By Node, the replicas that have had it in any list.
+    listed_on: BTreeMap<String, BTreeSet<String>>,
+    /// By replica, the Nodes of its last `SyncNodes` that succeeded.
+    synced: BTreeMap<String, BTreeSet<String>>,
+    /// Nodes that the only replica that knew them has synced the cloud with, and then without.
     seen_off: BTreeSet<String>,
 }
 
@@ -48,9 +53,8 @@ impl Calls {
         Arc::strong_count(&self.busy) == 1
     }
 
-    /// Whether a deleted Node was ever known to the controller that runs now, or to one that dealt with it.
-    pub fn saw_leave(&self, node: &str, controller: &str) -> bool {
-        self.seen_off.contains(node) || self.listed_by.get(node).is_some_and(|known| known == controller)
+    pub fn saw_leave(&self, node: &str) -> bool {
+        self.seen_off.contains(node)
     }
 }
 
@@ -64,7 +68,7 @@ struct Item {
 
 pub struct Call<'a> {
     world: &'a World,
-    caller: &'a Process,
+    replica: String,
     title: String,
     method: String,
     items: Mutex<Vec<Option<Item>>>,
@@ -105,7 +109,7 @@ fn read(method: &str, body: &[u8]) -> Option<(u64, Vec<Service>, Option<NodeList
 impl<'a> Call<'a> {
     pub fn begin(
         world: &'a World,
-        caller: &'a Process,
+        caller: &Process,
         replica: &Replica,
         request: &http::Request<Bytes>,
     ) -> Self {
@@ -133,14 +137,22 @@ impl<'a> Call<'a> {
             Some((newest, _)) if epoch < newest => {
                 world.count(LATE_REQUEST_FENCED);
                 let (method, items) = Default::default();
-                return Self { world, caller, title, method, items, nodes, _busy: busy };
+                return Self {
+                    world,
+                    replica: replica.process.name.clone(),
+                    title,
+                    method,
+                    items,
+                    nodes,
+                    _busy: busy,
+                };
             }
             Some((newest, _)) if epoch == newest => {}
             _ => calls.fence = Some((epoch, Instant::now())),
         }
         for node in &nodes {
             calls.seen_off.remove(node);
-            calls.listed_by.insert(node.clone(), caller.name.clone());
+            calls.listed_on.entry(node.clone()).or_default().insert(replica.process.name.clone());
         }
         let item = |service: Service| {
             let open = calls.open.entry(service.uid.clone()).or_default().clone();
@@ -149,7 +161,15 @@ impl<'a> Call<'a> {
             Some(Item { uid: service.uid, version, is_alone, _open: open })
         };
         let items = Mutex::new(services.into_iter().map(item).collect());
-        Self { world, caller, title, method: method.into(), items, nodes, _busy: busy }
+        Self {
+            world,
+            replica: replica.process.name.clone(),
+            title,
+            method: method.into(),
+            items,
+            nodes,
+            _busy: busy,
+        }
     }
 
     fn conclude(&self, index: usize, problem: Option<&str>) {
@@ -158,6 +178,17 @@ impl<'a> Call<'a> {
         if problem.is_none() && item.is_alone {
             lock(&self.world.checker).confirm(&item.uid, item.version);
             self.world.check();
+        }
+    }
+
+    /// A call that was cut off is cancelled, but finishes the write that it has begun.
+    pub fn linger(&self) {
+        let unanswered = Vec::from_iter(lock(&self.items).drain(..).flatten());
+        if !unanswered.is_empty() {
+            self.world.spawn(async move {
+                tokio::time::sleep(LAST_WRITE).await;
+                drop(unanswered);
+            });
         }
     }
 
@@ -177,10 +208,10 @@ impl<'a> Call<'a> {
         if self.method == "Delete" {
             self.conclude(0, problem);
         } else if self.method == "SyncNodes" && problem.is_none() {
-            let Calls { listed_by, seen_off, .. } = &mut *lock(&self.world.calls);
-            let left =
-                listed_by.iter().filter(|(node, by)| **by == self.caller.name && !self.nodes.contains(*node));
-            seen_off.extend(left.map(|(node, _)| node.clone()));
+            let Calls { listed_on, synced, seen_off, .. } = &mut *lock(&self.world.calls);
+            let earlier = synced.insert(self.replica.clone(), self.nodes.clone()).unwrap_or_default();
+            seen_off
+                .extend(earlier.difference(&self.nodes).filter(|node| listed_on[*node].len() == 1).cloned());
         }
     }
 }

@@ -132,12 +132,11 @@ impl Fleet {
         }
     }
 
-    /// With pools of interfaces, only a controller that saw a Node knows that its machine and address were the
+    /// With pools of interfaces, only a replica that saw a Node knows that its machine and address were the
     /// cluster's. The manual says that the others are left to the owner.
     pub fn clear_away_the_unseen(&self, world: &World) {
-        let Some(controller) = lock(&world.processes).controller.clone() else { return };
         for member in self.members.iter().filter(|_| world.mix.pools == Pools::Interfaces) {
-            if member.node(world).is_some() || lock(&world.calls).saw_leave(&member.name, &controller.name) {
+            if member.node(world).is_some() || lock(&world.calls).saw_leave(&member.name) {
                 continue;
             }
             let facts = world.simulator.inspect(cloudgate_tests::invariants::facts);

@@ -126,13 +126,15 @@ async fn deliver(
     request: http::Request<Bytes>,
     frames: Frames,
 ) -> bool {
-    let dead = replica.process.dead.clone();
     let handling = async move {
+        if replica.process.dead.is_cancelled() {
+            return false;
+        }
         let call = Call::begin(&world, &caller, &replica, &request);
         let is_cut = !request.uri().path().ends_with("/Fence") && world.is_due(Fault::CutCall);
         let answering = async {
             let request = request.map(|message| Body::new(Full::new(message)));
-            let (head, mut body) = replica.services.oneshot(request).await.unwrap().into_parts();
+            let (head, mut body) = replica.services.clone().oneshot(request).await.unwrap().into_parts();
             let mut end = head.headers;
             while let Some(frame) = body.frame().await {
                 match frame.unwrap().into_data() {
@@ -146,8 +148,9 @@ async fn deliver(
             call.ended(Status::from_header_map(&end));
             let _ = frames.send(Ok(Frame::trailers(end)));
         };
-        tokio::select! {
+        let is_whole = tokio::select! {
             biased;
+            () = replica.process.dead.cancelled() => false,
             () = answering => true,
             // A deposed leader may be frozen, and then its connections stay open.
             () = frames.closed(), if caller.held_until.get().is_none() => true,
@@ -155,7 +158,9 @@ async fn deliver(
                 world.fired(Fault::CutCall);
                 false
             }
-        }
+        };
+        call.linger();
+        is_whole
     };
-    matches!(tokio::spawn(dead.run_until_cancelled_owned(handling)).await, Ok(Some(true)))
+    tokio::spawn(handling).await.is_ok_and(|is_whole| is_whole)
 }

@@ -24,6 +24,7 @@ use crate::{
     api, arm,
     fault::Pools,
     gateway,
+    users::ROLE,
     world::{CLUSTER, World},
 };
 
@@ -74,7 +75,8 @@ fn config(pools: Pools) -> Config {
     } else if pools == Pools::SeveralBalancers {
         config["multipleStandardLoadBalancerConfigurations"] = json!([
             {"name": CLUSTER, "primaryVMSet": "system"},
-            {"name": "blue", "primaryVMSet": "blue", "nodeSelector": {"matchLabels": {BALANCER_LABEL: "blue"}}},
+            {"name": "blue", "primaryVMSet": "blue", "nodeSelector": {"matchLabels": {BALANCER_LABEL: "blue"}},
+                "serviceLabelSelector": {"matchLabels": {ROLE: "mover"}}},
         ]);
     }
     Config::parse(Path::new("azure.json"), &config.to_string(), &Environment::default()).unwrap()

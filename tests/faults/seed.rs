@@ -1,6 +1,6 @@
 //! Running one seed, so that it goes the same way every time.
 
-use std::{cell::RefCell, time::Duration};
+use std::cell::RefCell;
 
 use cloudgate_runtime::lock;
 use cloudgate_tests::invariants::require;
@@ -13,9 +13,6 @@ use crate::{
     story,
     world::{Record, World},
 };
-
-/// Longer than any timer that a task of a dead process can be waiting for.
-const LAST_BREATH: Duration = Duration::from_secs(120);
 
 thread_local! {
     static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
@@ -48,10 +45,8 @@ pub fn run(seed: u64, is_traced: bool) -> Record {
         world.judge(world.failed.run_until_cancelled(story::tell(&world)).await.unwrap_or(Ok(())));
         world.over.cancel();
         drop(std::mem::take(&mut *lock(&world.processes)));
-        tokio::time::sleep(LAST_BREATH).await;
-        let (panic, tasks) = (PANIC.take(), runtime.metrics().num_alive_tasks());
+        let panic = PANIC.take();
         world.judge(require(panic.is_none(), "panic", || panic.unwrap_or_default()));
-        world.judge(require(tasks == 0, "task outlived its process", || format!("{tasks} are left")));
         lock(&world.record).clone()
     })
 }

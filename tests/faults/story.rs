@@ -74,7 +74,8 @@ async fn depose(world: &Arc<World>) {
         let later = world.clone();
         world.spawn(async move {
             sleep_until(arrival - Duration::from_secs(5)).await;
-            for replica in Vec::from_iter(lock(&later.processes).replicas.clone()) {
+            let replicas = lock(&later.processes).replicas.clone();
+            for replica in replicas {
                 if lock(&later.processes).can_restart_replica() {
                     processes::crash_replica(&later, &replica.process);
                 }

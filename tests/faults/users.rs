@@ -11,7 +11,7 @@ use crate::{fault::Pools, world::World};
 /// Holds the resource version of a Service's last edit, so that a call shows which edit it is for.
 pub const VERSION: &str = "faults/version";
 /// Whether a Service may share its address. One that may keeps it, and has ports that no other has.
-const ROLE: &str = "role";
+pub const ROLE: &str = "role";
 const SLOTS: usize = 4;
 const RANGES: [&str; 3] = ["198.51.100.0/24", "192.0.2.0/24", "10.8.0.0/16"];
 
@@ -92,9 +92,8 @@ fn create(world: &World, name: &str) {
     if role == "private" || role == "mover" && world.chance(0.3) {
         toggle(&mut service, INTERNAL);
     }
-    if world.mix.pools == Pools::SeveralBalancers {
-        let is_blue = role == "mover" && world.chance(0.5);
-        *annotation(&mut service, BALANCER) = if is_blue { "blue" } else { "prod" }.into();
+    if world.mix.pools == Pools::SeveralBalancers && role == "mover" {
+        *annotation(&mut service, BALANCER) = world.pick(&["blue", "prod"]).into();
     }
     for key in [NO_FLOATING_IP, DENY].into_iter().filter(|_| world.chance(0.3)) {
         toggle(&mut service, key);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cloudgate_simulators::azure::{GROUP, LOCATION, Resources, Simulator, network_id};
 use serde_json::{Value, json};
 
-use super::{Verdict, require};
+use super::{Verdict, cloud::is_settled, require};
 use crate::azure::{items, text};
 
 /// A user's public IP, which Services may name.
@@ -112,7 +112,9 @@ impl Foreign {
                 let is_kept = parts.get(name).is_some_and(|now| is_same(first, now));
                 require(is_kept, CHECK, || format!("{name} of {}", resource["name"]))?;
             }
-            for (name, part) in parts {
+            // A new public IP gets its address only when its operation ends.
+            let is_complete = !is_foreign(resource) || is_settled(resource);
+            for (name, part) in parts.into_iter().filter(|_| is_complete) {
                 known.entry(name).or_insert_with(|| part.clone());
             }
             etag.clone_from(&resource["etag"]);

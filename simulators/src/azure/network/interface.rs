@@ -52,6 +52,11 @@ pub fn check_pools(cloud: &Cloud, resource: &Value) -> Checked {
             balancer.map_or(&[][..], |balancer| items(&balancer["properties"]["backendAddressPools"]));
         let found = balancer.zip(pools.iter().find(|own| target(own) == key));
         let (balancer, pool) = found.ok_or_else(|| dangling(member.pool, resource))?;
+        require(
+            balancer["properties"]["provisioningState"] != "Deleting",
+            "ReferencedResourceNotProvisioned",
+            || format!("{id} cannot use {key} because it is in Deleting state."),
+        )?;
         let fits = !balancer::families(cloud, balancer, pool).contains(&!member.is_ipv6);
         require(fits, "LoadBalancerMixesIpVersionsInBackendPool", || {
             format!("{id} is not of the IP version of the rules of {key}.")
