@@ -20,6 +20,8 @@ const MOST_ITEMS: usize = 100;
 pub enum Reply {
     Delayed(Warning),
     Ended(Outcome, Option<Failure>),
+    /// The call ended without the service's answer.
+    Broken(Failure),
 }
 
 pub struct Pending {
@@ -94,6 +96,6 @@ async fn call(batch: Vec<Pending>, context: &Context) {
         Failure::new(Code::Internal, "Internal", "the service sent no result")
     });
     for replies in waiting.into_iter().flatten() {
-        let _ = replies.send(Reply::Ended(Outcome::default(), Some(failure.clone())));
+        let _ = replies.send(Reply::Broken(failure.clone()));
     }
 }

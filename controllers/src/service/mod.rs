@@ -9,6 +9,7 @@ mod nodes;
 mod patches;
 pub(crate) mod preview;
 mod roster;
+mod stragglers;
 mod surroundings;
 mod worker;
 

@@ -14,6 +14,7 @@ use super::{
     dispatch::Reply,
     patches::Report,
     roster::{Asked, Seen},
+    stragglers::Stragglers,
 };
 use crate::{mirror::Key, rush};
 
@@ -40,15 +41,24 @@ struct Worker {
     report: Option<Report>,
     /// Whether the watch may still show a finalizer that has been removed.
     removed_finalizer: bool,
+    stragglers: Stragglers,
 }
 
-/// `None` means that the object changed, so the result no longer matters.
+/// `None` means that the object changed, or that an earlier call may have undone the result.
 type Ended = Option<Result<(), Failure>>;
 
 pub async fn run(context: Arc<Context>, key: Key, seen: Seen) {
     let _ = context.nodes.subscribe().wait_for(Option::is_some).await;
-    let mut worker =
-        Worker { context, key, seen, held: None, last: None, report: None, removed_finalizer: false };
+    let mut worker = Worker {
+        context,
+        key,
+        seen,
+        held: None,
+        last: None,
+        report: None,
+        removed_finalizer: false,
+        stragglers: Stragglers::default(),
+    };
     loop {
         let Some(target) = worker.target() else {
             if lock(&worker.context.roster).retire(&worker.key, &worker.seen) {
@@ -260,6 +270,7 @@ impl Worker {
             peers,
             order: Some(context.sequencer.next()),
         };
+        self.stragglers.forget_ended();
         let slow = async {
             sleep(SAY_PENDING_AFTER).await;
             // A new Service has no condition yet that could mislead meanwhile.
@@ -270,10 +281,17 @@ impl Worker {
         let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
-                () = &mut superseded => return None,
+                () = &mut superseded => {
+                    self.stragglers.add(replies);
+                    return None;
+                }
                 () = &mut slow, if say_pending => Report::pending("Provisioning", "Waiting for the cloud"),
                 reply = replies.recv() => match reply? {
                     Reply::Ended(outcome, failure) => break (outcome, failure),
+                    Reply::Broken(failure) => {
+                        self.stragglers.note_broken();
+                        break (Outcome::default(), Some(failure));
+                    }
                     Reply::Delayed(delay) if is_expected => {
                         context.events.warning(target.subject(), &delay.reason, &delay.message);
                         Report::pending(&delay.reason, &delay.message)
@@ -288,6 +306,9 @@ impl Worker {
         let recorded = self.record(target, &outcome).await;
         if let Some(failure) = failure.or(recorded.err()) {
             return Some(Err(failure));
+        }
+        if unless(superseded, self.stragglers.outwait(false)).await? {
+            return None;
         }
         let published = self.publish(target, Report::ready(outcome.ingress)).await;
         if is_news && published.is_ok() {
@@ -309,7 +330,8 @@ impl Worker {
         let names_nodes = lock(&context.roster).has_peer_annotation(target);
         let nodes = context.nodes.borrow().as_ref().filter(|_| names_nodes).map(|set| set.list.clone());
         let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order, nodes };
-        let reply = unless(superseded, context.balancers.clone().delete(request)).await?;
+        self.stragglers.forget_ended();
+        let reply = unless(&mut superseded, context.balancers.clone().delete(request)).await?;
         drop(turn);
         let mut outcome = match reply {
             Ok(reply) => reply.into_inner().outcome.unwrap_or_default(),
@@ -318,6 +340,9 @@ impl Worker {
                 return Some(Err(status.into()));
             }
         };
+        if unless(superseded, self.stragglers.outwait(true)).await? {
+            return None;
+        }
         outcome.remove_finalizers.push(FINALIZER.into());
         (self.removed_finalizer, self.report) = (true, None);
         // The status of an object that goes with these finalizers needs no write.
