@@ -1,6 +1,6 @@
 //! Several Standard load balancers, and pools that hold only the nodes with a Service's endpoints.
 
-use cloudgate_simulators::azure::{Machine, compute_id};
+use cloudgate_simulators::azure::{Effect, Fault, Machine, compute_id};
 use futures::future::try_join_all;
 
 use super::*;
@@ -108,6 +108,21 @@ async fn a_service_keeps_its_address_when_it_moves_and_cannot_move_from_under_a_
         let refused = ensure(&bed, &service(1, &[80], &[kind, ON_PROD])).await.unwrap_err();
         assert!(refused.detail().reason == "AddressShared" && bed.writes().is_empty(), "{refused}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_private_address_is_closed_while_it_is_between_load_balancers() {
+    let bed = bed_with(json!([])).await;
+    let on = |balancer| service(1, &[80], &[INTERNAL, balancer, ("azure-allowed-ip-ranges", "192.0.2.0/24")]);
+    let address = ensure(&bed, &on(ON_PROD)).await.unwrap();
+    let open = bed.state().security();
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers/blue", Effect::refuse(403, "AuthorizationFailed")));
+    ensure(&bed, &published(on(ON_BLUE), &address)).await.unwrap_err();
+    assert!(bed.names("frontendIPConfigurations").is_empty() && bed.state().security().is_empty());
+    bed.simulator.clear_faults();
+    let bed = bed.restarted().await;
+    assert_eq!(ensure(&bed, &published(on(ON_BLUE), &address)).await.unwrap(), address);
+    assert!(open.len() == 1 && bed.state().security() == open);
 }
 
 #[tokio::test(start_paused = true)]

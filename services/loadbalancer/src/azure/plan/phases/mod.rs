@@ -108,6 +108,9 @@ impl Planner<'_> {
 
         phase!(self.replace_addresses(&halves)?);
         phase!(halves.iter().filter_map(|half| half.public.as_ref()?.step()));
+        if !moves.is_empty() {
+            phase!(self.close_before_move()?);
+        }
         phase!(moves);
         halves.sort_by_key(|half| half.position);
         let addresses: Vec<IpAddr> = halves.iter().filter_map(|half| half.address).collect();

@@ -9,7 +9,7 @@ use cloudgate_runtime::Failure;
 use super::{Planner, leftover};
 use crate::azure::{
     intent::{Goal, Transport},
-    layout::Family,
+    layout::{Family, Kind},
     plan::{
         Shared, Step, pools,
         rosters::Rosters,
@@ -36,6 +36,15 @@ impl Planner<'_> {
             holds.push(hold);
         }
         self.edit(ServiceEdit::closing(&intent.own.prefix, holds))
+    }
+
+    /// Between two load balancers a private address is free, and whoever gets it must not get its rules too.
+    pub(super) fn close_before_move(&self) -> Result<Option<Step>, Failure> {
+        let (holdings, site) = (&self.holdings, self.situation.site);
+        let left = holdings.seats.iter().filter(|seat| seat.site != site && seat.site.kind == Kind::Internal);
+        let left = left.filter(|_| site.kind == Kind::Internal).filter_map(|seat| seat.address);
+        let holds = left.map(|address| Hold { keeps_deny: true, ..holdings.hold_on(address) }).collect();
+        self.edit(ServiceEdit::closing(&self.situation.intent.own.prefix, holds))
     }
 
     /// The step that takes frontend addresses out of the Service's rules, if one is needed.
