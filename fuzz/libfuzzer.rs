@@ -16,10 +16,12 @@ static TARGET: LazyLock<fn(&[u8]) -> bool> =
     LazyLock::new(|| match std::env::var("FUZZ_TARGET").unwrap_or_default().as_str() {
         "annotations" => cloudgate_loadbalancer::azure::fuzz::annotations,
         "certificate" => cloudgate_azure::fuzz::certificate,
+        "cloud-conf" => cloudgate_openstack::config::fuzz::cloud_conf,
         "config" => cloudgate_azure::fuzz::config,
         "handles" => cloudgate_storage::azure::fuzz::handles,
         "ids" => cloudgate_azure::fuzz::ids,
         "manifests" => plan::fuzz::manifests,
+        "octavia" => cloudgate_loadbalancer::openstack::fuzz::annotations,
         "parameters" => cloudgate_storage::azure::fuzz::parameters,
         other => panic!("FUZZ_TARGET: there is no target {other:?}"),
     });

@@ -2,6 +2,8 @@
 
 pub mod azure;
 mod backend;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod grpc;
 pub mod openstack;
 mod validate;

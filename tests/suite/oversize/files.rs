@@ -4,6 +4,7 @@ use std::{fs, process::Command, time::Instant};
 
 use cloudgate_tests::{
     azure::Azure,
+    openstack::OpenStack,
     pki::Authority,
     process::{cloudgate, have, run},
 };
@@ -86,6 +87,27 @@ async fn a_config_past_a_limit_is_refused_at_the_start() {
     }
     fs::File::create(&azure.files.ca).unwrap().set_len(1 << 30).unwrap();
     refuses("SSL_CERT_FILE of 1 GiB", "limit of 16 MiB", &command).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_openstack_config_past_a_limit_is_refused_at_the_start() {
+    if !have(&["prlimit"]) {
+        return;
+    }
+    let cloud = OpenStack::start(Default::default(), "").await;
+    let (command, clouds) = (cloud.cloudgate("serve instances"), cloud.folder.path().join("clouds.yaml"));
+    fs::write(&cloud.cloud_config, " ".repeat(2 << 20)).unwrap();
+    refuses("a cloud.conf of 2 MiB", "limit of 1 MiB", &command).await;
+    fs::write(&cloud.cloud_config, format!("[Global]\nuse-clouds\nclouds-file={}", clouds.display()))
+        .unwrap();
+    for (case, limit, text) in [
+        ("a clouds.yaml 1,000 levels deep", "limit of 32 levels", indented(1000)),
+        ("a clouds.yaml with aliases of aliases", "limit of 250000 keys and values", aliases_of_aliases()),
+        ("a clouds.yaml with aliases of long text", "limit of 2 MiB of text", aliases_of_long_text()),
+    ] {
+        fs::write(&clouds, text).unwrap();
+        refuses(case, limit, &command).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use cloudgate_http::{Request, Response};
+use cloudgate_http::{Client, Request, Response};
 use cloudgate_proto::loadbalancer::v1::ListOrphansRequest;
 use cloudgate_runtime::client::Channel;
 use cloudgate_simulators::{
@@ -11,8 +11,10 @@ use cloudgate_simulators::{
 };
 use cloudgate_tests::{
     azure::against,
+    openstack,
     process::{Process, have},
 };
+use tower::ServiceExt;
 
 use super::{capped, refused};
 use crate::backend::cluster;
@@ -77,6 +79,21 @@ async fn a_reply_or_a_list_past_a_limit_fails_its_call_and_the_next_call_works()
         ("endless pages of a million values", "limit of 5000000 values", beside_no_items(zeros(1_000_000))),
     ])
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_from_openstack_has_the_same_limits() {
+    let simulator = cloudgate_simulators::openstack::Simulator::new(Default::default());
+    let (config, _) = openstack::in_process(&simulator, "");
+    let flooding = openstack::transport(&simulator).map_response(|mut reply: Response| {
+        if reply.body().windows(9).any(|word| word == br#""servers""#) {
+            *reply.body_mut() = format!(r#"{{"servers": {}}}"#, zeros(200_001)).into();
+        }
+        reply
+    });
+    let error =
+        cloudgate_openstack::OpenStack::over(&config, Client::new(flooding)).servers().await.unwrap_err();
+    assert!(error.message.contains("limit of 200000 items"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

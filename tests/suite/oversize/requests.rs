@@ -11,6 +11,7 @@ use cloudgate_proto::{
 use cloudgate_runtime::client::Channel;
 use cloudgate_tests::{
     azure::Azure,
+    openstack::OpenStack,
     process::{Process, cloudgate, have},
 };
 use tonic::{Request, Status, client::Grpc, transport::Endpoint};
@@ -145,6 +146,21 @@ async fn the_load_balancer_service_refuses_every_list_past_its_limit_and_goes_on
     futures::future::try_join_all((1..64).map(|number| orphans(format!("c{number}")))).await.unwrap();
     refused("a 65th cluster name", "64 other names", &server.process, orphans("c64".into())).await;
     orphans("prod".into()).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn octavia_refuses_a_long_pattern_and_goes_on() {
+    if !have(&["prlimit"]) {
+        return;
+    }
+    let cloud = OpenStack::start(Default::default(), "").await;
+    let server = Server::start(&cloud.cloudgate("serve loadbalancer")).await;
+    let mut web = service(1, &[80], &[]);
+    let pattern = format!("~{}", r"\w".repeat(100_000));
+    web.annotations.insert("loadbalancer.openstack.org/floating-subnet".into(), pattern);
+    let call = async { server.channel.load_balancers().ensure(Bed::request(&web, &[])).await };
+    refused("a subnet pattern of 200 kB", "limit of 1024 bytes", &server.process, call).await;
+    describe(&server.channel, "loadbalancer").await.unwrap();
 }
 
 /// Stands for any request whose second field is a list of messages, without the memory that those take.

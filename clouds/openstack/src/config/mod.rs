@@ -2,6 +2,8 @@
 
 mod balancing;
 mod clouds;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod global;
 mod syntax;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use cloudgate_azure::{Config, is_resource_name};
-use cloudgate_proto::loadbalancer::v1::{IpFamily, Port, Protocol, Service};
+use cloudgate_proto::loadbalancer::v1::Service;
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 use serde_json::json;
@@ -26,16 +26,14 @@ static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     Settings::new(&Config::parse("f".as_ref(), &config.to_string(), &Default::default()).unwrap()).unwrap()
 });
 
-/// A `key=value` a line: an annotation without its domain, or one of a few fields. Says whether they were taken.
+/// Says whether the Service was taken.
 pub fn annotations(input: &[u8]) -> bool {
-    let service = service(&String::from_utf8_lossy(input));
+    let service = crate::fuzz::service(input, full_name);
     assert!(read(&service, true).is_ok(), "a bad setting blocks the deletion");
     let Intent { own, goal, .. } = match read(&service, false) {
         Ok(intent) => intent,
         Err(failure) => {
-            let field = &failure.detail().field;
-            assert!(field.starts_with("spec.") || service.annotations.contains_key(field), "{failure}");
-            assert!(failure.to_string().starts_with(field), "{failure}");
+            crate::fuzz::names_its_field(&failure, &service);
             return false;
         }
     };
@@ -58,37 +56,6 @@ pub fn annotations(input: &[u8]) -> bool {
         }
     }
     true
-}
-
-fn service(text: &str) -> Service {
-    let port = |name: &str, port, protocol: Protocol| Port {
-        name: name.into(),
-        port,
-        node_port: 30_000 + port,
-        protocol: protocol.into(),
-        ..Port::default()
-    };
-    let mut service = Service {
-        uid: "00000001-7d4a-4e9b-a6c5-0123456789ab".into(),
-        ports: vec![
-            port("http", 80, Protocol::Tcp),
-            port("https", 443, Protocol::Tcp),
-            port("dns", 53, Protocol::Udp),
-        ],
-        health_check_node_port: 32_000,
-        ..Service::default()
-    };
-    for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
-        match key {
-            "ipv4" => service.push_ip_families(IpFamily::Ipv4),
-            "ipv6" => service.push_ip_families(IpFamily::Ipv6),
-            "local" => service.local_traffic_only = true,
-            "ip" => service.load_balancer_ip = value.into(),
-            "range" => service.source_ranges.push(value.into()),
-            _ => drop(service.annotations.insert(full_name(key), value.into())),
-        }
-    }
-    service
 }
 
 fn read(service: &Service, delete: bool) -> Result<Intent, Failure> {

@@ -5,6 +5,8 @@
 mod activity;
 mod execute;
 mod features;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod intent;
 mod model;
 mod names;

@@ -6,7 +6,9 @@ use regex::{Regex, RegexBuilder};
 use super::annotations::{Annotations, short};
 use crate::openstack::model::Subnet;
 
-const MOST_PATTERN_BYTES: usize = 1 << 20;
+/// A pattern is parsed before its size is known, and two bytes such as `\w` then take several KiB.
+const MOST_PATTERN_BYTES: usize = 1024;
+const MOST_COMPILED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Site {
@@ -79,6 +81,11 @@ impl FloatingSubnet {
         }
         let (name, tags) = (placement.floating_subnet.as_deref(), placement.floating_subnet_tags.as_deref());
         name.or(tags)?;
+        if name.is_some_and(|name| name.len() > MOST_PATTERN_BYTES) {
+            annotations
+                .refuse("floating-subnet", format!("is longer than the limit of {MOST_PATTERN_BYTES} bytes"));
+            return None;
+        }
         let matcher = Matcher::new(name, tags).map_err(|_| {
             let pattern = short(name.unwrap_or_default());
             annotations.refuse("floating-subnet", format!("{pattern:?} is not a valid pattern"));
@@ -111,7 +118,8 @@ impl Matcher {
     fn new(name: Option<&str>, tags: Option<&str>) -> Result<Self, regex::Error> {
         let compile = |(is_negated, pattern): (bool, &str)| {
             let pattern = pattern.strip_prefix('~').map_or_else(|| glob_as_regex(pattern), Into::into);
-            let whole = RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MOST_PATTERN_BYTES).build();
+            let whole =
+                RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MOST_COMPILED_BYTES).build();
             whole.map(|whole| (is_negated, whole))
         };
         Ok(Self {
