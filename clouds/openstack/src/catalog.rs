@@ -47,6 +47,10 @@ impl Catalog {
         entries.flat_map(|entry| &entry.endpoints)
     }
 
+    pub fn first_region(&self, service: Service, interface: &str) -> Option<&str> {
+        self.endpoints(service).find(|endpoint| endpoint.interface == interface).map(Endpoint::region)
+    }
+
     /// Without a region it takes the first, as stock does.
     pub fn endpoint(&self, service: Service, region: Option<&str>, interface: &str) -> Result<Url, String> {
         let chosen = self.endpoints(service).find(|endpoint| {

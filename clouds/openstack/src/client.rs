@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use cloudgate_http::{
@@ -35,6 +35,8 @@ struct Inner {
     throttle: Arc<Throttle<RateLimits>>,
     latest: Latest,
     region: Option<String>,
+    /// With no `region`, where each service was first found. In another region, everything would look gone.
+    first_regions: [OnceLock<String>; Service::COUNT],
     interface: &'static str,
 }
 
@@ -78,6 +80,7 @@ impl OpenStack {
             throttle,
             latest,
             region,
+            first_regions: Default::default(),
             interface,
         }))
     }
@@ -179,11 +182,12 @@ impl OpenStack {
         if at.has_void_segment() {
             return Err(ApiError::new(ErrorClass::Rejected, action, "that is not a valid ID"));
         }
-        let endpoint = self.scope(action).await?.catalog.endpoint(
-            at.service,
-            self.0.region.as_deref(),
-            self.0.interface,
-        );
+        let (scope, interface) = (self.scope(action).await?, self.0.interface);
+        let region = self.0.region.as_deref().or_else(|| {
+            let first = scope.catalog.first_region(at.service, interface)?;
+            Some(self.0.first_regions.get(at.service as usize)?.get_or_init(|| first.into()).as_str())
+        });
+        let endpoint = scope.catalog.endpoint(at.service, region, interface);
         let endpoint =
             endpoint.map_err(|problem| ApiError::new(ErrorClass::Misconfigured, action, problem))?;
         let mut request = http::Request::builder()

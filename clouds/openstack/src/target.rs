@@ -14,6 +14,8 @@ pub enum Service {
 }
 
 impl Service {
+    pub(crate) const COUNT: usize = Self::KeyManager as usize + 1;
+
     /// Each segment is escaped, so users' text may be among them.
     pub fn at<S: AsRef<str>>(self, path: impl IntoIterator<Item = S>) -> At {
         At { path: path.into_iter().map(|segment| segment.as_ref().to_owned()).collect(), ..self.root() }

@@ -141,3 +141,35 @@ async fn only_a_trusted_certificate_is_accepted_unless_the_config_says_otherwise
     let error = try_with(format!("ca-file={}", served.cloud_config.display())).await.unwrap_err();
     assert!(error.ends_with("it holds no PEM certificate"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_region_a_new_login_stays_in_the_first_one() {
+    let simulator = Simulator::new(Settings::default());
+    let reordering = tower::ServiceExt::map_response(transport(&simulator), {
+        let seen = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
+        move |response: cloudgate_http::Response| {
+            let mut body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+            let Some(catalog) = body.pointer_mut("/token/catalog").and_then(Value::as_array_mut) else {
+                return response;
+            };
+            if seen.fetch_add(1, std::sync::atomic::Ordering::Relaxed) > 0 {
+                let other =
+                    json!({"interface": "public", "region_id": "far", "url": format!("{ORIGIN}/far/v2.1")});
+                catalog.insert(0, json!({"type": "compute", "endpoints": [other]}));
+            }
+            response.map(|_| body.to_string().into())
+        }
+    });
+    let text = cloud_conf(ORIGIN) + "region=";
+    let config = Config::parse("cloud.conf".as_ref(), &text, &Environment::default()).unwrap();
+    let cloud = OpenStack::over(&config, cloudgate_http::Client::new(reordering));
+    let mut paths = Vec::new();
+    for _ in 0..2 {
+        simulator.revoke_tokens();
+        for _ in 0..2 {
+            drop(cloud.servers().await);
+        }
+        paths.push(simulator.take_records().pop().unwrap().path);
+    }
+    assert_eq!(paths[0], paths[1]);
+}
