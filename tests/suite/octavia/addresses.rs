@@ -90,3 +90,14 @@ async fn without_an_external_network_it_is_internal_but_not_because_a_list_faile
         (vec!["LoadBalancerForcedInternal"], "10.0.0.5")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_was_kept_outlives_a_service_that_once_asked_for_it() {
+    let bed = Bed::new("");
+    let first = bed.serve(service(1, &[80], &[("keep-floatingip", "true")])).await;
+    bed.delete(&first).await.unwrap();
+    let address = first.ingress[0].ip.clone();
+    let second = bed.serve(Service { load_balancer_ip: address.clone(), ..service(2, &[80], &[]) }).await;
+    bed.delete(&Service { load_balancer_ip: String::new(), ..second }).await.unwrap();
+    assert_eq!(bed.only("floatingips")["floating_ip_address"], address);
+}

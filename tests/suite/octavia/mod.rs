@@ -146,8 +146,10 @@ impl Bed {
     }
 
     async fn delete(&self, service: &Service) -> Result<Outcome, Failure> {
-        let EnsureRequest { cluster, service, .. } = self.request(service);
-        let request = Request::new(DeleteRequest { cluster, service, ..DeleteRequest::default() });
+        let EnsureRequest { cluster, service, nodes, .. } = self.request(service);
+        // The controller sends them only for a Service that names its load balancer.
+        let nodes = nodes.filter(|_| service.iter().any(|one| one.annotations.contains_key(&full_name(ID))));
+        let request = Request::new(DeleteRequest { cluster, service, nodes, ..DeleteRequest::default() });
         Ok(self.api.delete(request).await?.into_inner().outcome.unwrap())
     }
 

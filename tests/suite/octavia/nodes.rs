@@ -88,3 +88,15 @@ async fn a_load_balancer_that_is_stuck_or_in_error_keeps_no_other_from_the_new_n
     assert_eq!(reasons(&warnings), ["CloudTimedOut", "LoadBalancerInError"]);
     assert!(bed.served().contains("TCP 80 > TCP .2:30030"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_in_error_is_repaired_so_that_it_can_follow_the_nodes() {
+    let mut bed = Bed::new("");
+    let web = bed.serve(service(1, &[80], &[])).await;
+    bed.simulator
+        .edit("pools", text(&bed.only("pools")["id"]), |one| one["provisioning_status"] = "ERROR".into());
+    bed.add_node();
+    bed.writes();
+    assert_eq!(bed.sync(&[&web], None).await, []);
+    assert_eq!(bed.writes(), ["PUT pools", "PUT members"]);
+}

@@ -86,9 +86,12 @@ async fn f24_without_a_mark_or_a_cluster_id_the_second_cluster_reports_a_conflic
         };
         let (second, twin) = second_cluster(&first, if is_stocks { "second" } else { "" });
         second.writes();
-        assert_eq!(reason(second.ensure(&twin).await), "LoadBalancerConflict");
-        assert_eq!(second.sync(&[&twin], None).await, []);
-        assert_eq!(reasons(&second.delete(&twin).await.unwrap().warnings), ["LoadBalancerConflict"]);
+        let copy = Service { annotations: web.annotations.clone(), ..twin.clone() };
+        for twin in [twin, copy] {
+            assert_eq!(reason(second.ensure(&twin).await), "LoadBalancerConflict");
+            assert_eq!(second.sync(&[&twin], None).await, []);
+            assert_eq!(reasons(&second.delete(&twin).await.unwrap().warnings), ["LoadBalancerConflict"]);
+        }
         assert_eq!(second.writes(), [""; 0]);
         first.assert_settled(&[&web]).await;
     }
@@ -110,4 +113,26 @@ async fn other_peoples_tags_headers_and_listeners_survive_an_edit() {
     let headers = bed.simulator.get("listeners", &listener).unwrap()["insert_headers"].take();
     assert_eq!(headers, json!({"X-Forwarded-For": "true", "X-Forwarded-Port": "true"}));
     assert!(bed.served().contains("TCP 22 > "));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stocks_load_balancer_goes_after_a_change_of_type_has_taken_the_status_and_node_ports() {
+    let bed = Bed::new(GROUPS);
+    let mut web = Service { ingress: Vec::new(), ..bed.as_stock_left_it("prod") };
+    web.ports[0].node_port = 0;
+    bed.delete(&web).await.unwrap();
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namesake_in_another_cluster_that_shares_a_load_balancer_does_not_rename_it() {
+    let bed = Bed::new("");
+    let blue = bed.as_stock_left_it("blue");
+    let (green, _) = second_cluster(&bed, "green");
+    let twin = green.serve(Service { uid: service(2, &[], &[]).uid, ..service(1, &[81], &[]) }).await;
+    let guest = green.serve(annotated(twin, &[(ID, id_of(&blue))])).await;
+    green.delete(&guest).await.unwrap();
+    let balancer = bed.simulator.get("loadbalancers", id_of(&blue)).unwrap();
+    assert_eq!(balancer["tags"], json!(["kube_service_blue_shop_s1"]));
+    assert!(bed.served().iter().any(|line| line.starts_with("TCP 80 ")));
 }

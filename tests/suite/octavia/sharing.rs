@@ -68,3 +68,16 @@ async fn a_load_balancer_that_a_user_made_is_left_as_it_was_found() {
     bed.delete(&guest).await.unwrap();
     assert_eq!((bed.only("loadbalancers"), bed.census()), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_cannot_take_the_address_from_its_guest_and_a_guest_makes_no_load_balancer() {
+    let bed = Bed::new("");
+    let owner = bed.serve(service(1, &[80], &[])).await;
+    let guest = bed.serve(service(2, &[81], &[(ID, id_of(&owner))])).await;
+    bed.writes();
+    assert_eq!(reason(bed.ensure(&annotated(owner.clone(), &[INTERNAL])).await), "CannotShare");
+    bed.simulator
+        .call("DELETE", &format!("{BALANCERS}/{}?cascade=true", id_of(&owner)), Value::Null)
+        .unwrap();
+    assert_eq!((reason(bed.ensure(&guest).await), bed.writes()), ("LoadBalancerNotFound".into(), vec![]));
+}

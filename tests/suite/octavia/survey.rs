@@ -91,6 +91,8 @@ async fn an_unmarked_orphan_is_deleted_only_if_it_leads_to_this_clusters_nodes()
     first.as_stock_left_it("prod");
     let mut second = Bed::on(first.simulator.clone(), "");
     second.add_node();
+    // Its own network has the same range.
+    second.nodes[0].internal_ips.clone_from(&first.nodes[0].internal_ips);
     for orphan in second.plan(&[]).await.orphans {
         assert_eq!(reason(delete_orphan(&second, &[], &orphan.resource).await), "OwnerUnproven");
         delete_orphan(&first, &[], &orphan.resource).await.unwrap();

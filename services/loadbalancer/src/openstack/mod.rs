@@ -177,7 +177,8 @@ impl Backend for Octavia {
         let intent = Arc::new(self.intent(&request.cluster, &request.service).await?);
         if request.delete {
             lock(&self.activity).begin(&intent.names.uid, None);
-            let planner = |world: &World| plan::delete(&intent, world);
+            let roster = Roster { nodes: request.nodes.as_deref(), is_whole: false };
+            let planner = |world: &World| plan::delete(&intent, roster, world);
             let result = self.executor.converge(planner, self.executor.patience, cancel).await;
             lock(&self.activity).end(&intent.names.uid);
             outcome.warnings = result?.warnings;

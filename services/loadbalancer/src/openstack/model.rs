@@ -123,8 +123,8 @@ views! {
         port_range_min: Option<i32>, port_range_max: Option<i32>, description: String,
     }
     Port {
-        fixed_ips: Vec<FixedIp>, security_groups: Vec<String>, port_security_enabled: Option<bool>,
-        revision_number: Option<u64>,
+        device_id: String, fixed_ips: Vec<FixedIp>, security_groups: Vec<String>,
+        port_security_enabled: Option<bool>, revision_number: Option<u64>,
     }
     Subnet { name: String, network_id: String, cidr: String, ip_version: u8, tags: Vec<String> }
     Network { subnets: Vec<String> }

@@ -96,7 +96,13 @@ pub fn service_in_tag<'a>(tag: &'a str, cluster: &str) -> Option<(&'a str, &'a s
     rest.split_once('_').filter(|(_, name)| !name.contains('_'))
 }
 
-/// The same, in a floating IP's description.
+/// Whether a floating IP was made for the Service of this tag or load balancer name, under any cluster name.
+pub fn is_made_for(description: &str, tag: &str) -> bool {
+    let service = description.split_once(ADDRESS_PHRASE).and_then(|(_, rest)| rest.split_whitespace().next());
+    service.is_some_and(|service| tag.ends_with(&format!("_{}", service.replace('/', "_"))))
+}
+
+/// The namespace and name in a floating IP's description.
 pub fn service_in_address<'a>(description: &'a str, cluster: &str) -> Option<(&'a str, &'a str)> {
     let rest = description.strip_prefix(ADDRESS_PHRASE)?.strip_suffix(cluster)?;
     rest.strip_suffix(" from cluster ")?.trim_start().split_once('/')

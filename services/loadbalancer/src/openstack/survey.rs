@@ -71,7 +71,8 @@ impl Octavia {
             let request = request?;
             let intent = self.intent(cluster, &request.service).await?;
             if request.delete {
-                return reader.study(&mut world, |world| plan::delete(&intent, world)).await;
+                let roster = Roster { nodes, is_whole: false };
+                return reader.study(&mut world, |world| plan::delete(&intent, roster, world)).await;
             }
             preview.result.warnings.clone_from(&intent.warnings);
             if syncs_nodes && nodes.is_some_and(|nodes| !nodes.items.is_empty()) {

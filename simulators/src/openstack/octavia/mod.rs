@@ -44,7 +44,10 @@ impl Cloud {
     pub(super) fn serve_octavia(&mut self, call: &Call<'_>, path: &[&str]) -> Checked<Response> {
         let (kind, rest) = match path {
             ["pools", pool, "members", rest @ ..] => {
-                (members_of(text(&self.store.get("pools", pool)?["id"])), rest)
+                let is_refused = self.store.get("pools", pool)?[STATUS] == "ERROR"
+                    && matches!(call.method(), "POST" | "PUT");
+                conflict_if(is_refused, "", format!("Pool {pool} is immutable and cannot be updated."))?;
+                (members_of(pool), rest)
             }
             [kind @ (BALANCERS | "listeners" | "pools" | "healthmonitors"), rest @ ..] => {
                 (kind.to_string(), rest)

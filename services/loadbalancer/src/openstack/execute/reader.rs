@@ -23,6 +23,8 @@ use crate::openstack::{
 
 /// Up to this many are asked for one by one, since a whole list is slow in a large project.
 const MOST_SINGLE: usize = 4;
+/// So that a URL of IDs stays under 4 KiB.
+const MOST_FILTERS: usize = 64;
 const MOST_AT_ONCE: usize = 16;
 
 type Answers = BTreeMap<String, Result<Answer, Failure>>;
@@ -120,7 +122,7 @@ impl Rounds {
         let Lookup { kind, field, values } = lookup;
         let mut answers = Answers::new();
         if values.len() > MOST_SINGLE && !matches!(kind, Kind::Member | Kind::Container | Kind::Secret) {
-            answers = match self.list(*kind, None).await {
+            answers = match self.list_many(lookup).await {
                 Ok(all) => sort_out(all, field, values)
                     .into_iter()
                     .map(|(value, found)| (value, Ok(found)))
@@ -146,7 +148,7 @@ impl Rounds {
                 self.cloud.get(&kind.at("", Some(value)), if is_bare { "" } else { kind.key() }).await?;
             Vec::from_iter(item)
         } else {
-            self.list(kind, Some((field, value))).await?
+            self.list(kind, field, &[value]).await?
         };
         if kind == Kind::Member || kind.service() == Service::KeyManager {
             return Ok(found.into());
@@ -155,11 +157,29 @@ impl Rounds {
         Ok(sort_out(found, field, &[value.into()].into()).into_values().next().unwrap_or_default())
     }
 
-    async fn list(&self, kind: Kind, filter: Option<(&str, &str)>) -> Result<Vec<Box<RawValue>>, ApiError> {
-        let at = match filter {
-            Some((_, pool)) if kind == Kind::Member => kind.at(pool, None),
-            Some((field, value)) => kind.at("", None).query(field, value),
-            None => kind.at("", None),
+    /// Ports are named, since an administrator would otherwise get those of the whole cloud.
+    async fn list_many(
+        &self,
+        Lookup { kind, field, values }: &Lookup,
+    ) -> Result<Vec<Box<RawValue>>, ApiError> {
+        if *kind != Kind::Port {
+            return self.list(*kind, field, &[]).await;
+        }
+        let (values, mut all) = (Vec::from_iter(values.iter().map(String::as_str)), Vec::new());
+        for some in values.chunks(MOST_FILTERS) {
+            all.extend(self.list(*kind, field, some).await?);
+        }
+        // A port can be in the groups of two calls.
+        all.sort_by(|one, other| one.get().cmp(other.get()));
+        all.dedup_by(|one, other| one.get() == other.get());
+        Ok(all)
+    }
+
+    /// Those whose `field` holds any of `values`, or with none, all.
+    async fn list(&self, kind: Kind, field: &str, values: &[&str]) -> Result<Vec<Box<RawValue>>, ApiError> {
+        let at = match values {
+            [pool] if kind == Kind::Member => kind.at(pool, None),
+            _ => values.iter().fold(kind.at("", None), |at, value| at.query(field, *value)),
         };
         let _slot = self.slots.acquire().await;
         match self.cloud.list(&at, &format!("{}s", kind.key())).await {

@@ -9,21 +9,36 @@ use serde_json::{Value, json};
 use super::{
     Plan, Scene,
     step::{Edit, Step, Write, compact},
-    world::Planned,
+    world::{Planned, World},
 };
 use crate::openstack::{
     intent::{Intent, annotations::full_name, placement::FloatingSubnet},
-    model::{FloatingIp, Kind, Network, Subnet},
-    names::ADDRESS_PHRASE,
+    model::{Balancer, FloatingIp, Kind, Network, Subnet},
+    names::is_made_for,
 };
 
-/// Deletes an address that a provider made, unless it is to be kept or was made for another Service and asked for.
-pub fn deletion(intent: &Intent, held: &FloatingIp) -> Option<Step> {
-    let is_borrowed = intent.asked_address == held.floating_ip_address.parse().ok()
-        && held.description != intent.names.address_description();
-    let goes = held.description.contains(ADDRESS_PHRASE) && !intent.keeps_address && !is_borrowed;
+/// Deletes an address that was made for this Service or for the load balancer's owner, unless it is to be kept.
+pub fn deletion(intent: &Intent, balancer: &Balancer, held: &FloatingIp) -> Option<Step> {
+    let is_asked_for = intent.asked_address == held.floating_ip_address.parse().ok();
+    let is_own = is_made_for(&held.description, &intent.names.balancer);
+    let is_inherited = is_made_for(&held.description, &balancer.name);
+    let is_borrowed = is_asked_for && held.description != intent.names.address_description();
+    let goes = (is_own || is_inherited) && !intent.keeps_address && !is_borrowed;
     let detail = format!("floating_ip_address: {} -> (none)", held.floating_ip_address);
     goes.then(|| Step::delete(Kind::FloatingIp, &held.id).with([detail]).losing_address())
+}
+
+/// Whether the address that the Service last had shows that it was no guest of its load balancer.
+pub fn was_owner(intent: &Intent, world: &World) -> Planned<bool> {
+    let Some(recorded) = &intent.recorded_address else { return Ok(false) };
+    if intent.is_internal || recorded.parse::<Ipv4Addr>().is_err() {
+        return Ok(intent.is_internal);
+    }
+    let is_own = |floating: &FloatingIp| {
+        is_made_for(&floating.description, &intent.names.balancer)
+            || floating.port_id.is_empty() && intent.asked_address == recorded.parse().ok()
+    };
+    Ok(world.find("floating_ip_address", recorded)?.iter().any(is_own))
 }
 
 /// Neutron would move an address that has been taken meanwhile, so the write names the revision.
@@ -50,8 +65,13 @@ impl Scene<'_> {
             return Ok(None);
         }
         match self.holding.floating_ip(self.world)? {
+            Some(_) if intent.is_internal && self.holding.sharers() > 0 => {
+                let message =
+                    format!("load balancer {} cannot turn internal while it is shared", balancer.id);
+                Err(Failure::precondition("CannotShare", message).into())
+            }
             held if intent.is_internal => Ok(held.and_then(|held| {
-                deletion(intent, &held).or_else(|| move_to(&held, None).map(Step::losing_address))
+                deletion(intent, balancer, &held).or_else(|| move_to(&held, None).map(Step::losing_address))
             })),
             Some(held) => {
                 plan.address = held.floating_ip_address;

@@ -37,6 +37,20 @@ pub fn server_of(node: &Node) -> &str {
 }
 
 impl<'a> Roster<'a> {
+    /// Whether or not they get traffic.
+    pub fn all(self) -> impl Iterator<Item = &'a Node> {
+        self.nodes.into_iter().flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten()
+    }
+
+    /// An address alone says little, since two networks can have one range.
+    pub fn node_of(self, member: &Member) -> Option<&'a Node> {
+        let address = member.address.parse::<IpAddr>().ok()?;
+        self.all().find(|node| {
+            member.name.contains(&node.name)
+                && node.internal_ips.iter().chain(&node.external_ips).any(|own| own.parse() == Ok(address))
+        })
+    }
+
     /// The nodes that should get the Service's traffic, by their address.
     pub fn chosen(self, intent: &Intent) -> BTreeMap<IpAddr, &'a Node> {
         let selected =
@@ -64,10 +78,7 @@ impl<'a> Roster<'a> {
         if port.node_port == 0 {
             return Vec::new();
         }
-        let (is_serial, nodes) = (intent.config.serial_api_calls, self.nodes.into_iter());
-        let listed = Vec::from_iter(
-            nodes.flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten(),
-        );
+        let (is_serial, listed) = (intent.config.serial_api_calls, Vec::from_iter(self.all()));
         let names = BTreeSet::from_iter(listed.iter().map(|node| &node.name));
         let addresses = BTreeSet::from_iter(listed.iter().filter_map(|node| intent.address_of(node)));
         let mut old = BTreeMap::<IpAddr, &Member>::new();

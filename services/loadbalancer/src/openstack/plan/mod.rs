@@ -74,7 +74,7 @@ pub fn ensure(intent: &Intent, roster: Roster<'_>, is_shared: bool, world: &Worl
     let lost = intent.id.as_ref().filter(|id| **id != balancer.id);
     if let Some(id) = lost {
         let message = format!("{}: there is no load balancer {id:.80}", full_name(ID));
-        if is_shared || intent.recorded_address.is_none() {
+        if is_shared || !floating::was_owner(intent, world)? {
             return Err(Failure::precondition("LoadBalancerNotFound", message).at(&full_name(ID)).into());
         }
         plan.warnings.push(Warning::new("LoadBalancerReplaced", message + ", so the Service gets its own"));
@@ -110,7 +110,11 @@ pub fn follow_nodes(intent: &Intent, roster: Roster<'_>, world: &World) -> Plann
     for port in &intent.ports {
         let listener = holding.ours.iter().find(|listener| listeners::occupies(listener, port));
         if let Some(pool) = listener.and_then(|listener| holding.pool_of(listener)) {
-            plan.steps.extend(scene.member_steps(port, Some(pool))?);
+            let members = scene.member_steps(port, Some(pool))?;
+            // Octavia takes no member for a pool that has failed.
+            let repair = holding.upkeep(&pool.name, pool.provisioning_status).step(Kind::Pool, &pool.id);
+            let is_needed = !members.is_empty() && pool.provisioning_status == Status::Error;
+            plan.steps.extend(repair.filter(|_| is_needed).into_iter().chain(members));
         }
     }
     if plan.steps.is_empty() {

@@ -1,6 +1,6 @@
 //! What was made for a Service that is gone.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use cloudgate_openstack::config::Balancing;
 use cloudgate_proto::{
@@ -11,7 +11,8 @@ use cloudgate_runtime::Failure;
 
 use super::{
     Plan, Roster,
-    ownership::{self, Found},
+    members::server_of,
+    ownership::Holding,
     removal, security,
     step::Step,
     world::{Planned, Query, World},
@@ -21,7 +22,7 @@ use crate::{
     openstack::{
         features::Features,
         intent::Intent,
-        model::{Balancer, FloatingIp, Group, Kind, Port},
+        model::{Balancer, FloatingIp, Group, Kind, Member, Port},
         names::{Names, SERVICE_PREFIX, service_in_address, service_in_tag, service_of_group},
     },
 };
@@ -46,6 +47,14 @@ enum Leftover {
     Group(Group),
 }
 
+/// Whether a member has the name, address and subnet of one of the cluster's nodes.
+fn is_node(member: &Member, roster: Roster<'_>, world: &World) -> Planned<bool> {
+    let Some(node) = roster.node_of(member) else { return Ok(false) };
+    let Some(subnet) = &member.subnet_id else { return Ok(true) };
+    let ports = world.find::<Port>("device_id", server_of(node))?;
+    Ok(ports.iter().flat_map(|port| &port.fixed_ips).any(|fixed| fixed.subnet_id == *subnet))
+}
+
 impl Search {
     pub fn list(&self, world: &World) -> Planned<Vec<Orphan>> {
         let mut orphans = Vec::from_iter(self.find(world)?.into_iter().map(|(orphan, _)| orphan));
@@ -57,12 +66,10 @@ impl Search {
     pub fn deletion(&self, resource: &str, nodes: Option<&Nodes>, world: &World) -> Planned<Option<Plan>> {
         let is_it = |(orphan, _): &(Orphan, _)| orphan.resource.eq_ignore_ascii_case(resource);
         let Some((_, leftover)) = self.find(world)?.into_iter().find(is_it) else { return Ok(None) };
-        let all =
-            nodes.into_iter().flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten();
-        let own =
-            BTreeSet::from_iter(all.flat_map(|node| node.internal_ips.iter().chain(&node.external_ips)));
-        let check = |addresses: Vec<String>| {
-            if addresses.is_empty() || addresses.iter().any(|address| own.contains(address)) {
+        let roster = Roster { nodes, is_whole: false };
+        // `are_ours` has an entry for each member or port that it leads to.
+        let check = |are_ours: Vec<bool>| {
+            if are_ours.is_empty() || are_ours.contains(&true) {
                 return Ok(());
             }
             let message = format!("{resource} leads to none of this cluster's nodes, so it is kept{DOUBT}");
@@ -72,21 +79,26 @@ impl Search {
             Leftover::Share { balancer, service } => {
                 // Whether the address was to be kept is no longer known. It becomes an orphan of its own.
                 let mut gone = Intent::read(&self.cluster, &service, &self.config, self.features);
-                (gone.id, gone.keeps_address) = (Some(balancer.id), true);
-                let Found::Held(holding) = ownership::find(&gone, Roster::default(), world)? else {
-                    return Ok(None);
-                };
-                if !gone.names.is_marked(&balancer.tags) {
-                    check(holding.members(world)?.into_iter().map(|member| member.address).collect())?;
+                gone.keeps_address = true;
+                let holding = Holding::read(&gone, balancer, roster, world)?;
+                if !gone.names.is_marked(&holding.balancer.tags) {
+                    let members = holding.members(world)?;
+                    check(
+                        members
+                            .iter()
+                            .map(|member| is_node(member, roster, world))
+                            .collect::<Planned<_>>()?,
+                    )?;
                 }
                 return removal::leave(&gone, &holding, world).map(Some);
             }
             Leftover::Address(floating) => vec![Step::delete(Kind::FloatingIp, &floating.id)],
             Leftover::Group(group) => {
                 let ports = world.find::<Port>("security_groups", &group.id)?;
-                check(
-                    ports.into_iter().flat_map(|port| port.fixed_ips).map(|fixed| fixed.ip_address).collect(),
-                )?;
+                let is_nodes = |port: &Port| {
+                    !port.device_id.is_empty() && roster.all().any(|node| server_of(node) == port.device_id)
+                };
+                check(ports.iter().map(is_nodes).collect())?;
                 security::removal(&group, world)?
             }
         };

@@ -39,7 +39,13 @@ pub fn find(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Found
         if names.foreign_mark(&balancer.tags).is_some() && claims_name(intent, &balancer) {
             return Ok(Found::Unproven(balancer));
         }
-        return Holding::read(intent, balancer, world).map(Found::Held);
+        // A copy of another cluster's manifest has the annotation too.
+        let holding = Holding::read(intent, balancer, roster, world)?;
+        let is_claimed = claims_name(intent, &holding.balancer) || holding.is_tagged();
+        if is_claimed && !holding.is_proven(intent, roster, world)? {
+            return Ok(Found::Unproven(holding.balancer));
+        }
+        return Ok(Found::Held(holding));
     }
     let candidates = [names.balancer.clone(), names.legacy()];
     world.need(candidates.iter().map(|name| Query::new(Kind::Balancer, "name", name)))?;
@@ -49,7 +55,7 @@ pub fn find(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Found
             if names.foreign_mark(&balancer.tags).is_some() {
                 continue;
             }
-            let holding = Holding::read(intent, balancer, world)?;
+            let holding = Holding::read(intent, balancer, roster, world)?;
             if *name != names.balancer || holding.is_proven(intent, roster, world)? {
                 return Ok(Found::Held(holding));
             }
@@ -63,6 +69,20 @@ fn claims_name(intent: &Intent, balancer: &Balancer) -> bool {
     balancer.name == intent.names.balancer
 }
 
+/// Whether the Service's status, which a copy of its manifest lacks, stands for this load balancer's address.
+fn is_published(intent: &Intent, balancer: &Balancer, world: &World) -> Planned<bool> {
+    if intent.published.is_empty() {
+        return Ok(false);
+    }
+    let floating = world.find::<FloatingIp>("port_id", &balancer.vip_port_id)?;
+    let is_its = |address: &String| {
+        *address == balancer.vip_address || floating.iter().any(|one| one.floating_ip_address == *address)
+    };
+    Ok(intent.published.iter().any(|ingress| {
+        if ingress.ip.is_empty() { intent.recorded_address.iter().any(is_its) } else { is_its(&ingress.ip) }
+    }))
+}
+
 pub fn conflict(intent: &Intent, balancer: &Balancer) -> Failure {
     let Balancer { id, name, tags, .. } = balancer;
     let message = match intent.names.foreign_mark(tags) {
@@ -70,24 +90,40 @@ pub fn conflict(intent: &Intent, balancer: &Balancer) -> Failure {
             "load balancer {id} belongs to another cluster of this name; to hand it over, remove its tag {mark}"
         ),
         None => format!(
-            "load balancer {id} is called {name}, but nothing shows that it is this cluster's; \
-             if it is, put its id in the annotation loadbalancer.openstack.org/load-balancer-id"
+            "nothing shows that load balancer {id}, called {name}, is this cluster's; if it is, give it the tag {}",
+            intent.names.mark()
         ),
     };
     Failure::precondition("LoadBalancerConflict", message)
 }
 
 impl Holding {
-    fn read(intent: &Intent, balancer: Balancer, world: &World) -> Planned<Box<Self>> {
+    pub fn read(
+        intent: &Intent,
+        balancer: Balancer,
+        roster: Roster<'_>,
+        world: &World,
+    ) -> Planned<Box<Self>> {
+        // A namesake under another cluster name is this very Service only if it has our address and nodes.
+        // A guest from another cluster has the address too.
+        let may_rename = intent.names.foreign_mark(&balancer.tags).is_none()
+            && !claims_name(intent, &balancer)
+            && !balancer.tags.contains(&intent.names.balancer)
+            && is_published(intent, &balancer, world)?;
+        let holding = Self::divide(intent, balancer, may_rename, world)?;
+        if holding.former_tag.is_some()
+            && !holding.members(world)?.iter().any(|one| roster.node_of(one).is_some())
+        {
+            return Self::divide(intent, holding.balancer, false, world);
+        }
+        Ok(holding)
+    }
+
+    fn divide(intent: &Intent, balancer: Balancer, may_rename: bool, world: &World) -> Planned<Box<Self>> {
         let (names, id) = (&intent.names, &balancer.id);
         world.need([Kind::Listener, Kind::Pool].map(|kind| Query::new(kind, "loadbalancer_id", id)))?;
         let listeners = world.find::<Listener>("loadbalancer_id", id)?;
         let pools = world.find("loadbalancer_id", id)?;
-        // Only a status shows that the namesake is this very Service, and not one in another cluster.
-        let may_rename = !intent.published.is_empty()
-            && names.foreign_mark(&balancer.tags).is_none()
-            && !claims_name(intent, &balancer)
-            && !balancer.tags.contains(&names.balancer);
         let is_former = |label: &&String| may_rename && names.is_namesake(label);
         let former_tag = balancer.tags.iter().chain([&balancer.name]).find(is_former).cloned();
         let mut holding = Self { tag: names.balancer.clone(), former_tag, pools, ..Self::default() };
@@ -100,26 +136,24 @@ impl Holding {
         Ok(Box::new(Self { balancer, ours, others, ..holding }))
     }
 
-    /// Stock marks nothing, but its load balancer has the Service's address or leads to its port on our nodes.
+    /// Stock marks nothing, but its load balancer has the Service's address or leads to our nodes.
     fn is_proven(&self, intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<bool> {
-        let is_published = |address: &str| intent.published.iter().any(|ingress| ingress.ip == address);
         let is_unmarkable = !intent.features.tags && self.pools.is_empty();
         if intent.names.is_marked(&self.balancer.tags)
             || is_unmarkable
-            || is_published(&self.balancer.vip_address)
+            || is_published(intent, &self.balancer, world)?
         {
             return Ok(true);
         }
-        if self.floating_ip(world)?.is_some_and(|floating| is_published(&floating.floating_ip_address)) {
-            return Ok(true);
-        }
-        let nodes = roster.chosen(intent);
+        // A Service that names it may have lost its node ports and status to a change of type, or the load
+        // balancer its address and members to a deletion that was cut short.
+        let (is_named, members) = (intent.id.as_ref() == Some(&self.balancer.id), self.members(world)?);
+        let has_lost_address = !intent.published.is_empty() && self.floating_ip(world)?.is_none();
         let leads_here = |member: &Member| {
-            let node = member.address.parse().ok().and_then(|address| nodes.get(&address));
-            node.is_some_and(|node| member.name.contains(&node.name))
-                && intent.ports.iter().any(|port| port.node_port == member.protocol_port)
+            roster.node_of(member).is_some()
+                && (is_named || intent.ports.iter().any(|port| port.node_port == member.protocol_port))
         };
-        Ok(self.members(world)?.iter().any(leads_here))
+        Ok(is_named && (members.is_empty() || has_lost_address) || members.iter().any(leads_here))
     }
 
     pub fn is_ours(&self, tag: &str) -> bool {

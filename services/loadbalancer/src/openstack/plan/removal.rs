@@ -15,8 +15,8 @@ use crate::openstack::{
     names::SERVICE_PREFIX,
 };
 
-pub fn delete(intent: &Intent, world: &World) -> Planned<Plan> {
-    let mut plan = match ownership::find(intent, Roster::default(), world)? {
+pub fn delete(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Plan> {
+    let mut plan = match ownership::find(intent, roster, world)? {
         Found::Held(holding) => leave(intent, &holding, world)?,
         Found::Unproven(balancer) => {
             let message = format!("nothing was deleted: {}", ownership::conflict(intent, &balancer));
@@ -38,7 +38,8 @@ pub fn leave(intent: &Intent, holding: &Holding, world: &World) -> Planned<Plan>
         && intent.names.foreign_mark(&balancer.tags).is_none();
     if (holding.is_owner || is_heir) && holding.sharers() == 0 && !has_guests {
         // Afterwards nothing would lead to the address.
-        plan.steps.extend(holding.floating_ip(world)?.and_then(|held| floating::deletion(intent, &held)));
+        plan.steps
+            .extend(holding.floating_ip(world)?.and_then(|held| floating::deletion(intent, balancer, &held)));
         plan.steps.extend(demolition(intent, holding));
     } else {
         plan.steps.extend(holding.ours.iter().flat_map(|listener| listeners::removal(holding, listener)));
