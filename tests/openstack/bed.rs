@@ -25,17 +25,23 @@ impl Bed {
     pub async fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let cloud_config = folder.path().join("cloud.conf");
-        fs::write(&cloud_config, Self::config("username=demo\ntenant-name=demo\ndomain-name=Default"))
-            .unwrap();
         let cluster = Cluster::start(0).await.expect("etcd, kube-apiserver and kubectl are needed");
-        Self { api: Api::log_in("demo", Some("demo")).await, cluster, folder, cloud_config }
+        let bed = Self { api: Api::log_in("demo", Some("demo")).await, cluster, folder, cloud_config };
+        bed.configure("");
+        bed
+    }
+
+    /// Writes cloud.conf, with `last` overriding the usual keys.
+    pub fn configure(&self, last: &str) {
+        let usual = Self::config("username=demo\ntenant-name=demo\ndomain-name=Default");
+        fs::write(&self.cloud_config, usual + last).unwrap();
     }
 
     pub fn config(login: &str) -> String {
         let [router, subnet, public] = ["ROUTER", "SUBNET", "PUBLIC"].map(given);
         format!(
             "[Global]\nauth-url={KEYSTONE}\nregion=RegionOne\n{login}\n[Route]\nrouter-id={router}\n\
-             [LoadBalancer]\nsubnet-id={subnet}\nfloating-network-id={public}\n"
+             [LoadBalancer]\nsubnet-id={subnet}\nfloating-network-id={public}\nmanage-security-groups=true\n"
         )
     }
 

@@ -7,11 +7,15 @@ mod bed;
 mod logins;
 mod nodes;
 mod services;
+mod settings;
 mod volumes;
 
 use std::time::Instant;
 
 use self::bed::Bed;
+
+const SERIAL: &str = "[LoadBalancer]\nprovider-requires-serial-api-calls=true\ncascade-delete=false\n\
+                      subnet-id=\nfloating-network-id=";
 
 async fn step<T>(name: &str, work: impl Future<Output = T>) -> T {
     let began = Instant::now();
@@ -25,8 +29,7 @@ async fn step<T>(name: &str, work: impl Future<Output = T>) -> T {
 async fn main() {
     let bed = &Bed::new().await;
     step("a cluster is set up as stock would leave it", async {
-        let address = nodes::as_stock_leaves_one(bed).await;
-        services::as_stock_leaves_one(bed, &address).await;
+        services::as_stock_leaves_one(bed, &nodes::as_stock_leaves_one(bed).await).await;
     })
     .await;
     step("taking it over writes nothing", bed.pass_without_writes()).await;
@@ -38,9 +41,17 @@ async fn main() {
     assert!(cloudgate.stop("TERM").await.success());
     step("a second pass writes nothing", bed.pass_without_writes()).await;
 
-    let _cloudgate = bed.standalone();
+    let mut cloudgate = bed.standalone();
     step("a deleted server's node and route go, and make room", nodes::leave(bed, &servers[1])).await;
     step("deleted Services leave nothing", services::delete(bed)).await;
+    step("settings are made, changed and removed", settings::each_is_set_changed_and_removed(bed)).await;
+    services::assert_nothing_is_left(bed).await;
+    assert!(cloudgate.stop("TERM").await.success());
+
+    bed.configure(SERIAL);
+    let _cloudgate = bed.standalone();
+    step("serial mode finds its networks and writes piece by piece", settings::piece_by_piece(bed)).await;
+    services::assert_nothing_is_left(bed).await;
     step("a volume is made, labelled, attached, grown and deleted", volumes::live(bed, &servers[0])).await;
     step("csi-sanity passes, if it is given", volumes::sanity(bed, &servers[0])).await;
 }

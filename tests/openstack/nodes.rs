@@ -17,8 +17,8 @@ const FOREIGN: (&str, &str) = ("172.16.0.0/12", "192.0.2.250");
 
 pub struct Server {
     pub id: String,
-    port: String,
-    address: String,
+    pub port: String,
+    pub address: String,
 }
 
 async fn boot(bed: &Bed, name: &str) -> Server {
@@ -57,8 +57,7 @@ async fn routes(bed: &Bed) -> Vec<Value> {
     items(&bed.api.get(format!("{NEUTRON}/routers/{}", given("ROUTER")), "router").await["routes"]).into()
 }
 
-/// Returns its address.
-pub async fn as_stock_leaves_one(bed: &Bed) -> String {
+pub async fn as_stock_leaves_one(bed: &Bed) -> Server {
     let Server { id, port, address } = boot(bed, "old").await;
     let routes = json!({"router": {"routes": [route(&range(0), &address), route(FOREIGN.0, FOREIGN.1)]}});
     bed.api.call("PUT", format!("{NEUTRON}/routers/{}/add_extraroutes", given("ROUTER")), routes).await;
@@ -68,7 +67,7 @@ pub async fn as_stock_leaves_one(bed: &Bed) -> String {
     node["spec"] = json!({"providerID": format!("openstack:///{id}"), "podCIDRs": [range(0)]});
     node["status"]["addresses"] = json!([{"type": "InternalIP", "address": address}]);
     add(&bed.cluster, node).await;
-    address
+    Server { id, port, address }
 }
 
 pub async fn join(bed: &Bed) -> Vec<Server> {

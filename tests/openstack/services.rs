@@ -13,9 +13,11 @@ use serde_json::{Value, json};
 use crate::{
     api::{NEUTRON, OCTAVIA, until},
     bed::{Bed, given},
+    nodes::Server,
 };
 
-const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
+pub const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
+const NODE_RANGE: &str = "192.0.2.0/24";
 
 pub async fn ready(bed: &Bed, name: &str) -> Service {
     until(&format!("{name} is ready"), async || {
@@ -28,7 +30,7 @@ pub async fn ready(bed: &Bed, name: &str) -> Service {
     .await
 }
 
-async fn active(bed: &Bed, id: &str) -> Value {
+pub async fn active(bed: &Bed, id: &str) -> Value {
     until("the load balancer is active", async || {
         let balancer = bed.api.get(format!("{OCTAVIA}/loadbalancers/{id}"), "loadbalancer").await;
         assert_ne!(balancer["provisioning_status"], "ERROR");
@@ -37,15 +39,55 @@ async fn active(bed: &Bed, id: &str) -> Value {
     .await
 }
 
-pub async fn as_stock_leaves_one(bed: &Bed, node_address: &str) {
+async fn open_as_stock_does(bed: &Bed, uid: &str, node_port: &Value, node: &Server) {
+    let group = json!({"name": format!("lb-sg-{uid}-default-old"),
+        "description": format!("Security Group for default/old Service LoadBalancer in cluster {NAME}")});
+    let group = bed.api.create(format!("{NEUTRON}/security-groups"), "security_group", group).await;
+    let rules = format!("{NEUTRON}/security-group-rules");
+    for rule in items(&group["security_group_rules"]) {
+        bed.api.call("DELETE", format!("{rules}/{}", text(&rule["id"])), Value::Null).await;
+    }
+    let rule = json!({"security_group_id": group["id"], "direction": "ingress", "protocol": "tcp", "ethertype": "IPv4",
+        "port_range_min": node_port, "port_range_max": node_port, "remote_ip_prefix": NODE_RANGE});
+    bed.api.create(rules, "security_group_rule", rule).await;
+    let url = format!("{NEUTRON}/ports/{}", node.port);
+    let groups =
+        [&bed.api.get(url.clone(), "port").await["security_groups"][0], &group["id"]].map(Value::clone);
+    bed.api.call("PUT", url, json!({"port": {"security_groups": groups}})).await;
+}
+
+/// Waits until the Service's group opens its node ports and no more, and is on every node's port.
+async fn opened(bed: &Bed, name: &str) {
+    let service = ready(bed, name).await;
+    let url = format!("{NEUTRON}/security-groups?name=lb-sg-{}-default-{name}", service.uid().unwrap());
+    let opening = |port: &Value| format!("{} {} {NODE_RANGE}", text(&port["protocol"]), port["nodePort"]);
+    let wanted = BTreeSet::from_iter(items(&json!(service)["spec"]["ports"]).iter().map(opening));
+    let nodes = bed.cluster.nodes.list(&Default::default()).await.unwrap().items.len();
+    until(&format!("{name} has the rules {wanted:?}"), async || {
+        let group = bed.api.list(url.clone(), "security_groups").await.pop()?;
+        let opening = |rule: &Value| {
+            let [protocol, source] = ["protocol", "remote_ip_prefix"].map(|key| text(&rule[key]));
+            format!("{} {} {source}", protocol.to_uppercase(), rule["port_range_min"])
+        };
+        let found = BTreeSet::from_iter(items(&group["security_group_rules"]).iter().map(opening));
+        let ports =
+            bed.api.list(format!("{NEUTRON}/ports?security_groups={}", text(&group["id"])), "ports").await;
+        (found == wanted && ports.len() == nodes).then_some(())
+    })
+    .await;
+}
+
+pub async fn as_stock_leaves_one(bed: &Bed, node: &Server) {
     let mut service = manifest("old", 80, &[]);
     service["metadata"]["finalizers"] = json!(["service.kubernetes.io/load-balancer-cleanup"]);
-    let node_port = json!(bed.cluster.create(service).await)["spec"]["ports"][0]["nodePort"].take();
+    let service = json!(bed.cluster.create(service).await);
+    let node_port = &service["spec"]["ports"][0]["nodePort"];
+    open_as_stock_does(bed, text(&service["metadata"]["uid"]), node_port, node).await;
     let (name, about) = (
         format!("kube_service_{NAME}_default_old"),
         format!("Kubernetes external service default/old from cluster {NAME}"),
     );
-    let member = json!({"name": "old", "address": node_address, "protocol_port": node_port, "subnet_id": given("SUBNET")});
+    let member = json!({"name": "old", "address": node.address, "protocol_port": node_port, "subnet_id": given("SUBNET")});
     let pool = json!({"name": format!("pool_0_{name}"), "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "members": [member]});
     let listener = json!({"name": format!("listener_0_{name}"), "protocol": "TCP", "protocol_port": 80, "tags": [name],
         "connection_limit": -1, "allowed_cidrs": ["0.0.0.0/0"], "default_pool": pool, "timeout_client_data": 50000,
@@ -129,16 +171,31 @@ pub async fn create_and_edit(bed: &Bed) {
     assert_eq!(address_of(&ready(bed, "web").await), Some(address));
     // The nodes that joined are members of the load balancer that was taken over, too.
     served(bed, "old").await;
+    for name in ["web", "old"] {
+        opened(bed, name).await;
+    }
+}
+
+pub async fn remove(bed: &Bed, name: &str) {
+    bed.cluster.delete(name).await;
+    let is_gone = async || bed.cluster.services.get_opt(name).await.unwrap().is_none().then_some(());
+    until(&format!("{name} is gone"), is_gone).await;
 }
 
 pub async fn delete(bed: &Bed) {
-    for name in ["web", "old"] {
-        bed.cluster.delete(name).await;
-        until(&format!("{name} is gone"), async || {
-            bed.cluster.services.get_opt(name).await.unwrap().is_none().then_some(())
-        })
-        .await;
-    }
+    remove(bed, "web").await;
+    remove(bed, "old").await;
+    assert_nothing_is_left(bed).await;
+}
+
+pub async fn assert_nothing_is_left(bed: &Bed) {
+    let groups = bed.api.list(format!("{NEUTRON}/security-groups"), "security_groups").await;
+    assert_eq!(Vec::from_iter(groups.iter().map(|group| text(&group["name"]))), ["default"]);
+    let ports = bed.api.list(format!("{NEUTRON}/ports?device_owner=Octavia"), "ports").await;
+    assert_eq!(ports, [Value::Null; 0]);
+    let guarded =
+        bed.api.list(format!("{NEUTRON}/ports?security_groups={}", text(&groups[0]["id"])), "ports").await;
+    assert_eq!(guarded.len(), bed.cluster.nodes.list(&Default::default()).await.unwrap().items.len());
     for (server, kind) in [
         (OCTAVIA, "loadbalancers"),
         (OCTAVIA, "listeners"),

@@ -35,6 +35,8 @@ class Servers:
             "TMPDIR": folder,
             "PYTHONWARNINGS": "ignore",
             "PYTHONPATH": f"{folder}/lib:{Path(__file__).resolve().parent.parent}",
+            # A green thread that waits for SQLite would stop the one that it waits for.
+            "OS_CINDER_DISABLE_EVENTLET_PATCHING": "1",
             "OS_KEYSTONE_CONFIG_FILES": f"{folder}/keystone.conf",
             "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
             "OS_NOVA_CONFIG_FILES": f"{ETC}/nova/api-paste.ini;nova.conf",

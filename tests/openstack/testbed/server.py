@@ -92,14 +92,17 @@ def serve(folder: Path, name: str) -> None:
     from cheroot import wsgi
 
     sys.argv = [name, "--config-file", str(folder / f"{name}.conf")]
-    if name == "octavia":
+    if name in ("octavia", "cinder"):
         from oslo_service import backend
 
         backend.init_backend(backend.BackendType.THREADING)
     module = importlib.import_module(f"{name}.wsgi.{'osapi_compute' if name == 'nova' else 'api'}")
+    from .locking import queue_writes
+
+    queue_writes()
     application = recording(module.application, folder / "requests.log", name)
     start_workers(name)
-    # Parallel writes of these two fail with SQLite's "database is locked".
+    # These two rely on row locks, which SQLite lacks.
     threads = 1 if name in ("neutron", "placement") else 8
     wsgi.Server(("127.0.0.1", PORTS[name]), application, numthreads=threads, request_queue_size=128).start()
 

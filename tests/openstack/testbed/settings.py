@@ -59,10 +59,10 @@ def _own_sections(folder: Path) -> dict[str, Sections]:
                 "router_auto_schedule": False,
                 "notify_nova_on_port_status_changes": False,
                 "notify_nova_on_port_data_changes": False,
-                # So that small lists have several pages, and a few routes fill a router.
+                # So that small lists have several pages.
                 "pagination_max_limit": 5,
-                "max_routes": 4,
             },
+            "quotas": {"quota_router_route": 4},
             "ml2": {
                 "type_drivers": "local",
                 "project_network_types": "local",
@@ -97,7 +97,7 @@ def _own_sections(folder: Path) -> dict[str, Sections]:
             "service_auth": LOGIN,
             "neutron": LOGIN,
             "database": {"pool_timeout": ""},
-            "api_settings": {"enabled_provider_drivers": "amphora:amphora"},
+            "api_settings": {"enabled_provider_drivers": "amphora:amphora", "pagination_max_limit": 3},
             "certificates": {
                 "cert_manager": "noop_cert_manager",
                 "ca_certificate": ca,
