@@ -1,4 +1,4 @@
-//! The soak: real processes under steady churn and random SIGKILLs. See docs/soak-and-fuzz.md.
+//! The soak: real processes under steady churn and random SIGKILLs. See docs/reliability.md.
 //!
 //! Usage: soak [SECONDS [SEED]]
 

@@ -1,4 +1,5 @@
 //! What must hold of ids and of azure.json, whatever the input. Each target says whether its input was taken.
+#![allow(clippy::unwrap_used, reason = "a panic is how a fuzz target fails")]
 
 use serde_json::{Map, Value};
 

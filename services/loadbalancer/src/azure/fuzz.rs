@@ -1,4 +1,5 @@
 //! What must hold of reading a Service's annotations, whatever they are.
+#![allow(clippy::unwrap_used, reason = "a panic is how a fuzz target fails")]
 
 use std::{collections::BTreeSet, sync::LazyLock};
 

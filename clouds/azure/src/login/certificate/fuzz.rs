@@ -1,4 +1,5 @@
 //! What must hold of the reader of certificate files, whatever the input.
+#![allow(clippy::unwrap_used, reason = "a panic is how a fuzz target fails")]
 
 use aws_lc_rs::signature::KeyPair;
 
