@@ -1,7 +1,7 @@
 //! The newest intent wins: orders the writes for each key, and fences off deposed leaders.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -27,7 +27,8 @@ struct Entry {
 #[derive(Default)]
 struct State {
     epoch: u64,
-    entries: HashMap<String, Entry>,
+    /// Sorted, so that a fence wakes tasks in the same order each time.
+    entries: BTreeMap<String, Entry>,
     sweep_at_len: usize,
 }
 

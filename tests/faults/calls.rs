@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -22,8 +21,6 @@ use crate::{
     users::VERSION,
     world::World,
 };
-
-const LAST_WRITE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Calls {
@@ -117,7 +114,8 @@ impl<'a> Call<'a> {
         let write = read(method, request.body()).filter(|_| service == SERVICE_NAME);
         let busy = write.as_ref().map(|_| lock(&world.calls).hold());
         let (epoch, services, nodes) = write.unwrap_or_default();
-        let nodes = BTreeSet::from_iter(nodes.into_iter().flat_map(|list| list.items).map(|node| node.name));
+        let known = nodes.into_iter().flat_map(|list| list.items).filter(|node| !node.provider_id.is_empty());
+        let nodes = BTreeSet::from_iter(known.map(|node| node.name));
         let named = services.iter().map(|one| format!("{}@{}", one.name, one.annotations[VERSION]));
         let named = Vec::from_iter(named.chain(nodes.iter().filter(|_| services.is_empty()).cloned()));
         let title = format!("{} {method} {} on {}", caller.name, named.join(","), replica.process.name);
@@ -178,17 +176,6 @@ impl<'a> Call<'a> {
         if problem.is_none() && item.is_alone {
             lock(&self.world.checker).confirm(&item.uid, item.version);
             self.world.check();
-        }
-    }
-
-    /// A call that was cut off is cancelled, but finishes the write that it has begun.
-    pub fn linger(&self) {
-        let unanswered = Vec::from_iter(lock(&self.items).drain(..).flatten());
-        if !unanswered.is_empty() {
-            self.world.spawn(async move {
-                tokio::time::sleep(LAST_WRITE).await;
-                drop(unanswered);
-            });
         }
     }
 

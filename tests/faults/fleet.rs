@@ -128,7 +128,8 @@ impl Fleet {
             world.simulator.inspect(|all| Vec::from_iter(all.values().filter(is_failed).cloned()))
         {
             world.note(format_args!("OWNER repairs {}", interface["name"]));
-            world.simulator.put(text(&interface["id"]), interface.clone()).unwrap();
+            // It is refused while a load balancer of its own is being deleted, and has its turn at the next look.
+            let _ = world.simulator.put(text(&interface["id"]), interface.clone());
         }
     }
 

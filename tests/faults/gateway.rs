@@ -87,17 +87,25 @@ async fn carry(world: Arc<World>, caller: Arc<Process>, request: Request, frames
     let send = |replica, frames| deliver(world.clone(), caller.clone(), replica, request.clone(), frames);
     let (mut tried, mut is_answered) = (Vec::new(), false);
     if method == "Fence" {
-        // Only one answer is passed on. A refusal means that the caller is deposed, and so cut off.
+        // One answer is passed on, once all are in. A refusal means that the caller is deposed, and so cut off.
         let (replicas, (all, mut answers)) =
             (lock(&world.processes).replicas.clone(), mpsc::unbounded_channel());
-        let to = |index| if index == 0 { frames.clone() } else { all.clone() };
+        let (others, _unread) = mpsc::unbounded_channel();
+        let to = |index| if index == 0 { all.clone() } else { others.clone() };
         let sent =
             join_all(replicas.into_iter().zip(0..).map(|(replica, index)| send(replica, to(index)))).await;
-        answers.close();
-        is_answered = !sent.is_empty();
+        if !sent.is_empty() && sent.iter().all(|is_whole| *is_whole) {
+            std::iter::from_fn(|| answers.try_recv().ok()).for_each(|frame| drop(frames.send(frame)));
+            return;
+        }
     }
-    // A stream is past sending again as soon as it has begun.
-    while !is_answered && tried.len() < if method == "EnsureMany" { 1 } else { MOST_ATTEMPTS } {
+    let attempts = match method {
+        "Fence" => 0,
+        // A stream is past sending again as soon as it has begun.
+        "EnsureMany" => 1,
+        _ => MOST_ATTEMPTS,
+    };
+    while !is_answered && tried.len() < attempts {
         let Some(replica) = choose(&world, method, &tried) else { break };
         tried.push(replica.process.name.clone());
         is_answered = send(replica, frames.clone()).await;
@@ -148,7 +156,7 @@ async fn deliver(
             call.ended(Status::from_header_map(&end));
             let _ = frames.send(Ok(Frame::trailers(end)));
         };
-        let is_whole = tokio::select! {
+        tokio::select! {
             biased;
             () = replica.process.dead.cancelled() => false,
             () = answering => true,
@@ -158,9 +166,7 @@ async fn deliver(
                 world.fired(Fault::CutCall);
                 false
             }
-        };
-        call.linger();
-        is_whole
+        }
     };
     tokio::spawn(handling).await.is_ok_and(|is_whole| is_whole)
 }

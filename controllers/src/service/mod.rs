@@ -71,7 +71,7 @@ pub(crate) async fn run(
 ) {
     let balancers = gateway.load_balancers();
     let introduce = || async {
-        match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch }).await {
+        match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch, ..Default::default() }).await {
             Err(status) if status.code() == Code::Unimplemented => Ok(None),
             Err(status) => Err(status.into()),
             Ok(_) => balancers

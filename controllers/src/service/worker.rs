@@ -265,12 +265,15 @@ impl Worker {
                 let _ = self.publish(target, Report::pending(&obstacle.reason, &obstacle.message)).await;
             }
         }
+        let making_way = self.stragglers.make_way(&context, &target.service.uid);
+        if let Err(failure) = unless(&mut superseded, making_way).await? {
+            return Some(Err(failure));
+        }
         let item = EnsureItem {
             service: Some(target.service.clone()),
             peers,
             order: Some(context.sequencer.next()),
         };
-        self.stragglers.forget_ended();
         let slow = async {
             sleep(SAY_PENDING_AFTER).await;
             // A new Service has no condition yet that could mislead meanwhile.
@@ -281,13 +284,13 @@ impl Worker {
         let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
-                () = &mut superseded => {
-                    self.stragglers.add(replies);
-                    return None;
-                }
+                () = &mut superseded => return None,
                 () = &mut slow, if say_pending => Report::pending("Provisioning", "Waiting for the cloud"),
                 reply = replies.recv() => match reply? {
-                    Reply::Ended(outcome, failure) => break (outcome, failure),
+                    Reply::Ended(outcome, failure) => {
+                        self.stragglers.note_answer();
+                        break (outcome, failure);
+                    }
                     Reply::Broken(failure) => {
                         self.stragglers.note_broken();
                         break (Outcome::default(), Some(failure));
@@ -307,9 +310,6 @@ impl Worker {
         if let Some(failure) = failure.or(recorded.err()) {
             return Some(Err(failure));
         }
-        if unless(superseded, self.stragglers.outwait(false)).await? {
-            return None;
-        }
         let published = self.publish(target, Report::ready(outcome.ingress)).await;
         if is_news && published.is_ok() {
             context.events.normal(target.subject(), "EnsuredLoadBalancer", "The load balancer is ready");
@@ -326,11 +326,14 @@ impl Worker {
         while let Some(obstacle) = unless(&mut superseded, turn.obstacle()).await? {
             context.events.warning(target.subject(), &obstacle.reason, &obstacle.message);
         }
+        let making_way = self.stragglers.make_way(&context, &target.service.uid);
+        if let Err(failure) = unless(&mut superseded, making_way).await? {
+            return Some(Err(failure));
+        }
         let (cluster, order) = (Some(context.cluster.clone()), Some(context.sequencer.next()));
         let names_nodes = lock(&context.roster).has_peer_annotation(target);
         let nodes = context.nodes.borrow().as_ref().filter(|_| names_nodes).map(|set| set.list.clone());
         let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order, nodes };
-        self.stragglers.forget_ended();
         let reply = unless(&mut superseded, context.balancers.clone().delete(request)).await?;
         drop(turn);
         let mut outcome = match reply {
@@ -340,7 +343,8 @@ impl Worker {
                 return Some(Err(status.into()));
             }
         };
-        if unless(superseded, self.stragglers.outwait(true)).await? {
+        self.stragglers.note_answer();
+        if unless(superseded, self.stragglers.outwait()).await? {
             return None;
         }
         outcome.remove_finalizers.push(FINALIZER.into());

@@ -239,7 +239,14 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
 
     async fn fence(&self, call: Call<FenceRequest>) -> Reply<FenceResponse> {
         self.backend.check_enabled()?;
-        self.ledger.fence(call.into_inner().epoch)?;
+        let FenceRequest { epoch, service_uid, sequence } = call.into_inner();
+        self.ledger.fence(epoch)?;
+        if !service_uid.is_empty() {
+            validate::uid("service_uid", &service_uid)?;
+            self.ledger
+                .run(&service_uid.to_ascii_lowercase(), Order { epoch, sequence }, async |_| ())
+                .await?;
+        }
         Ok(FenceResponse {}.into())
     }
 }

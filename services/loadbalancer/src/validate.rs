@@ -37,14 +37,15 @@ pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure
     }))
 }
 
+pub fn uid(field: &str, uid: &str) -> Result<(), Failure> {
+    let is_uuid = uid.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && uid.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
+    if is_uuid { Ok(()) } else { Err(Failure::invalid(field, "must be a UUID, as in metadata.uid")) }
+}
+
 /// Checks a Service's size and what names it. Resources are matched by these, so a partial one could match another's.
 pub fn identity(field: &str, service: &Service) -> Result<(), Failure> {
-    let lengths: Vec<usize> = service.uid.split('-').map(str::len).collect();
-    if lengths != [8, 4, 4, 4, 12]
-        || !service.uid.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
-    {
-        return Err(Failure::invalid(&format!("{field}.uid"), "must be a UUID, as in metadata.uid"));
-    }
+    uid(&format!("{field}.uid"), &service.uid)?;
     for (part, text) in [("namespace", &service.namespace), ("name", &service.name)] {
         let is_label = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         if !is_label || !(1..=63).contains(&text.len()) {

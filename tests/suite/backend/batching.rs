@@ -208,12 +208,31 @@ async fn a_deposed_leader_starts_no_further_write() {
     };
     let fence = async {
         sleep(Duration::from_millis(500)).await;
-        bed.api.fence(Request::new(FenceRequest { epoch: 2 })).await.unwrap();
+        bed.api.fence(Request::new(FenceRequest { epoch: 2, ..Default::default() })).await.unwrap();
     };
     assert!(tokio::join!(bed.send(old.clone()), fence).0.is_err());
     assert_eq!(bed.send(old).await.unwrap_err().detail().reason, "StaleLeader");
     let writes = bed.writes();
     assert_eq!((writes.len(), count(&writes, "publicIPAddresses")), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fence_for_one_service_ends_after_its_write_and_spares_the_others() {
+    let bed = Bed::new().await;
+    let request = |number| EnsureRequest {
+        order: Some(Order { epoch: 1, sequence: 1 }),
+        ..Bed::request(&service(number, &[80], &[]), &[])
+    };
+    let fence = async {
+        sleep(Duration::from_millis(500)).await;
+        let fence = FenceRequest { epoch: 1, service_uid: service(1, &[], &[]).uid, sequence: 2 };
+        bed.api.fence(Request::new(fence)).await.unwrap();
+        bed.get(&format!("publicIPAddresses/prod-{}", prefix(1)))["properties"]["provisioningState"].clone()
+    };
+    let (stopped, other, state) = tokio::join!(bed.send(request(1)), bed.send(request(2)), fence);
+    assert!(stopped.is_err() && other.is_ok() && state == "Succeeded");
+    assert!(bed.send(request(1)).await.is_err());
+    assert_eq!(bed.names("frontendIPConfigurations"), set([prefix(2)]));
 }
 
 #[tokio::test(start_paused = true)]

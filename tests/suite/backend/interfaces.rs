@@ -316,3 +316,13 @@ async fn azure_migrates_a_pool_to_addresses_when_the_config_says_so_and_it_is_ne
     bed.restarted().await.sync(nodes(0..2), None).await.unwrap();
     assert!(bed.writes().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_was_excluded_before_a_restart_leaves_the_security_rules() {
+    let bed = bed().await;
+    let web = service(1, &[80], &[NO_FLOATING_IP]);
+    bed.send(EnsureRequest { nodes: Some(list(0..2)), ..Bed::request(&web, &[]) }).await.unwrap();
+    let bed = bed.restarted().await;
+    bed.sync(NodeList { excluded: list([1]).items, ..list([0]) }, None).await.unwrap();
+    assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{}:30010", node_address(0))]));
+}

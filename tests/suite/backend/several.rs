@@ -229,3 +229,14 @@ async fn a_node_that_moves_to_another_load_balancer_leaves_the_deny_rule_too() {
         BTreeSet::from_iter(bed.state().security().into_iter().filter(|line| line.starts_with("Deny")));
     assert_eq!(denied, set([0, 1, 3].map(|index| format!("Deny * *>{}:*", node_address(index)))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_that_is_given_up_during_a_move_is_closed() {
+    let bed = bed_with(json!([])).await;
+    ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP, ON_PROD])).await.unwrap();
+    let mut moved = service(1, &[80], &[NO_FLOATING_IP, ON_BLUE]);
+    moved.ports[0].node_port = 31_000;
+    ensure(&bed, &moved).await.unwrap();
+    let open = bed.state().security();
+    assert!(!open.is_empty() && open.iter().all(|line| line.ends_with(":31000")), "{open:?}");
+}

@@ -190,3 +190,14 @@ async fn another_clusters_list_of_services_deletes_nothing() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_orphans_node_port_is_closed_with_its_rule() {
+    let (bed, live) = (Bed::new().await, [service(1, &[80], &[NO_FLOATING_IP])]);
+    bed.ensure(&live[0]).await.unwrap();
+    let needed = bed.state().security();
+    bed.ensure(&service(2, &[80], &[NO_FLOATING_IP])).await.unwrap();
+    let rule = network_id(GROUP, &format!("loadBalancers/prod/loadBalancingRules/{}-TCP-80", prefix(2)));
+    delete_orphan(&bed, &live, &rule).await.unwrap();
+    assert_eq!(bed.state().security(), needed);
+}

@@ -112,8 +112,11 @@ async fn reads_spread_writes_meet_in_the_oldest_replica_and_a_fence_reaches_all(
     assert_eq!((gateways[0].calls("Ensure").await, gateways[1].calls("Ensure").await), (5, 5));
     assert_eq!((older.calls("Ensure").await, younger.calls("Ensure").await), (10, 0));
 
-    balancers.fence(FenceRequest { epoch: 7 }).await.unwrap();
-    assert_eq!(code(balancers.fence(FenceRequest { epoch: 6 }).await), Code::FailedPrecondition);
+    balancers.fence(FenceRequest { epoch: 7, ..Default::default() }).await.unwrap();
+    assert_eq!(
+        code(balancers.fence(FenceRequest { epoch: 6, ..Default::default() }).await),
+        Code::FailedPrecondition
+    );
     older.process.stop("KILL").await;
     let deposed = EnsureRequest { order: Some(Order { epoch: 6, sequence: 1 }), ..new_service(11) };
     assert_eq!(Failure::from(balancers.ensure(deposed).await.unwrap_err()).detail().reason, "StaleLeader");

@@ -54,7 +54,7 @@ async fn a_full_capability_sheds_its_own_calls_only_and_frees_a_slot_when_a_call
         (Code::Unavailable, "Overloaded", 1)
     );
     describe(channel, "routes").await.unwrap();
-    channel.load_balancers().fence(FenceRequest { epoch: 1 }).await.unwrap();
+    channel.load_balancers().fence(FenceRequest { epoch: 1, ..Default::default() }).await.unwrap();
     assert_eq!(gateway.process.metric("cloudgate_gateway_shed_total").await, 1.0);
 
     drop(first);

@@ -69,8 +69,11 @@ pub fn check_pools(cloud: &Cloud, resource: &Value) -> Checked {
         let load = loads.entry(limits::interface_of(id)).or_default();
         *load += limits::rules_of(pool);
         limits::require_room_on_interface(cloud, id, *load)?;
-        let is_internal =
-            balancer["properties"]["frontendIPConfigurations"][0]["properties"]["publicIPAddress"].is_null();
+        // Without a frontend it is of neither kind.
+        let Some(frontend) = items(&balancer["properties"]["frontendIPConfigurations"]).first() else {
+            continue;
+        };
+        let is_internal = frontend["properties"]["publicIPAddress"].is_null();
         let other = balancers.insert(is_internal, &balancer["id"]);
         require(
             other.is_none_or(|other| *other == balancer["id"]),

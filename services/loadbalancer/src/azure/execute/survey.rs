@@ -112,7 +112,7 @@ impl Executor {
             if let Some(nodes) = nodes {
                 orphans::check_cluster(&self.layout, live, nodes, &world)?;
             }
-            let step: Option<Step> = Orphans::find(&self.layout, live, &world)?.next_step(id)?;
+            let step: Option<Step> = Orphans::find(&self.layout, live, &world)?.next_step(id, live, nodes)?;
             match step {
                 Some(step) => drop(self.run(step, None, Patience::default(), cancel).await?),
                 None if steps > 0 => return Ok(()),

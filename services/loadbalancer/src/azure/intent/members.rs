@@ -74,6 +74,8 @@ pub struct Members {
     pub draining: BTreeSet<MachineId>,
     /// Their addresses. They still get traffic, so security rules that name them stay.
     pub lingering: BTreeSet<IpAddr>,
+    /// The addresses of excluded nodes. A pool of interfaces does not show that they were ever its own.
+    pub barred: BTreeSet<IpAddr>,
     /// For pre-configured pools of interfaces, which may hold any node: node names by address, for each
     /// scale set instance and each single machine's interface.
     pub behind: BTreeMap<ResourceId, BTreeMap<IpAddr, String>>,
@@ -97,13 +99,17 @@ fn address_of(node: &Node, family: Family) -> Option<IpAddr> {
 impl Members {
     pub fn of(nodes: &Nodes, settings: &Settings, singles: &Singles) -> Self {
         let machine = |node: &Node| machine_of(node).filter(|_| settings.pools_hold_interfaces);
+        let addresses = |nodes: &[Node]| {
+            let all =
+                nodes.iter().filter(|_| settings.pools_hold_interfaces).flat_map(|node| &node.internal_ips);
+            all.filter_map(|text| text.parse().ok()).collect()
+        };
         let mut members = Self {
             order: nodes.order,
             leaving: nodes.excluded.iter().filter_map(machine).collect(),
             draining: nodes.draining.iter().filter_map(machine).collect(),
-            lingering: (nodes.draining.iter().filter(|_| settings.pools_hold_interfaces))
-                .flat_map(|node| node.internal_ips.iter().filter_map(|text| text.parse().ok()))
-                .collect(),
+            lingering: addresses(&nodes.draining),
+            barred: addresses(if settings.has_preconfigured_interfaces() { &[] } else { &nodes.excluded }),
             ..Self::default()
         };
         let all = nodes.items.iter().chain(&nodes.excluded).chain(&nodes.draining);

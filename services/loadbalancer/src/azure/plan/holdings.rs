@@ -234,7 +234,12 @@ impl<'a> Holdings<'a> {
             return Ok(None);
         }
         let mut nodes = pools::addresses(situation.layout, situation.world)?;
-        nodes.extend(situation.members.iter().flat_map(|members| members.all_addresses()));
+        nodes.extend(
+            situation
+                .members
+                .iter()
+                .flat_map(|members| members.all_addresses().chain(members.barred.iter().copied())),
+        );
         let nodes = &nodes - &pools::frontend_addresses(situation.layout, situation.world)?;
         let mut hold = self.hold(nodes, &rules, guarded_port, |peer| !peer.footprint.floating);
         let has_node_rules = !own.floating || !hold.own_ports.is_empty();

@@ -27,7 +27,7 @@ pub fn edit(
     let (rosters, frontends) =
         (Rosters::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
     let mut live: BTreeSet<IpAddr> = members.addresses().collect();
-    let mut known = earlier - &members.lingering;
+    let mut known = &(earlier | &members.barred) - &members.lingering;
     let mut backends = Vec::new();
     for (id, pool) in pools::all(layout, world)? {
         let roster = rosters.of(&id, &pool.view, &Hosts::Assigned);

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_azure::{
     ResourceId,
-    network::{Balancer, PrivateLink, PublicAddress},
+    network::{Balancer, Entry, PrivateLink, PublicAddress, Rule},
 };
 use cloudgate_proto::{
     common::v1::Warning,
@@ -14,6 +14,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     Needs, Step, World, addresses,
+    holdings::guarded_port,
     links::{self, LinkStep},
     placement::{self, Placement},
     pools,
@@ -213,7 +214,12 @@ impl<'a> Orphans<'a> {
     }
 
     /// The next step toward deleting `id`, and nothing else. `None` if it is not an orphan.
-    pub fn next_step(&self, id: &ResourceId) -> Result<Option<Step>, Failure> {
+    pub fn next_step(
+        &self,
+        id: &ResourceId,
+        live: &[Footprint],
+        nodes: Option<&Nodes>,
+    ) -> Result<Option<Step>, Failure> {
         let Some(orphan) = self.found.iter().find(|orphan| orphan.id == *id) else {
             // Whether an address in a security rule is stray depends on every group.
             let is_destination = id.is_within(&self.layout.settings.security_group);
@@ -250,11 +256,14 @@ impl<'a> Orphans<'a> {
                 {
                     return Err(held(&holder));
                 }
+                let rule = balancer.rules.named(name).filter(|_| *list == Balancer::RULES);
+                if let Some(rule) = rule.filter(|rule| !rule.view.floating_ip)
+                    && let Some(close) = self.close(prefix, self.hold_on_nodes(rule, live, nodes)?)?
+                {
+                    return Ok(Some(close));
+                }
                 // A pool that the Service had to itself goes with its last rule, after which nothing points to it.
-                let rule = balancer
-                    .rules
-                    .named(name)
-                    .filter(|_| *list == Balancer::RULES && self.layout.settings.has_several_pairs());
+                let rule = rule.filter(|_| self.layout.settings.has_several_pairs());
                 let local_pool = rule.and_then(|rule| rule.view.pool());
                 let placement = Placement {
                     prefix: prefix.clone(),
@@ -276,9 +285,41 @@ impl<'a> Orphans<'a> {
             }
         };
         let Some(address) = orphan.address else { return Ok(deletion) };
-        let (group, key) = (self.world.security()?, Prefix::of_uid(&address.to_string()));
-        let close = Edit::Service(ServiceEdit::closing(&key, vec![Hold::sole(address)]));
+        Ok(self.close(&Prefix::of_uid(&address.to_string()), Hold::sole(address))?.or(deletion))
+    }
+
+    fn close(&self, key: &Prefix, hold: Hold) -> Result<Option<Step>, Failure> {
+        let (group, close) = (self.world.security()?, Edit::Service(ServiceEdit::closing(key, vec![hold])));
         let is_open = !close.applied(&self.layout.settings, group)?.is_same(group);
-        Ok(if is_open { Some(Step::Secure(close)) } else { deletion })
+        Ok(is_open.then_some(Step::Secure(close)))
+    }
+
+    /// Only its rule shows that a port on the nodes was opened for an orphan.
+    fn hold_on_nodes(
+        &self,
+        rule: &Entry<Rule>,
+        live: &[Footprint],
+        nodes: Option<&Nodes>,
+    ) -> Result<Hold, Failure> {
+        let listed =
+            nodes.into_iter().flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten();
+        let mut addresses = pools::addresses(self.layout, self.world)?;
+        addresses.extend(
+            listed.flat_map(|node| &node.internal_ips).filter_map(|text| text.parse::<IpAddr>().ok()),
+        );
+        let rules = self.world.sites(self.layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
+        let others = rules.filter(|other| !other.view.floating_ip && !other.is_named(&rule.name));
+        let mut others_ports = BTreeSet::from_iter(others.filter_map(|other| guarded_port(&other.view)));
+        others_ports
+            .extend(live.iter().filter(|service| !service.floating).flat_map(|service| &service.node_ports));
+        Ok(Hold {
+            addresses,
+            are_nodes: true,
+            own_ports_only: true,
+            own_ports: guarded_port(&rule.view).into_iter().collect(),
+            keeps_deny: !others_ports.is_empty(),
+            others_ports,
+            kept: Vec::new(),
+        })
     }
 }

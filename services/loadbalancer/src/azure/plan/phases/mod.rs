@@ -110,6 +110,7 @@ impl Planner<'_> {
         phase!(halves.iter().filter_map(|half| half.public.as_ref()?.step()));
         if !moves.is_empty() {
             phase!(self.close_before_move()?);
+            phase!(self.close_first()?);
         }
         phase!(moves);
         halves.sort_by_key(|half| half.position);
