@@ -101,7 +101,7 @@ fn replays_exactly(digests: &BTreeMap<u64, u64>) -> bool {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if !cfg!(tokio_unstable) {
-        eprintln!("Seeds replay only in a build with --cfg tokio_unstable. Use scripts/test faults.");
+        eprintln!("Seeds replay only in a build with --cfg tokio_unstable. Unset RUSTFLAGS, or add that.");
         return ExitCode::from(2);
     }
     seed::catch_panics();
