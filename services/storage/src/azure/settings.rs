@@ -77,6 +77,7 @@ pub fn tags(parameters: &mut Parameters, list: Option<String>) -> Result<Tags, F
 
 #[cfg(any(test, fuzzing))]
 impl Settings {
+    #[allow(clippy::unwrap_used, reason = "only tests and fuzz targets have it")]
     pub fn example() -> Self {
         let config = r#"{"subscriptionId": "s", "resourceGroup": "rg", "location": "eastus",
             "vnetName": "vnet", "subnetName": "nodes"}"#;
