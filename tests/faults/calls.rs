@@ -127,7 +127,7 @@ impl<'a> Call<'a> {
         let known = *known;
         match calls.fence {
             _ if epoch == 0 => {}
-            Some((newest, sent)) if epoch < newest && known < newest && sent <= replica.started => {
+            Some((newest, sent)) if epoch < newest && known < newest && sent <= replica.found => {
                 world.count(LATE_REQUEST_UNFENCED);
                 calls.has_exception = true;
                 services.iter().for_each(|service| lock(&world.checker).excuse(&service.uid));

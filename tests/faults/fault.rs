@@ -30,6 +30,7 @@ pub enum Fault {
     ForeignWrite,
     TwoReplicas,
     CutCall,
+    UnreachableReplica,
     DeposedLeader,
     KubernetesError,
     KubernetesLostReply,
@@ -38,7 +39,7 @@ pub enum Fault {
 }
 
 /// Each kind, with its chance at each occasion where it could strike.
-pub const FAULTS: [(Fault, f64); 28] = [
+pub const FAULTS: [(Fault, f64); 29] = [
     (Fault::CrashBeforeWrite, 0.04),
     (Fault::CrashAfterWrite, 0.04),
     (Fault::CrashAfterOperation, 0.03),
@@ -62,6 +63,7 @@ pub const FAULTS: [(Fault, f64); 28] = [
     (Fault::ForeignWrite, 0.1),
     (Fault::TwoReplicas, 0.2),
     (Fault::CutCall, 0.06),
+    (Fault::UnreachableReplica, 0.06),
     (Fault::DeposedLeader, 0.08),
     (Fault::KubernetesError, 0.03),
     (Fault::KubernetesLostReply, 0.03),
@@ -74,7 +76,8 @@ pub const LATE_REQUEST_UNFENCED: &str = "a late request reached a freshly restar
 pub const ORPHAN_SHOWN: &str = "an orphan from a late request was reported";
 pub const NODE_DELETED: &str = "a Node without a machine was deleted";
 pub const REAL_CONFLICT: &str = "a stale ETag was refused";
-pub const UNSEEN_DEPARTURE: &str = "a Node that left unseen was cleared away by hand";
+pub const UNSEEN_DEPARTURE: &str = "the machine of a Node that left unseen was still in a pool";
+pub const NODE_ORPHAN_SHOWN: &str = "the address of a Node that left unseen was reported as an orphan";
 
 const WRITES: [&str; 10] = [
     "PUT publicIPAddresses",

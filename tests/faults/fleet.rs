@@ -1,15 +1,18 @@
 //! What happens to machines and their Nodes.
 
+use std::sync::Arc;
+
 use cloudgate_runtime::lock;
 use cloudgate_simulators::azure::{GROUP, Machine, instance_name, network_id};
 use cloudgate_tests::{
-    azure::{either, items, text},
+    azure::text,
     invariants::{BALANCER_LABEL, EXCLUDE_LABEL},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    fault::{Pools, UNSEEN_DEPARTURE},
+    fault::{NODE_ORPHAN_SHOWN, Pools, UNSEEN_DEPARTURE},
+    owner,
     world::World,
 };
 
@@ -134,36 +137,22 @@ impl Fleet {
     }
 
     /// With pools of interfaces, only a replica that saw a Node knows that its machine and address were the
-    /// cluster's. The manual says that the others are left to the owner.
-    pub fn clear_away_the_unseen(&self, world: &World) {
+    /// cluster's. Otherwise the machine is left to its owner, and the address must be an orphan.
+    pub async fn clear_away_the_unseen(&self, world: &Arc<World>) {
         for member in self.members.iter().filter(|_| world.mix.pools == Pools::Interfaces) {
             if member.node(world).is_some() || lock(&world.calls).saw_leave(&member.name) {
                 continue;
             }
             let facts = world.simulator.inspect(cloudgate_tests::invariants::facts);
-            if facts.iter().any(|fact| !fact.starts_with("route") && fact.contains(&member.address)) {
+            if facts.iter().any(|fact| fact.ends_with(&format!("by node {}", member.address))) {
                 world.count(UNSEEN_DEPARTURE);
                 member.remove_machine(world);
-                remove_destination(world, &member.address);
+            }
+            let is_named = |fact: &String| fact.contains(&format!(" to {}", member.address));
+            let path = format!("networkSecurityGroups/cluster-nsg/destinations/{}", member.address);
+            if facts.iter().any(is_named) && owner::delete_orphan(world, &network_id(GROUP, &path)).await {
+                world.count(NODE_ORPHAN_SHOWN);
             }
         }
     }
-}
-
-fn remove_destination(world: &World, address: &str) {
-    const FIELDS: [&str; 2] = ["destinationAddressPrefix", "destinationAddressPrefixes"];
-    let id = network_id(GROUP, "networkSecurityGroups/cluster-nsg");
-    let mut group = world.simulator.get(&id).unwrap();
-    let mut rules = items(&group["properties"]["securityRules"]).to_vec();
-    rules.retain_mut(|rule| {
-        let all = either(&rule["properties"], FIELDS[0], FIELDS[1]);
-        let rest: Value = all.iter().filter(|other| **other != address).copied().collect();
-        let (is_changed, stays) = (items(&rest).len() < all.len(), !items(&rest).is_empty());
-        if is_changed {
-            rule["properties"][FIELDS[1]] = rest;
-        }
-        stays
-    });
-    group["properties"]["securityRules"] = rules.into();
-    world.simulator.put(&id, group).unwrap();
 }

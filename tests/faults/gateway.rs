@@ -88,8 +88,7 @@ async fn carry(world: Arc<World>, caller: Arc<Process>, request: Request, frames
     let (mut tried, mut is_answered) = (Vec::new(), false);
     if method == "Fence" {
         // One answer is passed on, once all are in. A refusal means that the caller is deposed, and so cut off.
-        let (replicas, (all, mut answers)) =
-            (lock(&world.processes).replicas.clone(), mpsc::unbounded_channel());
+        let (replicas, (all, mut answers)) = (lock(&world.processes).reachable(), mpsc::unbounded_channel());
         let (others, _unread) = mpsc::unbounded_channel();
         let to = |index| if index == 0 { all.clone() } else { others.clone() };
         let sent =
@@ -117,7 +116,7 @@ async fn carry(world: Arc<World>, caller: Arc<Process>, request: Request, frames
 }
 
 fn choose(world: &World, method: &str, tried: &[String]) -> Option<Replica> {
-    let mut replicas = lock(&world.processes).replicas.clone();
+    let mut replicas = lock(&world.processes).reachable();
     replicas.retain(|replica| !tried.contains(&replica.process.name));
     let is_write = ["Ensure", "Delete", "Sync"].iter().any(|verb| method.starts_with(verb));
     // As when a health check of the oldest fails for a moment.
@@ -139,7 +138,7 @@ async fn deliver(
             return false;
         }
         let call = Call::begin(&world, &caller, &replica, &request);
-        let is_cut = !request.uri().path().ends_with("/Fence") && world.is_due(Fault::CutCall);
+        let cut = [Fault::CutCall, Fault::UnreachableReplica].into_iter().find(|fault| world.is_due(*fault));
         let answering = async {
             let request = request.map(|message| Body::new(Full::new(message)));
             let (head, mut body) = replica.services.clone().oneshot(request).await.unwrap().into_parts();
@@ -162,8 +161,12 @@ async fn deliver(
             () = answering => true,
             // A deposed leader may be frozen, and then its connections stay open.
             () = frames.closed(), if caller.held_until.get().is_none() => true,
-            () = world.pause(100..4000), if is_cut => {
-                world.fired(Fault::CutCall);
+            () = world.pause(100..4000), if cut.is_some() => {
+                cut.into_iter().for_each(|fault| world.fired(fault));
+                if cut == Some(Fault::UnreachableReplica) {
+                    let period = world.span(2000..20_000);
+                    lock(&world.processes).lose_replica(&replica.process.name, period);
+                }
                 false
             }
         }

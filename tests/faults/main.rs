@@ -7,6 +7,7 @@ mod calls;
 mod fault;
 mod fleet;
 mod gateway;
+mod owner;
 mod processes;
 mod seed;
 mod story;
@@ -28,6 +29,8 @@ use cloudgate_runtime::lock;
 const QUICK: RangeInclusive<u64> = 1..=500;
 /// One seed in this many is run a second time, in another process.
 const REPLAYED: usize = 25;
+/// As for a main thread, where the controllers run. Unoptimised, their futures are large.
+const STACK_BYTES: usize = 8 << 20;
 
 #[derive(Parser)]
 #[command(name = "scripts/test faults", bin_name = "scripts/test faults")]
@@ -78,7 +81,8 @@ fn run_all(seeds: impl Iterator<Item = u64> + Send, arguments: &Arguments) -> Re
         }
     };
     let threads = thread::available_parallelism().ok().filter(|_| !arguments.trace).map_or(1, usize::from);
-    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let builder = || thread::Builder::new().stack_size(STACK_BYTES);
+    thread::scope(|scope| (0..threads).for_each(|_| drop(builder().spawn_scoped(scope, work).unwrap())));
     results.into_inner().unwrap()
 }
 

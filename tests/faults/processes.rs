@@ -51,7 +51,8 @@ impl Process {
 pub struct Replica {
     pub process: Arc<Process>,
     pub services: Channel,
-    pub started: Instant,
+    /// Since when it can be reached. It has missed any fence before that.
+    pub found: Instant,
 }
 
 #[derive(Default)]
@@ -65,6 +66,16 @@ pub struct Processes {
 impl Processes {
     pub fn can_restart_replica(&self) -> bool {
         !self.spares.is_empty()
+    }
+
+    pub fn reachable(&self) -> Vec<Replica> {
+        self.replicas.iter().filter(|replica| replica.found <= Instant::now()).cloned().collect()
+    }
+
+    /// It lives on and can write to the cloud.
+    pub fn lose_replica(&mut self, name: &str, period: Duration) {
+        let lost = self.replicas.iter_mut().filter(|replica| replica.process.name == name);
+        lost.for_each(|replica| replica.found = Instant::now() + period);
     }
 }
 
@@ -117,7 +128,7 @@ fn start_replica(world: &Arc<World>, after: Duration) {
                 &config, arm,
             ))));
         later.note(format_args!("{} starts", process.name));
-        let replica = Replica { process, services: Channel::local(services), started: Instant::now() };
+        let replica = Replica { process, services: Channel::local(services), found: Instant::now() };
         lock(&later.processes).replicas.push(replica);
     });
 }

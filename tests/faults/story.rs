@@ -2,22 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cloudgate_proto::{common::v1::Cluster, loadbalancer::v1::ListOrphansRequest};
 use cloudgate_runtime::lock;
-use cloudgate_tests::{
-    azure::items,
-    invariants::{Verdict, foreign, require},
-};
+use cloudgate_tests::invariants::{Verdict, foreign, require};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
-    api,
-    fault::{Fault, ORPHAN_SHOWN},
+    fault::Fault,
     fleet::Fleet,
-    gateway,
-    processes::{self, DRIFT_INTERVAL, Process},
+    owner::{delete_orphans, orphans},
+    processes::{self, DRIFT_INTERVAL},
     users,
-    world::{CLUSTER, World},
+    world::World,
 };
 
 const EDITS: usize = 18;
@@ -95,7 +90,7 @@ async fn converge(world: &Arc<World>, fleet: &Fleet) -> Verdict {
         let mut verdict =
             require(rest > DRIFT_INTERVAL && lock(&world.calls).is_idle(), "never at rest", String::new);
         if verdict.is_ok() {
-            fleet.clear_away_the_unseen(world);
+            fleet.clear_away_the_unseen(world).await;
             verdict = world.simulator.inspect(|resources| lock(&world.checker).converged(resources));
             if verdict.is_err() && lock(&world.calls).has_exception {
                 delete_orphans(world).await?;
@@ -106,35 +101,4 @@ async fn converge(world: &Arc<World>, fleet: &Fleet) -> Verdict {
             return verdict;
         }
     }
-}
-
-async fn orphans(world: &Arc<World>) -> Vec<String> {
-    let mut live = world.objects("Service");
-    live.retain(|one| {
-        one["spec"]["type"] == "LoadBalancer" || !items(&one["metadata"]["finalizers"]).is_empty()
-    });
-    let describe = |one| cloudgate_controllers::service::describe(&serde_json::from_value(one).unwrap());
-    let request = ListOrphansRequest {
-        cluster: Some(Cluster { name: CLUSTER.into(), id: String::new() }),
-        services: live.into_iter().map(describe).collect(),
-    };
-    let gateway = gateway::channel(world, &Process::new(world, "owner".into()));
-    let listed = gateway.load_balancers().list_orphans(request).await.unwrap().into_inner();
-    listed.orphans.into_iter().map(|orphan| orphan.resource).collect()
-}
-
-/// Deletes what the product reports and nothing else, so whatever it does not report stays as a leak.
-async fn delete_orphans(world: &Arc<World>) -> Verdict {
-    let owner = Process::new(world, "owner".into());
-    let (client, gateway) = (api::client(world, &owner), gateway::channel(world, &owner));
-    for orphan in orphans(world).await {
-        require(!lock(&world.checker).has_no_excuse(&orphan), "leaked", || orphan.clone())?;
-        // One that another still uses is refused, and has its turn in the next round.
-        let deleted = cloudgate_controllers::orphan::delete(&client, &gateway, CLUSTER, &orphan).await;
-        world.note(format_args!("OWNER deletes {orphan}: {deleted:?}"));
-        if deleted.is_ok() {
-            world.count(ORPHAN_SHOWN);
-        }
-    }
-    Ok(())
 }

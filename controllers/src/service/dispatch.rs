@@ -6,6 +6,7 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::Failure;
 use futures::{StreamExt, stream::FuturesUnordered};
+use prost::Message;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -13,7 +14,7 @@ use tokio::{
 use tonic::Code;
 use tracing::{Instrument, Span};
 
-use super::Context;
+use super::{Context, parts::in_parts};
 
 const MOST_ITEMS: usize = 100;
 
@@ -23,6 +24,8 @@ pub enum Reply {
     /// The call ended without the service's answer.
     Broken(Failure),
 }
+
+pub type Replies = mpsc::UnboundedReceiver<Reply>;
 
 pub struct Pending {
     item: EnsureItem,
@@ -38,7 +41,7 @@ impl Dispatcher {
         (Self(sender), receiver)
     }
 
-    pub fn ensure(&self, item: EnsureItem) -> mpsc::UnboundedReceiver<Reply> {
+    pub fn ensure(&self, item: EnsureItem) -> Replies {
         let (replies, receiver) = mpsc::unbounded_channel();
         let _ = self.0.send(Pending { item, replies, span: Span::current() });
         receiver
@@ -55,11 +58,13 @@ pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Conte
             1.. = requests.recv_many(&mut batch, MOST_ITEMS), if is_due => {
                 let gap = context.nodes.borrow().as_ref().map(|set| set.copy_gap());
                 not_before = Instant::now() + gap.unwrap_or_default();
-                let span = tracing::info_span!(parent: batch.first().and_then(|first| first.span.id()), "ensure");
-                for other in batch.iter().skip(1) {
-                    span.follows_from(&other.span);
+                for part in in_parts(std::mem::take(&mut batch), |pending| pending.item.encoded_len()) {
+                    let span = tracing::info_span!(parent: part.first().and_then(|first| first.span.id()), "ensure");
+                    for other in part.iter().skip(1) {
+                        span.follows_from(&other.span);
+                    }
+                    calls.push(call(part, context).instrument(span));
                 }
-                calls.push(call(std::mem::take(&mut batch), context).instrument(span));
             }
             Some(()) = calls.next() => {}
             else => return,

@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use cloudgate_proto::{
     common::v1::Change,
-    loadbalancer::v1::{ListOrphansRequest, Orphan, PlanItem, PlanManyRequest, PlanResult},
+    loadbalancer::v1::{ListOrphansRequest, Orphan, PlanItem, PlanManyRequest, PlanManyResponse, PlanResult},
 };
 use cloudgate_runtime::{Failure, lock};
 use opentelemetry::metrics::Gauge;
+use prost::Message;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tonic::Code;
 use tracing::Instrument;
@@ -15,6 +16,7 @@ use tracing::Instrument;
 use super::{
     Context,
     activity::{Mark, Sightings},
+    parts::in_parts,
     roster::Settled,
 };
 use crate::{
@@ -78,18 +80,19 @@ impl Checker<'_> {
         // Nodes that have yet to be synced are no drift.
         let nodes =
             context.nodes.borrow().clone().filter(|set| is_in_step && set.order.sequence == ended.nodes);
-        let complete = settled.len() == all.len();
-        let request = PlanManyRequest {
-            cluster: Some(context.cluster.clone()),
-            items: settled.iter().map(item).collect(),
-            nodes: nodes.map(|set| set.list.clone()),
-            complete,
-        };
-        let plan = context.balancers.clone().plan_many(request).await?.into_inner();
+        let parts = in_parts(settled.iter().map(item), Message::encoded_len);
+        let complete = settled.len() == all.len() && parts.len() == 1;
+        let (mut plan, mut results) = (PlanManyResponse::default(), Vec::new());
+        for items in parts {
+            let nodes = nodes.as_ref().map(|set| set.list.clone());
+            let request = PlanManyRequest { cluster: Some(context.cluster.clone()), items, nodes, complete };
+            plan = context.balancers.clone().plan_many(request).await?.into_inner();
+            results.append(&mut plan.results);
+        }
 
         self.sightings.begin_pass(ended);
         let (begun, mut outcome) = (self.begun(), plan.node_error.map_or(Ok(()), |error| Err(error.into())));
-        for (settled, result) in settled.iter().zip(plan.results) {
+        for (settled, result) in settled.iter().zip(results) {
             outcome = outcome.and(self.judge_service(settled, result, begun));
         }
         for change in self.confirmed(plan.node_changes, begun) {

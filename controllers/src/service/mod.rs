@@ -6,6 +6,7 @@ mod convert;
 mod dispatch;
 mod drift;
 mod nodes;
+mod parts;
 mod patches;
 pub(crate) mod preview;
 mod roster;

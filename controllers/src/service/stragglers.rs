@@ -6,8 +6,12 @@ use std::time::Duration;
 use cloudgate_proto::loadbalancer::v1::FenceRequest;
 use cloudgate_runtime::Failure;
 use tokio::time::{Instant, sleep_until};
+use tonic::Code;
 
-use super::Context;
+use super::{
+    Context,
+    dispatch::{Replies, Reply},
+};
 
 /// A replica that is out of reach cancels its calls, but still sends a write that it has begun.
 const LAST_WRITE: Duration = Duration::from_secs(30);
@@ -15,6 +19,8 @@ const LAST_WRITE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Stragglers {
     may_run: bool,
+    /// An `Ensure` that was left for a newer one, and whose end is yet to be seen.
+    overtaken: Option<Replies>,
     broken_at: Option<Instant>,
 }
 
@@ -25,7 +31,19 @@ impl Stragglers {
             let order = context.sequencer.next();
             let request =
                 FenceRequest { epoch: order.epoch, service_uid: uid.into(), sequence: order.sequence };
-            context.balancers.clone().fence(request).await?;
+            match context.balancers.clone().fence(request).await {
+                // A sick standby must not hold up the Service. It is treated like one that is out of reach.
+                Err(status) if status.code() == Code::Unavailable => self.note_broken(),
+                fenced => drop(fenced?),
+            }
+        }
+        while let Some(replies) = &mut self.overtaken {
+            match replies.recv().await {
+                Some(Reply::Delayed(_)) => continue,
+                Some(Reply::Ended(..)) => {}
+                Some(Reply::Broken(_)) | None => self.note_broken(),
+            }
+            self.overtaken = None;
         }
         self.may_run = true;
         self.broken_at.take_if(|at| at.elapsed() >= LAST_WRITE);
@@ -34,6 +52,10 @@ impl Stragglers {
 
     pub fn note_answer(&mut self) {
         self.may_run = false;
+    }
+
+    pub fn note_overtaken(&mut self, replies: Replies) {
+        self.overtaken = Some(replies);
     }
 
     /// For an `Ensure` that ended without the service's answer.

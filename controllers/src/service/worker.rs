@@ -284,7 +284,10 @@ impl Worker {
         let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
-                () = &mut superseded => return None,
+                () = &mut superseded => {
+                    self.stragglers.note_overtaken(replies);
+                    return None;
+                }
                 () = &mut slow, if say_pending => Report::pending("Provisioning", "Waiting for the cloud"),
                 reply = replies.recv() => match reply? {
                     Reply::Ended(outcome, failure) => {

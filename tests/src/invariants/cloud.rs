@@ -135,9 +135,14 @@ impl<'a> Cloud<'a> {
 
     fn read_security(&mut self, group: &'a Value) -> Vec<Fact> {
         let mut facts = Vec::new();
-        for rule in own(group, "securityRules").map(|rule| &rule["properties"]) {
+        let rules = own(group, "securityRules").map(|rule| &rule["properties"]);
+        let mut rules = Vec::from_iter(rules.filter(|rule| rule["direction"] == "Inbound"));
+        rules.sort_by_key(|rule| rule["priority"].as_u64());
+        let mut denied = Vec::new();
+        for rule in rules {
             let destinations = either(rule, "destinationAddressPrefix", "destinationAddressPrefixes");
             if rule["access"] == "Deny" {
+                denied.extend(destinations.iter().copied());
                 facts.extend(destinations.into_iter().map(denial));
                 continue;
             }
@@ -146,7 +151,7 @@ impl<'a> Cloud<'a> {
                     for destination in &destinations {
                         let opening =
                             Opening { protocol: text(&rule["protocol"]), source, destination, port };
-                        facts.push(opening.fact());
+                        facts.extend((!denied.contains(destination)).then(|| opening.fact()));
                         self.openings.push(opening);
                     }
                 }

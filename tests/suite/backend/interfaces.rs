@@ -326,3 +326,42 @@ async fn a_node_that_was_excluded_before_a_restart_leaves_the_security_rules() {
     bed.sync(NodeList { excluded: list([1]).items, ..list([0]) }, None).await.unwrap();
     assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{}:30010", node_address(0))]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_that_was_left_on_an_excluded_node_goes_and_does_not_spread() {
+    let bed = bed().await;
+    let web = service(1, &[80], &[NO_FLOATING_IP, ("azure-allowed-ip-ranges", "198.51.100.0/24")]);
+    bed.send(EnsureRequest { nodes: Some(list([0])), ..Bed::request(&web, &[]) }).await.unwrap();
+    let before = bed.state().security();
+    let rule = json!({"name": "k8s-azure-lb_allow_IPv4_left", "properties": {"priority": 900, "access": "Allow",
+        "direction": "Inbound", "protocol": "Tcp", "sourcePortRange": "*", "sourceAddressPrefix": "Internet",
+        "destinationPortRanges": ["30010"], "destinationAddressPrefix": node_address(1)}});
+    tamper(&bed.simulator, "networkSecurityGroups/cluster-nsg", |group| push(group, "securityRules", rule));
+    bed.sync(NodeList { excluded: list([1]).items, ..list([0]) }, None).await.unwrap();
+    assert_eq!(bed.state().security(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_address_of_a_node_that_was_deleted_unseen_is_an_orphan_to_whoever_lists_the_nodes() {
+    let bed = bed().await;
+    let web = service(1, &[80], &[NO_FLOATING_IP]);
+    bed.send(EnsureRequest { nodes: Some(list(0..2)), ..Bed::request(&web, &[]) }).await.unwrap();
+    let bed = bed.restarted().await;
+    let orphans = async |nodes| {
+        let items = vec![PlanItem { service: Some(web.clone()), ..PlanItem::default() }];
+        let request = PlanManyRequest { cluster: cluster(), items, nodes, complete: true };
+        let plan = bed.api.plan_many(Request::new(request)).await.unwrap().into_inner();
+        Vec::from_iter(plan.orphans.into_iter().map(|orphan| orphan.resource))
+    };
+    let draining = NodeList { draining: list([1]).items, ..list([0]) };
+    for nodes in [None, Some(list(0..2)), Some(draining), Some(list([]))] {
+        assert_eq!(orphans(nodes).await, [""; 0]);
+    }
+    let resource =
+        network_id(GROUP, &format!("networkSecurityGroups/cluster-nsg/destinations/{}", node_address(1)));
+    assert_eq!(orphans(Some(list([0]))).await, [resource.as_str()]);
+    let request =
+        DeleteOrphanRequest { cluster: cluster(), services: vec![web], resource, nodes: Some(list([0])) };
+    bed.api.delete_orphan(Request::new(request)).await.unwrap();
+    assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{}:30010", node_address(0))]));
+}

@@ -41,7 +41,8 @@ async fn edits_touch_only_what_differs_and_keep_the_address() {
     let bed = Bed::new("");
     let mut web = bed.serve(service(1, &[80, 443], &[])).await;
     let address = web.ingress.clone();
-    let edits: [(fn(&mut Service), &[&str]); 7] = [
+    type Edit = fn(&mut Service);
+    let edits: [(Edit, &[&str]); 7] = [
         (
             |web| web.ports[1].port = 8443,
             &["POST listeners", "POST pools", "PUT members", "DELETE pools", "DELETE listeners"],
@@ -166,6 +167,15 @@ async fn what_is_ignored_gets_a_warning_but_source_ranges_are_never_ignored() {
     );
     let failure = bed.ensure(&Service { source_ranges: vec!["10.0.0.0/8".into()], ..web }).await.unwrap_err();
     assert_eq!(failure.detail().field, "spec.loadBalancerSourceRanges");
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_source_ranges_are_refused_before_any_write() {
+    let bed = Bed::new("");
+    let source_ranges = (0..4001).map(|at| format!("10.{}.{}.1/32", at / 256, at % 256)).collect();
+    let failure = bed.ensure(&Service { source_ranges, ..service(1, &[80], &[]) }).await.unwrap_err();
+    assert!(failure.to_string().contains("more than 4000 ranges"), "{failure}");
+    assert_eq!(bed.writes(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -86,6 +86,19 @@ async fn orphans_are_listed_and_deleted_only_by_name() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn of_two_load_balancers_that_two_replicas_made_at_once_the_unused_one_is_an_orphan() {
+    let (first, web) = (Bed::new(""), service(1, &[80], &[INTERNAL]));
+    let mut second = Bed::on(first.simulator.clone(), "");
+    second.nodes.clone_from(&first.nodes);
+    let (used, unused) = tokio::join!(first.serve(web.clone()), second.serve(web));
+    let twin = format!("loadbalancers/{}", id_of(&unused));
+    let orphans = first.plan(&[&used]).await.orphans;
+    assert_eq!(Vec::from_iter(orphans.iter().map(|orphan| &orphan.resource)), [&twin]);
+    delete_orphan(&first, &[&used], &twin).await.unwrap();
+    assert_eq!(first.only("loadbalancers")["id"], id_of(&used));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unmarked_orphan_is_deleted_only_if_it_leads_to_this_clusters_nodes() {
     let first = Bed::new("");
     first.as_stock_left_it("prod");

@@ -142,7 +142,9 @@ impl Backend for Azure {
         };
         let (services, live) =
             (survey.requests.into_iter().map(read).collect(), survey.live.map(|live| self.footprints(&live)));
-        executor.plan(services, members.as_deref(), survey.syncs_nodes, live.as_deref()).await
+        let nodes = plan::orphans::node_addresses(survey.nodes.as_deref());
+        let live = live.as_deref().map(|live| (live, &nodes));
+        executor.plan(services, members.as_deref(), survey.syncs_nodes, live).await
     }
 
     async fn apply(

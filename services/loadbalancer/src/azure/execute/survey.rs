@@ -1,6 +1,6 @@
 //! Looking at a whole cluster at once: previews and orphans.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use cloudgate_azure::ResourceId;
 use cloudgate_common::patience::Patience;
@@ -29,13 +29,13 @@ const MOST_STEPS: u32 = 10;
 pub type Read = (Result<Intent, Failure>, Vec<Warning>);
 
 impl Executor {
-    /// `syncs_nodes` also plans `SyncNodes`. With `live`, orphans are listed.
+    /// `syncs_nodes` also plans `SyncNodes`. With `live` Services and node addresses, orphans are listed.
     pub async fn plan(
         &self,
         services: Vec<Read>,
         members: Option<&Members>,
         syncs_nodes: bool,
-        live: Option<&[Footprint]>,
+        live: Option<(&[Footprint], &BTreeSet<IpAddr>)>,
     ) -> Result<PlanManyResponse, Failure> {
         let layout = &self.layout;
         let needs_of = |intent: &Intent, world: Option<&World>| Needs {
@@ -43,7 +43,7 @@ impl Executor {
             ..plan::needs(layout, intent, world)
         };
         let (mut needs, mut world) =
-            (live.map(|live| orphans::needs(layout, live)).unwrap_or_default(), None::<Arc<World>>);
+            (live.map(|(live, _)| orphans::needs(layout, live)).unwrap_or_default(), None::<Arc<World>>);
         let world = loop {
             let intents = services.iter().filter_map(|(intent, _)| intent.as_ref().ok());
             let added = intents.filter(|intent| needs.include(&needs_of(intent, world.as_deref()))).count();
@@ -86,8 +86,8 @@ impl Executor {
             );
             tokio::task::yield_now().await;
         }
-        if let Some(live) = live {
-            let mut listed = Orphans::find(layout, live, &world)?.listed();
+        if let Some((live, nodes)) = live {
+            let mut listed = Orphans::find(layout, live, nodes, &world)?.listed();
             plan.orphans = listed.orphans;
             plan.warnings.append(&mut listed.warnings);
         }
@@ -96,7 +96,7 @@ impl Executor {
 
     pub async fn orphans(&self, live: &[Footprint]) -> Result<ListOrphansResponse, Failure> {
         let world = self.look(&orphans::needs(&self.layout, live)).await?;
-        Ok(Orphans::find(&self.layout, live, &world)?.listed())
+        Ok(Orphans::find(&self.layout, live, &BTreeSet::new(), &world)?.listed())
     }
 
     pub async fn delete_orphan(
@@ -106,13 +106,14 @@ impl Executor {
         nodes: Option<&Nodes>,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let needs = orphans::needs(&self.layout, live);
+        let (needs, addresses) = (orphans::needs(&self.layout, live), orphans::node_addresses(nodes));
         for steps in 0..MOST_STEPS {
             let world = self.look(&needs).await?;
             if let Some(nodes) = nodes {
                 orphans::check_cluster(&self.layout, live, nodes, &world)?;
             }
-            let step: Option<Step> = Orphans::find(&self.layout, live, &world)?.next_step(id, live, nodes)?;
+            let step: Option<Step> =
+                Orphans::find(&self.layout, live, &addresses, &world)?.next_step(id, live, nodes)?;
             match step {
                 Some(step) => drop(self.run(step, None, Patience::default(), cancel).await?),
                 None if steps > 0 => return Ok(()),

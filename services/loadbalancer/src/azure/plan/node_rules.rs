@@ -27,7 +27,7 @@ pub fn edit(
     let (rosters, frontends) =
         (Rosters::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
     let mut live: BTreeSet<IpAddr> = members.addresses().collect();
-    let mut known = &(earlier | &members.barred) - &members.lingering;
+    let mut known = earlier - &members.lingering;
     let mut backends = Vec::new();
     for (id, pool) in pools::all(layout, world)? {
         let roster = rosters.of(&id, &pool.view, &Hosts::Assigned);
@@ -49,6 +49,7 @@ pub fn edit(
             backends.push(Backends { family: id.family, ports, nodes: &nodes - &frontends, present });
         }
     }
-    let leaving = &(&known - &live) - &frontends;
-    Ok(NodeEdit { leaving, live: &(&live - &members.lingering) - &frontends, backends })
+    let left = |addresses: &BTreeSet<IpAddr>| &(addresses - &live) - &frontends;
+    let (former, leaving) = (left(&known), left(&(&known | &(&members.barred - &members.lingering))));
+    Ok(NodeEdit { leaving, former, live: &(&live - &members.lingering) - &frontends, backends })
 }

@@ -61,6 +61,12 @@ pub fn needs(layout: &Layout, live: &[Footprint]) -> Needs {
     }
 }
 
+pub fn node_addresses(nodes: Option<&Nodes>) -> BTreeSet<IpAddr> {
+    let listed =
+        nodes.into_iter().flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten();
+    listed.flat_map(|node| &node.internal_ips).filter_map(|text| text.parse().ok()).collect()
+}
+
 /// Refuses unless a node is in the configured group, or a live Service is on one of the load balancers.
 pub fn check_cluster(
     layout: &Layout,
@@ -85,7 +91,13 @@ pub fn check_cluster(
 }
 
 impl<'a> Orphans<'a> {
-    pub fn find(layout: &'a Layout, live: &[Footprint], world: &'a World) -> Result<Self, Failure> {
+    /// `nodes` are the addresses of all nodes, or none if they are not known.
+    pub fn find(
+        layout: &'a Layout,
+        live: &[Footprint],
+        nodes: &BTreeSet<IpAddr>,
+        world: &'a World,
+    ) -> Result<Self, Failure> {
         let mut orphans = Self { layout, world, found: Vec::new(), unread: Vec::new() };
         let in_use: BTreeSet<IpAddr> = live
             .iter()
@@ -125,7 +137,7 @@ impl<'a> Orphans<'a> {
             }
         }
         if orphans.unread.is_empty() {
-            orphans.find_destinations(in_use)?;
+            orphans.find_destinations(in_use, nodes)?;
         }
         let links =
             world.links.iter().filter_map(|(collection, read)| Some((collection, read.as_ref().err()?)));
@@ -177,9 +189,14 @@ impl<'a> Orphans<'a> {
         Ok(())
     }
 
-    /// A private destination may be a node, and there is no telling with pools of interfaces.
-    fn find_destinations(&mut self, mut known: BTreeSet<IpAddr>) -> Result<(), Failure> {
+    /// A private destination may be a node, which a pool of interfaces does not show.
+    fn find_destinations(
+        &mut self,
+        mut known: BTreeSet<IpAddr>,
+        nodes: &BTreeSet<IpAddr>,
+    ) -> Result<(), Failure> {
         let Ok(group) = self.world.security() else { return Ok(()) };
+        known.extend(nodes);
         known.extend(self.world.addresses.values().flatten().flatten().filter_map(PublicAddress::address));
         known.extend(pools::addresses(self.layout, self.world)?);
         known.extend(pools::frontend_addresses(self.layout, self.world)?);
@@ -188,7 +205,7 @@ impl<'a> Orphans<'a> {
             IpAddr::V6(address) => !address.is_unique_local(),
         };
         let stray = &security_rules::destinations(group) - &known;
-        let may_be_nodes = self.layout.settings.pools_hold_interfaces;
+        let may_be_nodes = self.layout.settings.pools_hold_interfaces && nodes.is_empty();
         self.found.extend(stray.iter().filter(|address| !may_be_nodes || is_public(address)).map(
             |&address| Orphan {
                 id: group.shell.id.child("destinations", &address.to_string()),
@@ -301,12 +318,7 @@ impl<'a> Orphans<'a> {
         live: &[Footprint],
         nodes: Option<&Nodes>,
     ) -> Result<Hold, Failure> {
-        let listed =
-            nodes.into_iter().flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten();
-        let mut addresses = pools::addresses(self.layout, self.world)?;
-        addresses.extend(
-            listed.flat_map(|node| &node.internal_ips).filter_map(|text| text.parse::<IpAddr>().ok()),
-        );
+        let addresses = &pools::addresses(self.layout, self.world)? | &node_addresses(nodes);
         let rules = self.world.sites(self.layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
         let others = rules.filter(|other| !other.view.floating_ip && !other.is_named(&rule.name));
         let mut others_ports = BTreeSet::from_iter(others.filter_map(|other| guarded_port(&other.view)));

@@ -19,6 +19,7 @@ use self::{
 };
 use super::{features::Features, names::Names};
 
+const MAX_SOURCES: usize = 4000;
 const METHODS: [&str; 4] = ["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT"];
 /// Each annotation, with its default in milliseconds.
 const TIMEOUTS: [(&str, i64); 4] = [
@@ -241,6 +242,7 @@ fn sources(given: &mut Annotations<'_>, is_ipv6: bool, can_filter: bool) -> BTre
     let problem = match listed.iter().find(|text| text.parse::<IpNet>().is_err()) {
         Some(bad) => Some(format!("{:?} is no address range", short(bad))),
         None if listed.is_empty() => None,
+        None if ranges.len() > MAX_SOURCES => Some(format!("lists more than {MAX_SOURCES} ranges")),
         None if ranges.is_empty() => Some("no range is of the Service's first IP family".into()),
         None if can_filter || ranges.iter().any(|range| range.prefix_len() == 0) => None,
         None => Some("cannot be enforced: it needs Octavia 2.12, or with ovn manage-security-groups".into()),

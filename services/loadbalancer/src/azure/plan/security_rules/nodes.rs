@@ -22,6 +22,8 @@ pub struct Backends {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeEdit {
     pub leaving: BTreeSet<IpAddr>,
+    /// Those of the `leaving` that are known to have been in a pool.
+    pub former: BTreeSet<IpAddr>,
     pub live: BTreeSet<IpAddr>,
     pub backends: Vec<Backends>,
 }
@@ -49,7 +51,7 @@ impl NodeEdit {
                 let present = &addresses_of(&rule.view) & &nodes;
                 // A rule for none of the pool's nodes may be a leftover with wider sources, and must not spread.
                 let is_stray = present.is_disjoint(&wanted)
-                    && present.is_disjoint(&self.leaving)
+                    && present.is_disjoint(&self.former)
                     && pools.clone().all(|pool| pool.present.is_disjoint(&present));
                 if wanted.is_empty() || is_stray {
                     wanted.clone_from(&present);
