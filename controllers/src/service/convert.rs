@@ -31,6 +31,11 @@ pub struct Tracked {
     pub awaits: Option<&'static str>,
 }
 
+/// Without what changes by itself.
+pub fn asked(service: &api::Service) -> api::Service {
+    api::Service { ingress: Vec::new(), endpoint_nodes: None, ..service.clone() }
+}
+
 impl Tracked {
     pub fn of(object: &Service) -> Self {
         let spec = object.spec.as_ref();
@@ -64,13 +69,8 @@ impl Tracked {
     /// Whether both ask the same of the cloud. Status and finalizers play no part. Nor do
     /// endpoints, which can change so often that no call would end if each change overtook it.
     pub fn asks_the_same(&self, other: &Self) -> bool {
-        let asked = |tracked: &Self| api::Service {
-            ingress: Vec::new(),
-            endpoint_nodes: None,
-            ..tracked.service.clone()
-        };
         match (self.is_wanted, other.is_wanted) {
-            (true, true) => asked(self) == asked(other),
+            (true, true) => asked(&self.service) == asked(&other.service),
             (own, others) => {
                 own == others
                     && self.service.uid == other.service.uid

@@ -14,7 +14,7 @@ use kube::{ResourceExt, runtime::watcher::Event};
 use tokio::sync::watch;
 
 use super::{
-    convert::{Tracked, describe, may_use_cloud},
+    convert::{Tracked, asked, describe, may_use_cloud},
     surroundings::Surroundings,
 };
 use crate::mirror::{Key, key_of};
@@ -58,6 +58,8 @@ pub struct Roster {
     listing: BTreeMap<Key, Tracked>,
     /// Those of another class, whose controller may name its resources as this one does.
     others: BTreeMap<Key, api::Service>,
+    /// Signals that some wanted Service asks for something else.
+    pub edits: watch::Sender<()>,
 }
 
 impl Roster {
@@ -71,6 +73,7 @@ impl Roster {
             sharers: HashMap::new(),
             listing: BTreeMap::new(),
             others: BTreeMap::new(),
+            edits: watch::Sender::new(()),
         }
     }
 
@@ -137,6 +140,9 @@ impl Roster {
         if old == new || needs_worker && !new.as_deref().is_some_and(Tracked::is_ours) {
             return None;
         }
+        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| new.is_wanted && !old.asks_the_same(new)) {
+            self.edits.send_replace(());
+        }
         let mut affected = self.peer_keys(key);
         for share in self.shares(old.as_deref()) {
             if self.sharers.get_mut(&share).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
@@ -202,7 +208,14 @@ impl Roster {
         peers.iter().filter_map(|peer| Some(self.current(peer)?.service.clone())).collect()
     }
 
-    /// The Services that have, or should have, a load balancer from this controller.
+    /// Whether one of them is still wanted, and asks for something else now.
+    pub fn has_edited(&self, peers: &[api::Service]) -> bool {
+        peers.iter().any(|peer| {
+            let current = self.current(&(peer.namespace.clone(), peer.name.clone()));
+            current.is_some_and(|current| current.is_wanted && asked(&current.service) != asked(peer))
+        })
+    }
+
     fn note_others(&mut self, event: &Event<Service>) {
         match event {
             Event::Apply(object) | Event::InitApply(object)

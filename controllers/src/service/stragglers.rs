@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use cloudgate_proto::loadbalancer::v1::FenceRequest;
-use cloudgate_runtime::Failure;
+use cloudgate_proto::loadbalancer::v1::{FenceRequest, Service};
+use cloudgate_runtime::{Failure, lock};
 use tokio::time::{Instant, sleep_until};
 use tonic::Code;
 
@@ -16,12 +16,16 @@ use super::{
 /// A replica that is out of reach cancels its calls, but still sends a write that it has begun.
 const LAST_WRITE: Duration = Duration::from_secs(30);
 
+/// So that a peer which is edited all the time holds up no other Service for good.
+const MOST_FRESH_STARTS: u8 = 3;
+
 #[derive(Default)]
 pub struct Stragglers {
     may_run: bool,
     /// An `Ensure` that was left for a newer one, and whose end is yet to be seen.
     overtaken: Option<Replies>,
     broken_at: Option<Instant>,
+    unanswered: u8,
 }
 
 impl Stragglers {
@@ -45,13 +49,29 @@ impl Stragglers {
             }
             self.overtaken = None;
         }
-        self.may_run = true;
+        (self.may_run, self.unanswered) = (true, self.unanswered.saturating_add(1));
         self.broken_at.take_if(|at| at.elapsed() >= LAST_WRITE);
         Ok(())
     }
 
+    /// Resolves once a peer is no longer as the call was told, which might then take away what that one needs.
+    pub fn misinformed<'a>(
+        &self,
+        context: &'a Context,
+        peers: &'a [Service],
+    ) -> impl Future<Output = ()> + use<'a> {
+        let is_heeded = !peers.is_empty() && self.unanswered <= MOST_FRESH_STARTS;
+        async move {
+            if !is_heeded {
+                return std::future::pending().await;
+            }
+            let mut edits = lock(&context.roster).edits.subscribe();
+            while !lock(&context.roster).has_edited(peers) && edits.changed().await.is_ok() {}
+        }
+    }
+
     pub fn note_answer(&mut self) {
-        self.may_run = false;
+        (self.may_run, self.unanswered) = (false, 0);
     }
 
     pub fn note_overtaken(&mut self, replies: Replies) {

@@ -101,6 +101,10 @@ async fn unless<T>(superseded: impl Future<Output = ()>, work: impl Future<Outpu
     }
 }
 
+async fn either(one: impl Future<Output = ()>, other: impl Future<Output = ()>) {
+    unless(one, other).await;
+}
+
 impl Worker {
     fn target(&mut self) -> Option<Arc<Tracked>> {
         let target = target_of(self.held.as_ref(), self.seen.borrow_and_update().clone());
@@ -152,7 +156,7 @@ impl Worker {
         }
     }
 
-    async fn attempt(&mut self, target: Arc<Tracked>, peers: Vec<api::Service>) {
+    async fn attempt(&mut self, target: Arc<Tracked>, mut peers: Vec<api::Service>) {
         let last = self.last.take();
         let is_edit = last.as_ref().is_some_and(|last| !last.asked.target.asks_the_same(&target));
         let failures = last.as_ref().filter(|_| !is_edit).map_or(0, |last| last.failures);
@@ -163,11 +167,11 @@ impl Worker {
         let number = lock(&self.context.activity).begin_attempt();
         let (ended, failed) = if target.is_wanted {
             (
-                self.ensure(&target, peers.clone(), is_edit, is_news).instrument(span.clone()).await,
+                self.ensure(&target, &mut peers, is_edit, is_news).instrument(span.clone()).await,
                 "SyncLoadBalancerFailed",
             )
         } else {
-            (self.clean_up(&target, peers.clone()).instrument(span.clone()).await, "DeleteLoadBalancerFailed")
+            (self.clean_up(&target, &mut peers).instrument(span.clone()).await, "DeleteLoadBalancerFailed")
         };
         let mut attempt = Attempt { asked: Arc::new(Asked { target, peers }), failures: 0, retry_at: None };
         let confirmed = matches!(ended, Some(Ok(()))).then(|| attempt.asked.clone());
@@ -227,7 +231,7 @@ impl Worker {
     async fn ensure(
         &mut self,
         target: &Arc<Tracked>,
-        peers: Vec<api::Service>,
+        peers: &mut Vec<api::Service>,
         is_edit: bool,
         is_news: bool,
     ) -> Ended {
@@ -269,9 +273,12 @@ impl Worker {
         if let Err(failure) = unless(&mut superseded, making_way).await? {
             return Some(Err(failure));
         }
+        *peers = lock(&context.roster).peers(&self.key, target);
+        let misinformed = self.stragglers.misinformed(&context, peers);
+        let mut overtaken = std::pin::pin!(either(superseded, misinformed));
         let item = EnsureItem {
             service: Some(target.service.clone()),
-            peers,
+            peers: peers.clone(),
             order: Some(context.sequencer.next()),
         };
         let slow = async {
@@ -284,7 +291,7 @@ impl Worker {
         let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
-                () = &mut superseded => {
+                () = &mut overtaken => {
                     self.stragglers.note_overtaken(replies);
                     return None;
                 }
@@ -320,7 +327,7 @@ impl Worker {
         Some(published)
     }
 
-    async fn clean_up(&mut self, target: &Arc<Tracked>, peers: Vec<api::Service>) -> Ended {
+    async fn clean_up(&mut self, target: &Arc<Tracked>, peers: &mut Vec<api::Service>) -> Ended {
         let context = self.context.clone();
         self.held = Some(target.clone());
         context.events.normal(target.subject(), "DeletingLoadBalancer", "Removing the load balancer");
@@ -336,8 +343,11 @@ impl Worker {
         let (cluster, order) = (Some(context.cluster.clone()), Some(context.sequencer.next()));
         let names_nodes = lock(&context.roster).has_peer_annotation(target);
         let nodes = context.nodes.borrow().as_ref().filter(|_| names_nodes).map(|set| set.list.clone());
-        let request = DeleteRequest { cluster, service: Some(target.service.clone()), peers, order, nodes };
-        let reply = unless(&mut superseded, context.balancers.clone().delete(request)).await?;
+        *peers = lock(&context.roster).peers(&self.key, target);
+        let service = Some(target.service.clone());
+        let request = DeleteRequest { cluster, service, peers: peers.clone(), order, nodes };
+        let overtaken = either(&mut superseded, self.stragglers.misinformed(&context, peers));
+        let reply = unless(overtaken, context.balancers.clone().delete(request)).await?;
         drop(turn);
         let mut outcome = match reply {
             Ok(reply) => reply.into_inner().outcome.unwrap_or_default(),
