@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use cloudgate_proto::loadbalancer::v1::{
     DeleteRequest, EnsureManyRequest, EnsureManyResponse, FenceRequest, NodeList, SERVICE_NAME, Service,
-    SyncNodesRequest,
+    SyncNodesRequest, SyncNodesResponse,
 };
 use cloudgate_runtime::{call, lock};
 use prost::Message;
@@ -185,6 +185,12 @@ impl<'a> Call<'a> {
                 let problem = error.as_ref().map(|error| error.message.as_str());
                 index.into_iter().for_each(|index| self.conclude(index as usize, problem));
             }
+        } else if self.method == "SyncNodes" {
+            let is_whole =
+                |reply: SyncNodesResponse| reply.warnings.iter().all(|one| one.reason != "NodeStillInPool");
+            if messages(data).any(is_whole) {
+                self.note_sync();
+            }
         }
     }
 
@@ -194,11 +200,12 @@ impl<'a> Call<'a> {
         self.world.note(format_args!("{}: {}", self.title, problem.unwrap_or("ended")));
         if self.method == "Delete" {
             self.conclude(0, problem);
-        } else if self.method == "SyncNodes" && problem.is_none() {
-            let Calls { listed_on, synced, seen_off, .. } = &mut *lock(&self.world.calls);
-            let earlier = synced.insert(self.replica.clone(), self.nodes.clone()).unwrap_or_default();
-            seen_off
-                .extend(earlier.difference(&self.nodes).filter(|node| listed_on[*node].len() == 1).cloned());
         }
+    }
+
+    fn note_sync(&self) {
+        let Calls { listed_on, synced, seen_off, .. } = &mut *lock(&self.world.calls);
+        let earlier = synced.insert(self.replica.clone(), self.nodes.clone()).unwrap_or_default();
+        seen_off.extend(earlier.difference(&self.nodes).filter(|node| listed_on[*node].len() == 1).cloned());
     }
 }

@@ -34,6 +34,7 @@ pub async fn orphans(world: &Arc<World>) -> Vec<String> {
 
 /// Deletes what the product reports and nothing else, so whatever it does not report stays as a leak.
 pub async fn delete_orphans(world: &Arc<World>) -> Verdict {
+    world.simulator.inspect(|resources| lock(&world.checker).excuse_sharers(resources));
     for orphan in orphans(world).await {
         require(!lock(&world.checker).has_no_excuse(&orphan), "leaked", || orphan.clone())?;
         // One that another still uses is refused, and has its turn in the next round.

@@ -19,7 +19,7 @@ use serde_json::Value;
 pub use self::ask::{BALANCER_LABEL, EXCLUDE_LABEL, prefix_of};
 use self::{
     ask::{Ask, Node},
-    cloud::{Cloud, Fact, Opening},
+    cloud::{Cloud, Fact, Opening, own},
     foreign::Foreign,
 };
 use crate::azure::text;
@@ -158,6 +158,17 @@ impl Checker {
     /// Until the next convergence, anything that the Service has ever asked for may come back.
     pub fn excuse(&mut self, uid: &str) {
         self.services.entry(prefix_of(uid)).or_default().is_excused = true;
+    }
+
+    /// A frontend that an excused Service's rule is on cannot go with the Service that it is named after.
+    pub fn excuse_sharers(&mut self, resources: &Resources) {
+        for rule in Cloud::of(resources).balancers.iter().flat_map(|one| own(one, "loadBalancingRules")) {
+            if !self.has_no_excuse(text(&rule["name"])) {
+                let frontend = text(&rule["properties"]["frontendIPConfiguration"]["id"]);
+                let named = self.services.iter_mut().filter(|(prefix, _)| frontend.contains(*prefix));
+                named.for_each(|(_, service)| service.is_excused = true);
+            }
+        }
     }
 
     /// Whether a resource is named after a Service that has not been excused.

@@ -365,3 +365,14 @@ async fn the_address_of_a_node_that_was_deleted_unseen_is_an_orphan_to_whoever_l
     bed.api.delete_orphan(Request::new(request)).await.unwrap();
     assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{}:30010", node_address(0))]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_closes_on_a_node_that_was_deleted_unseen_too() {
+    let bed = bed().await;
+    let web = service(1, &[80], &[NO_FLOATING_IP]);
+    bed.send(EnsureRequest { nodes: Some(list(0..2)), ..Bed::request(&web, &[]) }).await.unwrap();
+    let bed = bed.restarted().await;
+    bed.sync(list([0]), None).await.unwrap();
+    bed.delete_among(&web, &[], None).await.unwrap();
+    assert_eq!(bed.state().security(), BTreeSet::new());
+}

@@ -240,3 +240,40 @@ async fn a_node_port_that_is_given_up_during_a_move_is_closed() {
     let open = bed.state().security();
     assert!(!open.is_empty() && open.iter().all(|line| line.ends_with(":31000")), "{open:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_is_closed_though_the_edit_that_took_its_rule_was_cut_short() {
+    for edit in [&[NO_FLOATING_IP, ON_BLUE][..], &[ON_PROD]] {
+        let bed = bed_with(json!([])).await;
+        ensure(&bed, &service(1, &[80], &[NO_FLOATING_IP, ON_PROD])).await.unwrap();
+        let mut edited = service(1, &[80], edit);
+        let has_rule =
+            || bed.simulator.inspect(|all| json!(all).to_string().contains("\"backendPort\":30010"));
+        let rule_goes = async {
+            while has_rule() {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+        };
+        tokio::select! {
+            ended = ensure(&bed, &edited) => panic!("{ended:?}"),
+            () = rule_goes => {}
+        }
+        edited.ports[0].node_port = 31_000;
+        ensure(&bed, &edited).await.unwrap();
+        let open = bed.state().security();
+        assert!(!open.is_empty() && !open.iter().any(|line| line.ends_with(":30010")), "{open:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_balancer_that_failed_as_a_service_left_it_is_written_again() {
+    let bed = bed_with(json!([])).await;
+    ensure(&bed, &service(1, &[80], &[INTERNAL, ON_PROD])).await.unwrap();
+    let address = ensure(&bed, &service(2, &[80], &[INTERNAL, ON_PROD])).await.unwrap();
+    let public = published(service(2, &[80], &[ON_PROD]), &address);
+    let failing = Effect::FailOperation { code: "InternalServerError".into() };
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers/prod-internal", failing).times(1));
+    ensure(&bed, &public).await.unwrap_err();
+    ensure(&bed, &public).await.unwrap();
+    assert_eq!(bed.get("loadBalancers/prod-internal")["properties"]["provisioningState"], "Succeeded");
+}

@@ -39,6 +39,13 @@ pub fn guarded_port(rule: &Rule) -> Option<(Transport, u16)> {
     ))
 }
 
+pub fn is_private(address: &IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_private(),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
 impl<'a> Holdings<'a> {
     pub fn of(situation: &'a Situation<'a>) -> Result<Self, Failure> {
         let (own, world) = (&situation.intent.own, situation.world);
@@ -216,6 +223,13 @@ impl<'a> Holdings<'a> {
         hold
     }
 
+    /// The node ports that the Service's load-balancing rules send to.
+    pub fn served_node_ports(&self) -> Ports {
+        let prefix = &self.situation.intent.own.prefix;
+        let own = self.rules().filter(|(is_floating, rule)| !is_floating && prefix.owns(&rule.name));
+        own.filter_map(|(_, rule)| guarded_port(&rule.view)).collect()
+    }
+
     /// The Service's hold on the nodes' addresses, wanting nothing, if it has or had floating IP off.
     pub fn hold_on_nodes(&self) -> Result<Option<Hold>, Failure> {
         let situation = self.situation;
@@ -240,19 +254,25 @@ impl<'a> Holdings<'a> {
                 .iter()
                 .flat_map(|members| members.all_addresses().chain(members.barred.iter().copied())),
         );
-        let nodes = &nodes - &pools::frontend_addresses(situation.layout, situation.world)?;
-        let mut hold = self.hold(nodes, &rules, guarded_port, |peer| !peer.footprint.floating);
+        let frontends = pools::frontend_addresses(situation.layout, situation.world)?;
+        let nodes = &nodes - &frontends;
+        let mut hold = self.hold(nodes.clone(), &rules, guarded_port, |peer| !peer.footprint.floating);
         let has_node_rules = !own.floating || !hold.own_ports.is_empty();
         (hold.are_nodes, hold.own_ports_only) = (true, true);
         hold.own_ports.extend(&own.node_ports);
-        let naming =
-            situation.world.security.iter().flat_map(|group| security_rules::naming(group, &hold.addresses));
-        let allowed = naming.filter_map(|rule| security_rules::allowed_ports(&rule.view));
-        let own_rules: Vec<Ports> = allowed.filter(|ports| !ports.is_disjoint(&hold.own_ports)).collect();
+        let naming = situation.world.security.iter().flat_map(|group| security_rules::naming(group, &nodes));
+        let allowed = naming.filter_map(|rule| Some((security_rules::allowed_ports(&rule.view)?, rule)));
+        let own_rules = Vec::from_iter(allowed.filter(|(ports, _)| !ports.is_disjoint(&hold.own_ports)));
         let is_left_over = !own_rules.is_empty();
-        // A former port without a load-balancing rule shows only by the company that it keeps.
-        hold.own_ports
-            .extend(own_rules.into_iter().filter(|ports| ports.is_disjoint(&hold.others_ports)).flatten());
+        // A former port without a load-balancing rule shows only by the company that it keeps, as does a
+        // node that left before it was in the pool.
+        for (ports, rule) in own_rules {
+            let company = &security_rules::addresses_of(&rule.view) - &frontends;
+            hold.addresses.extend(company.into_iter().filter(is_private));
+            if ports.is_disjoint(&hold.others_ports) {
+                hold.own_ports.extend(ports);
+            }
+        }
         Ok((has_node_rules || is_left_over).then_some(hold))
     }
 }

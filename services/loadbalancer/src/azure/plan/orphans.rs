@@ -14,7 +14,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     Needs, Step, World, addresses,
-    holdings::guarded_port,
+    holdings::{guarded_port, is_private},
     links::{self, LinkStep},
     placement::{self, Placement},
     pools,
@@ -200,13 +200,9 @@ impl<'a> Orphans<'a> {
         known.extend(self.world.addresses.values().flatten().flatten().filter_map(PublicAddress::address));
         known.extend(pools::addresses(self.layout, self.world)?);
         known.extend(pools::frontend_addresses(self.layout, self.world)?);
-        let is_public = |address: &&IpAddr| match address {
-            IpAddr::V4(address) => !address.is_private(),
-            IpAddr::V6(address) => !address.is_unique_local(),
-        };
         let stray = &security_rules::destinations(group) - &known;
         let may_be_nodes = self.layout.settings.pools_hold_interfaces && nodes.is_empty();
-        self.found.extend(stray.iter().filter(|address| !may_be_nodes || is_public(address)).map(
+        self.found.extend(stray.iter().filter(|address| !may_be_nodes || !is_private(address)).map(
             |&address| Orphan {
                 id: group.shell.id.child("destinations", &address.to_string()),
                 reason: "the provider's security rules name it, and it is no address of this cluster".into(),

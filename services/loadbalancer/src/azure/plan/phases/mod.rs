@@ -110,14 +110,14 @@ impl Planner<'_> {
         phase!(halves.iter().filter_map(|half| half.public.as_ref()?.step()));
         if !moves.is_empty() {
             phase!(self.close_before_move()?);
-            phase!(self.close_first()?);
+            phase!(self.close_first(true)?);
         }
         phase!(moves);
         halves.sort_by_key(|half| half.position);
         let addresses: Vec<IpAddr> = halves.iter().filter_map(|half| half.address).collect();
         let is_addressed = addresses.len() == halves.len();
         if place.is_some() {
-            phase!(self.close_first()?);
+            phase!(self.close_first(false)?);
             let is_new = self.holdings.seats.is_empty()
                 && is_addressed
                 && own.additional.is_empty()
@@ -153,7 +153,7 @@ impl Planner<'_> {
             self.secure(None, &[])?
         };
         // Once the frontend is gone only a tag proves an address ours, and only a pool proves a node.
-        let loses_proof = secure.is_some() && self.close_first()?.is_some();
+        let loses_proof = secure.is_some() && self.close_first(false)?.is_some();
         phase!(places.into_iter().filter(|_| !loses_proof).chain(secure));
         self.release(&[], Vec::new(), None)
     }

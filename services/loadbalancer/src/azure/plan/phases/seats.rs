@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use cloudgate_azure::network::Balancer;
+use cloudgate_azure::network::{Balancer, State};
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
@@ -14,7 +14,7 @@ use crate::azure::{
     plan::{
         Shared, Step, addresses,
         frontends::{self, Private, Source, Wanted},
-        holdings::Seat,
+        holdings::{Seat, is_private},
         links,
         placement::{self, Berth, Placement},
         pools::{self, PoolId},
@@ -199,7 +199,11 @@ impl Planner<'_> {
         let before = placement::base(situation.layout, site, situation.world)?;
         let after = placement.applied(situation.layout, site, &before)?;
         // Matching entries on a failed or changing load balancer may never have taken effect.
-        let in_doubt = site == situation.site && self.is_in_doubt(Shared::Balancer(site), before.shell.state);
+        // Nor may their removal from the one that the Service's address shows it to have come from.
+        let was_there = before.shell.state == State::Failed
+            && own.published.iter().any(|address| is_private(address) == (site.kind == Kind::Internal));
+        let in_doubt = (site == situation.site || was_there)
+            && self.is_in_doubt(Shared::Balancer(site), before.shell.state);
         if after.is_same(&before) && !in_doubt {
             return Ok(None);
         }

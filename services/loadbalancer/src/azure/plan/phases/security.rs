@@ -20,7 +20,7 @@ use crate::azure::{
 impl Planner<'_> {
     /// The step that closes what could not be traced to the Service after a write to its load balancer.
     /// A live Service keeps the rules of its old address until the new one works.
-    pub(super) fn close_first(&self) -> Result<Option<Step>, Failure> {
+    pub(super) fn close_first(&self, is_moving: bool) -> Result<Option<Step>, Failure> {
         let (intent, holdings) = (self.situation.intent, &self.holdings);
         let seated = holdings.seats.iter().filter(|_| intent.goal.is_none()).filter_map(|seat| seat.address);
         let untraceable = seated.filter(|address| !holdings.is_tagged(*address));
@@ -28,9 +28,14 @@ impl Planner<'_> {
         holds.extend(holdings.holds_on_lost().into_iter().filter(|_| !holdings.seats.is_empty()));
         if let Some(mut hold) = holdings.hold_on_nodes()? {
             if intent.goal.is_some() {
-                // Rules with a port that is still in the spec can be found later, and are swapped in one write.
-                hold.own_ports.retain(|port| !intent.own.node_ports.contains(port));
-                hold.others_ports.extend(&intent.own.node_ports);
+                // Rules with a port that is still in the spec are swapped later in one write, unless the
+                // load balancer will forget the port, which the spec may then do too.
+                let mut spared = intent.own.node_ports.clone();
+                if is_moving || intent.own.floating {
+                    spared = &spared - &holdings.served_node_ports();
+                }
+                hold.own_ports.retain(|port| !spared.contains(port));
+                hold.others_ports.extend(spared);
                 hold.keeps_deny |= !intent.own.floating;
             }
             holds.push(hold);
