@@ -17,7 +17,7 @@ use super::{
 const LAST_WRITE: Duration = Duration::from_secs(30);
 
 /// So that a peer which is edited all the time holds up no other Service for good.
-const MOST_FRESH_STARTS: u8 = 3;
+const MOST_FRESH_STARTS: u8 = 10;
 
 #[derive(Default)]
 pub struct Stragglers {
@@ -25,7 +25,7 @@ pub struct Stragglers {
     /// An `Ensure` that was left for a newer one, and whose end is yet to be seen.
     overtaken: Option<Replies>,
     broken_at: Option<Instant>,
-    unanswered: u8,
+    fresh_starts: u8,
 }
 
 impl Stragglers {
@@ -49,29 +49,23 @@ impl Stragglers {
             }
             self.overtaken = None;
         }
-        (self.may_run, self.unanswered) = (true, self.unanswered.saturating_add(1));
+        self.may_run = true;
         self.broken_at.take_if(|at| at.elapsed() >= LAST_WRITE);
         Ok(())
     }
 
     /// Resolves once a peer is no longer as the call was told, which might then take away what that one needs.
-    pub fn misinformed<'a>(
-        &self,
-        context: &'a Context,
-        peers: &'a [Service],
-    ) -> impl Future<Output = ()> + use<'a> {
-        let is_heeded = !peers.is_empty() && self.unanswered <= MOST_FRESH_STARTS;
-        async move {
-            if !is_heeded {
-                return std::future::pending().await;
-            }
-            let mut edits = lock(&context.roster).edits.subscribe();
-            while !lock(&context.roster).has_edited(peers) && edits.changed().await.is_ok() {}
+    pub async fn misinformed(&mut self, context: &Context, peers: &[Service]) {
+        if peers.is_empty() || self.fresh_starts == MOST_FRESH_STARTS {
+            return std::future::pending().await;
         }
+        let mut edits = lock(&context.roster).edits.subscribe();
+        while !lock(&context.roster).has_edited(peers) && edits.changed().await.is_ok() {}
+        self.fresh_starts += 1;
     }
 
     pub fn note_answer(&mut self) {
-        (self.may_run, self.unanswered) = (false, 0);
+        (self.may_run, self.fresh_starts) = (false, 0);
     }
 
     pub fn note_overtaken(&mut self, replies: Replies) {

@@ -274,8 +274,6 @@ impl Worker {
             return Some(Err(failure));
         }
         *peers = lock(&context.roster).peers(&self.key, target);
-        let misinformed = self.stragglers.misinformed(&context, peers);
-        let mut overtaken = std::pin::pin!(either(superseded, misinformed));
         let item = EnsureItem {
             service: Some(target.service.clone()),
             peers: peers.clone(),
@@ -291,7 +289,7 @@ impl Worker {
         let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
-                () = &mut overtaken => {
+                () = either(&mut superseded, self.stragglers.misinformed(&context, peers)) => {
                     self.stragglers.note_overtaken(replies);
                     return None;
                 }

@@ -376,3 +376,22 @@ async fn a_node_port_closes_on_a_node_that_was_deleted_unseen_too() {
     bed.delete_among(&web, &[], None).await.unwrap();
     assert_eq!(bed.state().security(), BTreeSet::new());
 }
+
+#[tokio::test(start_paused = true)]
+async fn plain_machines_leave_a_load_balancer_that_goes_only_if_azure_insists() {
+    for (refusals, expected) in [(0, 0), (1, 2)] {
+        let (bed, web) = (bed().await, service(1, &[80], &[]));
+        bed.send(EnsureRequest { nodes: Some(list(0..2)), ..Bed::request(&web, &[]) }).await.unwrap();
+        bed.writes();
+        for _ in 0..refusals {
+            bed.simulator
+                .inject(Fault::on("DELETE", "loadBalancers", Effect::refuse(400, "PoolInUse")).times(1));
+        }
+        bed.delete(&web).await.unwrap();
+        assert_eq!(
+            bed.writes().iter().filter(|write| write.path.contains("networkInterfaces")).count(),
+            expected
+        );
+        bed.assert_nothing_is_left();
+    }
+}

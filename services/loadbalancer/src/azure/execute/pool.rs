@@ -56,7 +56,10 @@ impl Committer for PoolCommitter {
         let (wanted, prune) = (self.merged(&batch), batch.iter().any(|ticket| ticket.job.prune));
         let result = match self.writer.interfaces.clone() {
             Some(interfaces) => {
-                interfaces.sync(&self.id, &wanted, prune, &|| batch.iter().all(Ticket::abandoned)).await
+                let doubts_sets = batch.iter().any(|ticket| ticket.job.fill.doubts_sets);
+                interfaces
+                    .sync(&self.id, &wanted, prune, doubts_sets, &|| batch.iter().all(Ticket::abandoned))
+                    .await
             }
             None => self.write(&batch, wanted, prune).await,
         };

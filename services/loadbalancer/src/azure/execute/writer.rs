@@ -69,7 +69,7 @@ impl Turn {
         &mut self,
         mut draft: impl FnMut(&World) -> Result<Attempt, Failure>,
     ) -> Result<(), Unsettled> {
-        let mut patience = Patience::default();
+        let (mut patience, mut is_thorough) = (Patience::default(), false);
         loop {
             let world = self.observer.since(*self.changed_at).await?;
             let write = match draft(&world)? {
@@ -83,12 +83,18 @@ impl Turn {
             };
             drop(world);
             let vacated = match (&write, &self.interfaces) {
-                (Write::Delete { id, .. }, Some(interfaces)) => Some(interfaces.vacate(id).await?),
+                (Write::Delete { id, .. }, Some(interfaces)) => {
+                    Some(interfaces.vacate(id, is_thorough).await?)
+                }
                 _ => None,
             };
             let written = self.write_once(write).await;
-            drop(vacated);
+            let may_vacate_more = vacated.map(drop).is_some() && !is_thorough;
             let Err(error) = written else { return Ok(()) };
+            if may_vacate_more && error.to_string().contains("InUse") {
+                is_thorough = true;
+                continue;
+            }
             self.revive_named_addresses(&error).await;
             patience.outlast(error).await?;
             self.note_change();

@@ -118,6 +118,8 @@ pub struct Fill {
     pub pool: pools::PoolId,
     pub hosts: Hosts,
     pub joins: bool,
+    /// A deletion of the load balancer that was cut short may still be taking scale sets out of the pool.
+    pub doubts_sets: bool,
 }
 
 #[derive(Debug)]

@@ -85,10 +85,11 @@ impl Interfaces {
         id: &PoolId,
         members: &Members,
         prune: bool,
+        doubts_sets: bool,
         is_abandoned: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Warning>, Failure> {
         let mut known = self.known.lock().await;
-        let (pool, present) = {
+        let (pool, mut present) = {
             let world = self.observer.fresh(&Needs::default()).await?;
             let Some((balancer, pool)) = pools::find(&self.layout, id, &world)? else {
                 return Ok(Vec::new());
@@ -99,6 +100,10 @@ impl Interfaces {
                 BTreeSet::from_iter(Holder::all_in(&pool.view)),
             )
         };
+        if doubts_sets && present.iter().any(|holder| holder.model().is_some()) {
+            let outside = self.sets_outside(&pool).await?;
+            present.retain(|holder| holder.model().is_none_or(|model| !outside.contains(&model)));
+        }
         let is_in = |known: &Known, machine| {
             known.holders(machine).is_some_and(|(holder, _)| present.contains(&holder))
         };

@@ -4,27 +4,54 @@ use std::collections::BTreeSet;
 
 use cloudgate_azure::{ResourceId, compute::ScaleSet, network::Balancer};
 use cloudgate_runtime::Failure;
+use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{Interfaces, Known, failure};
+use super::{Interfaces, Known, WRITES_AT_ONCE, failure};
 use crate::azure::plan::interfaces::{Change, Holder};
 
 impl Interfaces {
-    /// For a load balancer that is about to be deleted, which ARM refuses while a scale set names it.
-    /// Nothing joins until the guard is dropped.
-    pub async fn vacate(&self, balancer: &ResourceId) -> Result<OwnedMutexGuard<Known>, Failure> {
+    /// For a load balancer that is about to be deleted, which ARM refuses while a scale set names it. Other
+    /// interfaces lose the pool with it, unless `is_thorough`. Nothing joins until the guard is dropped.
+    pub async fn vacate(
+        &self,
+        balancer: &ResourceId,
+        is_thorough: bool,
+    ) -> Result<OwnedMutexGuard<Known>, Failure> {
         let mut known = self.known.clone().lock_owned().await;
         known.joined_models.retain(|(pool, _)| !pool.is_within(balancer));
-        let (models, holders) = self.holders_of(balancer).await?;
-        for holders in [models, holders] {
+        let rules = self.rules_of(balancer).await?;
+        let (models, mut holders) = self.holders_of(balancer).await?;
+        holders.retain(|holder| is_thorough || !matches!(holder, Holder::Interface(_)));
+        let (models, holders) = (Vec::from_iter(models), Vec::from_iter(holders));
+        for part in models.chunks(WRITES_AT_ONCE).chain(holders.chunks(WRITES_AT_ONCE)) {
+            // This can take minutes. If another replica has put a Service there, the deletion will be refused.
+            if self.rules_of(balancer).await? != rules {
+                break;
+            }
+            let results = self.change_all(part.iter().cloned().collect(), Change::Leave(balancer), &|| false);
             // An interface that cannot be written does not stop the deletion. If it matters, ARM will say so.
-            let results = self.change_all(holders, Change::Leave(balancer), &|| false).await;
+            let results = results.await.into_iter();
             results
-                .into_iter()
                 .filter(|(holder, _)| !matches!(holder, Holder::Interface(_)))
                 .try_for_each(|(_, result)| result)?;
         }
         Ok(known)
+    }
+
+    async fn rules_of(&self, balancer: &ResourceId) -> Result<Vec<String>, Failure> {
+        let found = self.arm.get::<Balancer>(balancer).await.map_err(|error| failure(&error))?;
+        Ok(found.iter().flat_map(|found| found.rules.iter()).map(|rule| rule.name.clone()).collect())
+    }
+
+    /// The scale sets whose models lack a pool. Their instances may be on their way out of it.
+    pub(super) async fn sets_outside(&self, pool: &ResourceId) -> Result<BTreeSet<Holder>, Failure> {
+        let sets = self.arm.list::<Value>(&self.machines("virtualMachineScaleSets")).await;
+        let outside = sets.map_err(|error| failure(&error))?.into_iter().filter_map(|set| {
+            let model = Holder::Model(set["id"].as_str()?.into());
+            model.body(set, Change::Join(pool)).ok().flatten().map(|_| model)
+        });
+        Ok(outside.collect())
     }
 
     /// For a pool that Azure has migrated. Models go last: after a crash, one that still names the pool is

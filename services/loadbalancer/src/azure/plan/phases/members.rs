@@ -8,6 +8,7 @@ use crate::azure::{
     plan::{
         Fill, Shared, Step,
         gaps::{self, Gap},
+        interfaces::Holder,
         pools::{self, PoolId},
         rosters::Rosters,
     },
@@ -52,6 +53,7 @@ impl Planner<'_> {
                 pool: id.clone(),
                 hosts: Hosts::Assigned,
                 joins: false,
+                doubts_sets: false,
             }));
         }
         for id in self.pools(goal) {
@@ -64,10 +66,13 @@ impl Planner<'_> {
                     Gap::of(layout, &pool.view, members, &roster)
                 }
             };
-            fills.extend(gap.needs_filling.then(|| Fill {
+            let doubts_sets = situation.memory.has_moved
+                && Holder::all_in(&pool.view).any(|holder| holder.model().is_some());
+            fills.extend((gap.needs_filling || doubts_sets).then(|| Fill {
                 pool: id,
                 hosts: goal.hosts.clone(),
                 joins: true,
+                doubts_sets,
             }));
         }
         for steps in [&mut evictions, &mut fills] {

@@ -199,9 +199,10 @@ impl Planner<'_> {
         let before = placement::base(situation.layout, site, situation.world)?;
         let after = placement.applied(situation.layout, site, &before)?;
         // Matching entries on a failed or changing load balancer may never have taken effect.
-        // Nor may their removal from the one that the Service's address shows it to have come from.
+        // Nor may their removal from one that the Service may have come from.
         let was_there = before.shell.state == State::Failed
-            && own.published.iter().any(|address| is_private(address) == (site.kind == Kind::Internal));
+            && (own.published.is_empty() && situation.intent.goal.is_none()
+                || own.published.iter().any(|address| is_private(address) == (site.kind == Kind::Internal)));
         let in_doubt = (site == situation.site || was_there)
             && self.is_in_doubt(Shared::Balancer(site), before.shell.state);
         if after.is_same(&before) && !in_doubt {

@@ -123,7 +123,10 @@ impl<'a> Rehearsal<'a> {
         let pools = Vec::from_iter(pools::managed(self.layout, &self.world)?.into_iter().map(|(id, _)| id));
         for pool in &pools {
             stage.migrate(pool)?;
-            stage.fill(&Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true }, true)?;
+            stage.fill(
+                &Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true, doubts_sets: false },
+                true,
+            )?;
         }
         let mut changes = self.keep(stage.finish(), false)?;
         for pool in pools {
