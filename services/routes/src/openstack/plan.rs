@@ -86,11 +86,12 @@ pub fn plan(world: &World, goal: &Goal, owners: &Owners) -> Plan {
     };
     for route in &world.routes {
         planner.present.entry(route.destination).or_default().push(*route);
-        // Of two nodes with one range, the one that has the route keeps it.
+        // Of two nodes with one range, the one that has the route keeps it, whatever order Neutron lists them in.
         if let Some(owner) =
             owners.get(&route.next_hop).filter(|owner| planner.wants(owner, route.destination))
         {
-            planner.claims.entry(route.destination).or_insert(owner);
+            let claim = planner.claims.entry(route.destination).or_insert(owner);
+            *claim = owner.as_str().min(*claim);
         }
     }
     for (key, wish) in &goal.wishes {
