@@ -23,6 +23,8 @@ static TARGET: LazyLock<fn(&[u8]) -> bool> =
         "manifests" => plan::fuzz::manifests,
         "octavia" => cloudgate_loadbalancer::openstack::fuzz::annotations,
         "parameters" => cloudgate_storage::azure::fuzz::parameters,
+        "soap" => cloudgate_vsphere::fuzz::soap,
+        "vsphere-conf" => cloudgate_vsphere::fuzz::config,
         other => panic!("FUZZ_TARGET: there is no target {other:?}"),
     });
 

@@ -68,6 +68,7 @@ async fn check(gateway: &Channel, capability: Capability) -> Result<&'static str
         Capability::Routes | Capability::Storage => return Ok("it is serving"),
     };
     match read.map_err(Failure::from) {
+        Err(failure) if failure.detail().reason == "NotOffered" => Ok("this cloud has none"),
         Err(failure) if failure.detail().reason != "MachineNotFound" => Err(failure.to_string()),
         _ => Ok("it can read the cloud"),
     }

@@ -21,6 +21,7 @@ use crate::{
 pub enum Connected {
     Azure(Box<cloudgate_azure::Config>, Arm),
     OpenStack(Box<cloudgate_openstack::Config>, OpenStack),
+    Vsphere(Box<cloudgate_vsphere::Config>, Vec<cloudgate_vsphere::VCenter>),
 }
 
 pub async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Result<Connected> {
@@ -44,6 +45,12 @@ pub async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow
             let client = cloudgate_openstack::connect(&config, &environment)?;
             tokio::spawn(try_login(client.clone()));
             Connected::OpenStack(config.into(), client)
+        }
+        Provider::Vsphere => {
+            let config = cloudgate_vsphere::Config::load(file, &environment)?;
+            report(&config.warnings, &config.without_effect);
+            let vcenters = crate::vsphere::connect(&config, &environment)?;
+            Connected::Vsphere(config.into(), vcenters)
         }
     })
 }
@@ -98,6 +105,13 @@ impl Connected {
             (Self::OpenStack(config, client), Capability::Storage) => {
                 serve!(storage, storage::openstack::Cinder::new(config, client.clone()))
             }
+            (Self::Vsphere(config, vcenters), Capability::Instances) => {
+                serve!(instances, instances::vsphere::Vsphere::new(config, vcenters))
+            }
+            (Self::Vsphere(..), _) => {
+                let refusing = crate::vsphere::not_offered(capability);
+                Box::pin(listener.serve_capability(refusing, capability.service_name(), async {}, stop))
+            }
         })
     }
 
@@ -120,6 +134,11 @@ impl Connected {
                 instances::openstack::Nova::new(config, client.clone()),
                 routes::openstack::Neutron::new(config, client.clone()),
             ),
+            Self::Vsphere(config, vcenters) => {
+                let backend = instances::Instances(instances::vsphere::Vsphere::new(config, vcenters));
+                let server = InstanceServiceServer::new(backend).max_decoding_message_size(MAX_MESSAGE_BYTES);
+                Channel::local(crate::vsphere::not_offered(Capability::Routes).add_service(server))
+            }
         }
     }
 

@@ -12,6 +12,7 @@ mod plan;
 mod processes;
 mod simulate;
 mod storage;
+mod vsphere;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     let log_format = cli.log_format;
     let ended = runtime.map_err(Into::into).and_then(|runtime| {
         let ended = runtime.block_on(run(cli));
+        runtime.block_on(vsphere::log_out());
         // Dropping it would wait for any DNS look-up that hangs.
         runtime.shutdown_background();
         ended

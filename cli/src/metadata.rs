@@ -34,6 +34,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
                 cloudgate_openstack::metadata::report(&order, &args.config_drive, &args.metadata_endpoint)
                     .await
             }
+            Provider::Vsphere => Err("vSphere has no instance metadata service".into()),
         };
         report.map_err(|problem| anyhow!(problem))
     };

@@ -17,6 +17,7 @@ pub async fn run(simulation: Simulation, stop: CancellationToken) -> anyhow::Res
     let _servers = match simulation.cloud {
         Provider::Azure => start_azure(&simulation, folder).await?,
         Provider::Openstack => start_openstack(&simulation, folder).await?,
+        Provider::Vsphere => anyhow::bail!("cloudgate has no simulator of vSphere; use VMware's vcsim"),
     };
     stop.cancelled().await;
     Ok(())

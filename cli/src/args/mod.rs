@@ -179,6 +179,7 @@ pub struct Services {
 pub enum Provider {
     Azure,
     Openstack,
+    Vsphere,
 }
 
 #[derive(Args)]

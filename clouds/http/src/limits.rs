@@ -70,10 +70,15 @@ pub struct Listing {
 impl Listing {
     /// Call it before the page's items are read. The transport has left its shape with the page.
     pub fn add(&mut self, page: &Response, items: usize) -> Result<(), Excess> {
+        self.count(items, page.body().len(), page.extensions().get::<Shape>().map_or(0, |shape| shape.values))
+    }
+
+    /// For a page that is not JSON.
+    pub fn count(&mut self, items: usize, bytes: usize, values: usize) -> Result<(), Excess> {
         self.pages += 1;
         self.items += items;
-        self.bytes += page.body().len();
-        self.values += page.extensions().get::<Shape>().map_or(0, |shape| shape.values);
+        self.bytes += bytes;
+        self.values += values;
         let limits = [
             (self.pages > MAX_PAGES, Excess::Count(MAX_PAGES, "pages")),
             (self.items > MAX_LIST_ITEMS, Excess::Count(MAX_LIST_ITEMS, "items")),

@@ -80,7 +80,9 @@ async fn exchange(client: reqwest::Client, request: Request) -> Result<Response,
         }
         body.extend_from_slice(&chunk);
     }
-    let shape = Shape::of_json(&body).map_err(Error::TooLarge)?;
+    // In XML, brackets are text. No JSON parser would get past its first byte.
+    let is_xml = body.trim_ascii_start().starts_with(b"<");
+    let shape = if is_xml { Shape::default() } else { Shape::of_json(&body).map_err(Error::TooLarge)? };
     let mut response = Response::new(body.into());
     response.extensions_mut().insert(shape);
     *response.status_mut() = reply.status();

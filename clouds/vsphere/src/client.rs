@@ -50,7 +50,13 @@ impl VCenter {
         let link = Arc::new(Link::new(server.origin.clone(), traced));
         let session = |api| Session::new(api, link.clone(), config.current_credentials(server));
         let (soap, tagging) = (session(Api::Soap), session(Api::Tagging));
-        Self(Arc::new(Inner { server: server.clone(), link, soap, tagging, needs_all_extra_config: false.into() }))
+        Self(Arc::new(Inner {
+            server: server.clone(),
+            link,
+            soap,
+            tagging,
+            needs_all_extra_config: false.into(),
+        }))
     }
 
     pub fn server(&self) -> &Server {
@@ -105,7 +111,10 @@ impl VCenter {
         self.in_session(read).await
     }
 
-    async fn starting_points(&self, cookie: &HeaderValue) -> Result<(Vec<Reference>, Option<ApiError>), ApiError> {
+    async fn starting_points(
+        &self,
+        cookie: &HeaderValue,
+    ) -> Result<(Vec<Reference>, Option<ApiError>), ApiError> {
         let root = &self.0.link.content().await?.root_folder;
         if self.0.server.datacenters.is_empty() {
             return Ok((vec![root.clone()], None));
@@ -152,7 +161,8 @@ impl VCenter {
         let paths = [&vm::SUMMARY, vm::DETAILS.as_slice(), extra].concat();
         let query = &Query { from, steps: &[], wanted: &[(VM, &paths)], page_size: DETAILED_PAGE_SIZE };
         let convert = |object: Object| {
-            let is_key_refused = |(path, fault): &(String, String)| path.ends_with(']') && fault == "InvalidProperty";
+            let is_key_refused =
+                |(path, fault): &(String, String)| path.ends_with(']') && fault == "InvalidProperty";
             if object.faults.iter().any(is_key_refused) {
                 return Err(ApiError::fault("InvalidProperty", "a key of extraConfig"));
             }
@@ -163,19 +173,29 @@ impl VCenter {
 
     /// Searches the whole vCenter.
     pub async fn find_by_uuid(&self, uuid: Uuid) -> Result<Vec<Reference>, ApiError> {
-        self.in_session(|cookie| async move { self.search("FindByUuid", Markup::text("uuid", uuid), &cookie).await })
-            .await
+        self.in_session(|cookie| async move {
+            self.search("FindByUuid", Markup::text("uuid", uuid), &cookie).await
+        })
+        .await
     }
 
     /// Searches the whole vCenter, and every address of each guest.
     pub async fn find_by_address(&self, address: IpAddr) -> Result<Vec<Reference>, ApiError> {
-        self.in_session(|cookie| async move { self.search("FindAllByIp", Markup::text("ip", address), &cookie).await })
-            .await
+        self.in_session(|cookie| async move {
+            self.search("FindAllByIp", Markup::text("ip", address), &cookie).await
+        })
+        .await
     }
 
-    async fn search(&self, method: &'static str, key: Markup, cookie: &HeaderValue) -> Result<Vec<Reference>, ApiError> {
+    async fn search(
+        &self,
+        method: &'static str,
+        key: Markup,
+        cookie: &HeaderValue,
+    ) -> Result<Vec<Reference>, ApiError> {
         let this = self.0.link.content().await?.search_index.markup("_this");
-        let (reply, _) = self.0.link.soap(method, vec![this, key, Markup::text("vmSearch", true)], Some(cookie)).await?;
+        let (reply, _) =
+            self.0.link.soap(method, vec![this, key, Markup::text("vmSearch", true)], Some(cookie)).await?;
         let found: Option<Vec<_>> = reply.all("returnval").map(Reference::of).collect();
         found.ok_or_else(|| ApiError::unreadable("a result is no reference"))
     }

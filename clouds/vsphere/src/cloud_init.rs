@@ -62,7 +62,8 @@ mod tests {
     #[test]
     fn the_network_is_read_plain_encoded_or_zipped() {
         let read = |text: &str| static_addresses(&BASE64_STANDARD.encode(text), "base64");
-        let network = r#"{"ethernets": {"id0": {"addresses": ["10.0.0.21/24", "FD00:0::21/64"]}, "id1": {}}}"#;
+        let network =
+            r#"{"ethernets": {"id0": {"addresses": ["10.0.0.21/24", "FD00:0::21/64"]}, "id1": {}}}"#;
         for metadata in [
             format!("instance-id: a\ninstance-id: b\nnetwork: {network}"),
             format!("network.encoding: base64\nnetwork: {}", BASE64_STANDARD.encode(network)),

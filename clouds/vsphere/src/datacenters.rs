@@ -41,8 +41,9 @@ mod tests {
 
     #[test]
     fn a_datacenter_is_found_by_name_path_or_reference() {
-        let at = |id: &str| {
-            Reference { kind: if id.starts_with('d') { "Datacenter" } else { "Folder" }.into(), id: id.into() }
+        let at = |id: &str| Reference {
+            kind: if id.starts_with('d') { "Datacenter" } else { "Folder" }.into(),
+            id: id.into(),
         };
         let tree = [("f", "eu", "root"), ("d1", "main", "root"), ("d2", "main", "f"), ("d3", "lab", "f")];
         let tree = tree.map(|(id, name, parent)| (at(id), (name.into(), Some(at(parent))))).into();

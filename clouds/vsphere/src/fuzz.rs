@@ -33,7 +33,8 @@ pub fn soap(input: &[u8]) -> bool {
     }
     let _ = cloud_init::static_addresses(&base64::prelude::BASE64_STANDARD.encode(input), "base64");
     let page = |bytes: &[u8]| {
-        link::answer("RetrievePropertiesEx", &http::Response::new(bytes.to_vec().into())).and_then(collector::page)
+        link::answer("RetrievePropertiesEx", &http::Response::new(bytes.to_vec().into()))
+            .and_then(collector::page)
     };
     let Ok((objects, _)) = page(input) else { return false };
     for vm in objects.iter().map(Vm::of) {

@@ -127,7 +127,8 @@ impl Link {
 
 /// An empty answer means "none", so it counts only if it is the answer to this very method.
 pub fn answer(method: &str, response: &Response) -> Result<Element, ApiError> {
-    let body = Element::parse(response.body()).map(|envelope| envelope.into_child("Body").unwrap_or_default());
+    let body =
+        Element::parse(response.body()).map(|envelope| envelope.into_child("Body").unwrap_or_default());
     if let Some(fault) = body.as_ref().ok().and_then(|body| body.child("Fault")) {
         return Err(ApiError::of_fault(fault));
     }
@@ -149,7 +150,9 @@ mod tests {
         let read = |status: u16, body: &str| {
             let text = format!("<s:Envelope xmlns:s='x'>\n<s:Body>\n{body}\n</s:Body></s:Envelope>");
             let response = http::Response::builder().status(status).body(text.into()).unwrap();
-            answer("FindByUuid", &response).map(|found| found.children.len()).map_err(|it| (it.class, it.code))
+            answer("FindByUuid", &response)
+                .map(|found| found.children.len())
+                .map_err(|it| (it.class, it.code))
         };
         let fault = |detail| format!("<s:Fault><faultcode>ServerFaultCode</faultcode>{detail}</s:Fault>");
         assert_eq!(read(200, "<FindByUuidResponse xmlns='urn:vim25'/>"), Ok(0));
@@ -160,7 +163,12 @@ mod tests {
             (404, "<html>".into(), Misconfigured, ""),
             (500, fault(""), Transient, "ServerFaultCode"),
             (500, fault("<detail><InvalidLoginFault/></detail>"), Denied, "InvalidLogin"),
-            (500, fault("<detail><RuntimeFaultFault i:type='NoPermission'/></detail>"), Denied, "NoPermission"),
+            (
+                500,
+                fault("<detail><RuntimeFaultFault i:type='NoPermission'/></detail>"),
+                Denied,
+                "NoPermission",
+            ),
         ] {
             assert_eq!(read(status, &body), Err((class, code.into())), "{body}");
         }

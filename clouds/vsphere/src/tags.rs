@@ -53,10 +53,15 @@ impl VCenter {
         let (mut due, mut found) = (Vec::from_iter(objects.chunks(OBJECTS_IN_A_CALL)), HashMap::new());
         while let Some(some) = due.pop() {
             match self.attached(some).await? {
-                Some(attached) => found.extend(attached.into_iter().map(|Attached { object_id, tag_ids }| {
-                    // In linked mode, the vCenter's own ID may follow the object's.
-                    (object_id.id.split(':').next().unwrap_or_default().to_owned(), tag_ids.unwrap_or_default())
-                })),
+                Some(attached) => {
+                    found.extend(attached.into_iter().map(|Attached { object_id, tag_ids }| {
+                        // In linked mode, the vCenter's own ID may follow the object's.
+                        (
+                            object_id.id.split(':').next().unwrap_or_default().to_owned(),
+                            tag_ids.unwrap_or_default(),
+                        )
+                    }))
+                }
                 // One such object fails the whole call.
                 None if some.len() > 1 => due.extend(some.chunks(some.len().div_ceil(2))),
                 None => {}

@@ -90,7 +90,8 @@ impl ServerCertVerifier for Trust {
             None => Err(rustls::CertificateError::UnknownIssuer.into()),
         };
         let (Err(_), Some(expected)) = (&vouched, self.thumbprint.clone()) else { return vouched };
-        let algorithm = if expected.0.len() == SHA256.output_len() { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
+        let algorithm =
+            if expected.0.len() == SHA256.output_len() { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
         match Thumbprint(digest(algorithm, certificate).as_ref().into()) {
             found if found == expected => Ok(ServerCertVerified::assertion()),
             found => Err(Error::Other(OtherError(Arc::new(Mismatch { found, expected })))),
@@ -103,7 +104,12 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signed, &self.provider.signature_verification_algorithms)
+        crypto::verify_tls12_signature(
+            message,
+            certificate,
+            signed,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -112,7 +118,12 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signed, &self.provider.signature_verification_algorithms)
+        crypto::verify_tls13_signature(
+            message,
+            certificate,
+            signed,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -50,7 +50,9 @@ mod tests {
         let uuid = Uuid::of_provider_id("vsphere://421A0B2C-3D4E-5F60-7182-93A4B5C6D7E8 ").unwrap();
         assert_eq!(uuid.provider_id(), "vsphere://421a0b2c-3d4e-5f60-7182-93a4b5c6d7e8");
         assert_eq!(uuid.swapped().to_string(), "2c0b1a42-4e3d-605f-7182-93a4b5c6d7e8");
-        for other in ["vsphere://", "vsphere://node-1", &format!("openstack:///{uuid}"), &format!("+{:031}", 1)] {
+        for other in
+            ["vsphere://", "vsphere://node-1", &format!("openstack:///{uuid}"), &format!("+{:031}", 1)]
+        {
             assert_eq!(Uuid::of_provider_id(other), None, "{other}");
         }
     }

@@ -186,7 +186,10 @@ mod tests {
         ] {
             let read = Element::parse(format!("<s:val {attributes}>h<![CDATA[-]]>&#x31;</s:val>").as_bytes());
             let Element { name, kind, schema_type, text, .. } = read.unwrap();
-            assert_eq!([name, kind, schema_type, text], ["val", "HostSystem", "ManagedObjectReference", "h-1"]);
+            assert_eq!(
+                [name, kind, schema_type, text],
+                ["val", "HostSystem", "ManagedObjectReference", "h-1"]
+            );
         }
     }
 

@@ -14,7 +14,7 @@ pub fn wanted(node: &Tracked, from_cloud: &[Address]) -> Result<Vec<NodeAddress>
         return Ok(node.addresses.clone());
     }
     let mut chosen: Vec<&Address> = Vec::new();
-    for text in node.provided_ips.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+    for text in &node.node.provided_ips {
         let provided: IpAddr = text
             .parse()
             .map_err(|_| Failure::invalid(PROVIDED_IPS, format!("{text:.60?} is no IP address")))?;
@@ -48,9 +48,8 @@ mod tests {
         let cloud = cloud.map(|(kind, address)| Address { r#type: kind.into(), address: address.into() });
         let given = |provided: &str| {
             let addresses = vec![NodeAddress { type_: "Hostname".into(), address: "own".into() }];
-            let wanted =
-                wanted(&Tracked { provided_ips: provided.into(), addresses, ..Tracked::default() }, &cloud);
-            wanted
+            let node = serde_json::json!({"metadata": {"annotations": {PROVIDED_IPS: provided}}});
+            wanted(&Tracked { addresses, ..Tracked::of(serde_json::from_value(node).unwrap(), &[]) }, &cloud)
                 .map(|all| all.into_iter().map(|address| address.address).collect::<Vec<_>>().join(" "))
                 .ok()
         };

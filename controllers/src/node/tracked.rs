@@ -21,14 +21,15 @@ pub struct Tracked {
     pub taints: Vec<Taint>,
     pub is_ready: bool,
     pub addresses: Vec<NodeAddress>,
-    /// The kubelet's `--node-ip`.
-    pub provided_ips: String,
 }
 
 impl Tracked {
     pub fn of(object: Node, labels: &[String]) -> Self {
         let (metadata, spec, status) =
             (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
+        let provided_ips =
+            metadata.annotations.and_then(|mut all| all.remove(PROVIDED_IPS)).unwrap_or_default();
+        let provided_ips = provided_ips.split(',').map(str::trim).filter(|text| !text.is_empty());
         Self {
             node: api::Node {
                 name: metadata.name.unwrap_or_default(),
@@ -39,6 +40,8 @@ impl Tracked {
                     .flatten()
                     .filter(|(key, _)| labels.contains(key))
                     .collect(),
+                system_uuid: status.node_info.map(|info| info.system_uuid).unwrap_or_default(),
+                provided_ips: provided_ips.map(Into::into).collect(),
             },
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
@@ -50,10 +53,6 @@ impl Tracked {
                 .flatten()
                 .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             addresses: status.addresses.unwrap_or_default(),
-            provided_ips: metadata
-                .annotations
-                .and_then(|mut all| all.remove(PROVIDED_IPS))
-                .unwrap_or_default(),
         }
     }
 

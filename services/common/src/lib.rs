@@ -6,3 +6,4 @@ pub mod openstack;
 pub mod patience;
 pub mod settle;
 pub mod validate;
+pub mod vsphere;

@@ -4,6 +4,7 @@ pub mod azure;
 mod grpc;
 mod listing;
 pub mod openstack;
+pub mod vsphere;
 
 use cloudgate_proto::instances::v1::{DescribeResponse, Metadata, Node, State};
 use cloudgate_runtime::Failure;

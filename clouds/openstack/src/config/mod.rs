@@ -5,7 +5,6 @@ mod clouds;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod global;
-mod syntax;
 #[cfg(test)]
 mod tests;
 
@@ -14,16 +13,16 @@ use std::{
     time::Duration,
 };
 
-use cloudgate_http::Environment;
+use cloudgate_http::{
+    Environment,
+    ini::{Section, Sections},
+};
 use ipnet::IpNet;
 
+use self::global::Global;
 pub use self::{
     balancing::{Balancing, Placement},
     global::{Access, Grant, Method, Named, Tls},
-};
-use self::{
-    global::Global,
-    syntax::{Section, Sections},
 };
 
 #[derive(Debug, thiserror::Error)]

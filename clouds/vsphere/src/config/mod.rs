@@ -117,7 +117,8 @@ impl Config {
                 .into_iter()
                 .filter_map(|key| vcenters.values().chain([&global]).find_map(|keys| keys.place(key))),
         );
-        without_effect.extend(environment.get("VSPHERE_ROUNDTRIP_COUNT").map(|_| "VSPHERE_ROUNDTRIP_COUNT".into()));
+        without_effect
+            .extend(environment.get("VSPHERE_ROUNDTRIP_COUNT").map(|_| "VSPHERE_ROUNDTRIP_COUNT".into()));
 
         // `server` in the global section is one more vCenter, unless a section is about it.
         if let Some(server) = global.text("server")
@@ -126,7 +127,9 @@ impl Config {
             vcenters.insert(server.into(), Keys::default());
         }
         if vcenters.is_empty() {
-            return Err("no vCenter is named: add one under vcenter, or set global.server or VSPHERE_VCENTER".into());
+            return Err(
+                "no vCenter is named: add one under vcenter, or set global.server or VSPHERE_VCENTER".into(),
+            );
         }
         let server = |(name, own): (&String, &Keys)| Server::new(name, own, &global, &mut warnings);
         let servers = vcenters.iter().map(server).collect::<Result<_, _>>()?;
@@ -135,7 +138,9 @@ impl Config {
             (Some(zone), Some(region)) => Some(Categories { zone: zone.into(), region: region.into() }),
             _ => {
                 let lone = labels.place("zone").or(labels.place("region"));
-                warnings.extend(lone.map(|key| format!("{key}: ignored, since zone and region are needed together")));
+                warnings.extend(
+                    lone.map(|key| format!("{key}: ignored, since zone and region are needed together")),
+                );
                 None
             }
         };

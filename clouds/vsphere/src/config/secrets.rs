@@ -27,7 +27,8 @@ impl Credentials {
     pub(super) fn find(host: &str, keys: &Keys) -> Result<Self, String> {
         let folder = Path::new(keys.text("secrets-directory").unwrap_or(USUAL_FOLDER));
         // Several Secrets are mounted side by side, each under its name.
-        let mut folders = keys.text("secret-name").map_or_else(|| entries(folder), |name| vec![folder.join(name)]);
+        let mut folders =
+            keys.text("secret-name").map_or_else(|| entries(folder), |name| vec![folder.join(name)]);
         folders.retain(|folder| folder.is_dir());
         folders.push(folder.into());
         let mounted = folders.iter().find_map(|folder| mounted(folder, host).transpose()).transpose()?;
@@ -74,7 +75,9 @@ fn read(file: &Path) -> Result<Option<String>, String> {
 fn mounted(folder: &Path, host: &str) -> Result<Option<(String, String)>, String> {
     let mut names = ["username", "password"].map(|part| format!("{host}.{part}"));
     for file in entries(folder) {
-        let Some(suffix) = file.file_name().and_then(|name| name.to_str()?.strip_prefix("server_")) else { continue };
+        let Some(suffix) = file.file_name().and_then(|name| name.to_str()?.strip_prefix("server_")) else {
+            continue;
+        };
         if read(&file)?.is_some_and(|server| server.trim().eq_ignore_ascii_case(host)) {
             names = ["username", "password"].map(|part| format!("{part}_{suffix}"));
         }
@@ -83,7 +86,9 @@ fn mounted(folder: &Path, host: &str) -> Result<Option<(String, String)>, String
     let manager = folder.join(format!("{host}.vc-session-manager-url"));
     match (read(&user)?, read(&password)?) {
         (Some(user), Some(password)) => Ok(Some((user, password))),
-        _ if manager.exists() => Err(format!("{}: cloudgate does not support a session manager", manager.display())),
+        _ if manager.exists() => {
+            Err(format!("{}: cloudgate does not support a session manager", manager.display()))
+        }
         (None, None) => Ok(None),
         (None, _) => Err(format!("{}: is missing or empty", user.display())),
         (_, None) => Err(format!("{}: is missing or empty", password.display())),

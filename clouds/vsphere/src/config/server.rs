@@ -37,7 +37,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn new(name: &str, own: &Keys, global: &Keys, warnings: &mut Vec<String>) -> Result<Self, String> {
+    pub(super) fn new(
+        name: &str,
+        own: &Keys,
+        global: &Keys,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, String> {
         let (keys, host) = (own.or(global), own.text("server").unwrap_or(name.trim()));
         let tls = Tls {
             // As in stock, a section cannot switch the global one off.
@@ -46,12 +51,15 @@ impl Server {
             thumbprint: keys.text("thumbprint").map(|text| Thumbprint::parse(text, &keys)).transpose()?,
         };
         if tls.insecure && (tls.thumbprint.is_some() || !tls.ca_files.is_empty()) {
-            warnings.push(format!("vCenter {name}: insecureFlag is set, so caFile and thumbprint are not checked"));
+            warnings.push(format!(
+                "vCenter {name}: insecureFlag is set, so caFile and thumbprint are not checked"
+            ));
         }
         Ok(Self {
             name: name.into(),
             origin: origin(host, &keys).map_err(|problem| format!("vCenter {name}: {problem}"))?,
-            credentials: Credentials::find(host, &keys).map_err(|problem| format!("vCenter {name}: {problem}"))?,
+            credentials: Credentials::find(host, &keys)
+                .map_err(|problem| format!("vCenter {name}: {problem}"))?,
             tls,
             datacenters: keys.list("datacenters").map(Into::into).collect(),
             families: families(&keys)?,
@@ -63,7 +71,8 @@ fn origin(host: &str, keys: &Keys) -> Result<Url, String> {
     let port = keys.text("port").map_or(Ok(0), str::parse::<u16>);
     let port = port.map_err(|_| keys.problem("port", "must be a number up to 65535"))?;
     let host = host.parse::<Ipv6Addr>().map(Host::Ipv6).or_else(|_| Host::parse(host));
-    let url = host.and_then(|host| Url::parse(&format!("https://{host}:{}", if port == 0 { 443 } else { port })));
+    let url =
+        host.and_then(|host| Url::parse(&format!("https://{host}:{}", if port == 0 { 443 } else { port })));
     url.map_err(|_| "server: must be a host name or IP address, without https:// or a port".into())
 }
 
@@ -82,11 +91,18 @@ fn families(keys: &Keys) -> Result<Vec<Family>, String> {
 
 impl Thumbprint {
     fn parse(text: &str, keys: &Keys) -> Result<Self, String> {
-        let digits = text.chars().filter(|letter| !matches!(letter, ':' | ' ')).map(|digit| digit.to_digit(16));
+        let digits =
+            text.chars().filter(|letter| !matches!(letter, ':' | ' ')).map(|digit| digit.to_digit(16));
         let digits = digits.collect::<Option<Vec<_>>>().filter(|digits| matches!(digits.len(), 40 | 64));
-        let digits = digits
-            .ok_or_else(|| keys.problem("thumbprint", "must be a SHA-1 or SHA-256 digest, such as 4C:3D:58:..."))?;
-        Ok(Self(digits.chunks(2).map(|pair| pair.iter().fold(0, |byte, digit| byte * 16 + *digit as u8)).collect()))
+        let digits = digits.ok_or_else(|| {
+            keys.problem("thumbprint", "must be a SHA-1 or SHA-256 digest, such as 4C:3D:58:...")
+        })?;
+        Ok(Self(
+            digits
+                .chunks(2)
+                .map(|pair| pair.iter().fold(0, |byte, digit| byte * 16 + *digit as u8))
+                .collect(),
+        ))
     }
 }
 

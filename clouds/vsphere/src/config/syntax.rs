@@ -105,7 +105,9 @@ impl File {
         let mut file = Self::default();
         for (name, section) in sections {
             match (squashed(&name).as_str(), section) {
-                ("global", Top::Keys(all)) => file.global = file.yaml_keys(&name, all, &[SERVER, ONLY_GLOBAL].concat()),
+                ("global", Top::Keys(all)) => {
+                    file.global = file.yaml_keys(&name, all, &[SERVER, ONLY_GLOBAL].concat())
+                }
                 ("labels", Top::Keys(all)) => file.labels = file.yaml_keys(&name, all, LABELS),
                 ("nodes", Top::Keys(all)) => file.nodes = file.yaml_keys(&name, all, NODES),
                 (_, Top::VCenters(Entries(all))) => {
@@ -131,7 +133,8 @@ impl File {
                 continue;
             };
             if spelling != camel_case(key) {
-                self.warnings.push(format!("{place}: read as {}; stock ignores this spelling", camel_case(key)));
+                self.warnings
+                    .push(format!("{place}: read as {}; stock ignores this spelling", camel_case(key)));
             }
             keys.set(key, place, &value);
         }
@@ -186,7 +189,8 @@ impl Keyed for Top {
 
 impl Keyed for Text {
     fn read<'de, M: MapAccess<'de>>(key: &str, map: &mut M) -> Result<Self, M::Error> {
-        let is_known = [SERVER, ONLY_GLOBAL, LABELS, NODES].concat().into_iter().any(|it| squashed(it) == key);
+        let is_known =
+            [SERVER, ONLY_GLOBAL, LABELS, NODES].concat().into_iter().any(|it| squashed(it) == key);
         let text = if matches!(key, "datacenters" | "ipfamily") || key.ends_with("subnetcidr") {
             map.next_value::<Option<List>>()?.map(|list| list.0)
         } else if is_known {

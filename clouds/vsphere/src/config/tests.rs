@@ -61,7 +61,11 @@ fn parse(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
 
 fn servers(config: &Config) -> Vec<String> {
     let line = |Server { origin, credentials, datacenters, families, .. }: &Server| {
-        format!("{origin} {} {} {datacenters:?} {families:?}", credentials.user, credentials.password.expose_secret())
+        format!(
+            "{origin} {} {} {datacenters:?} {families:?}",
+            credentials.user,
+            credentials.password.expose_secret()
+        )
     };
     config.servers.iter().map(line).collect()
 }
@@ -78,11 +82,19 @@ fn both_forms_say_the_same_however_they_are_saved() {
                     "https://[fd00::1]/ admin@vsphere.local 0123 [] [Ipv6, Ipv4]"
                 ]
             );
-            assert!(config.servers[1].tls.thumbprint.as_ref().unwrap().to_string().starts_with("4C:3D:58:00:01"));
-            assert_eq!(config.categories, Some(Categories { zone: "k8s-zone".into(), region: "k8s-region".into() }));
+            assert!(
+                config.servers[1].tls.thumbprint.as_ref().unwrap().to_string().starts_with("4C:3D:58:00:01")
+            );
+            assert_eq!(
+                config.categories,
+                Some(Categories { zone: "k8s-zone".into(), region: "k8s-region".into() })
+            );
             assert_eq!(format!("{:?}", config.internal.subnets), "[10.0.0.0/24, fd00::/64]");
             assert_eq!(config.external.network.as_deref(), Some("VM Network"));
-            assert_eq!((config.warnings, config.without_effect.len(), config.keeps_nodes), (vec![], 1, false));
+            assert_eq!(
+                (config.warnings, config.without_effect.len(), config.keeps_nodes),
+                (vec![], 1, false)
+            );
         }
     }
 }
@@ -104,7 +116,10 @@ fn variables_override_the_global_section_and_can_name_vcenters() {
     ];
     let config = parse(PLAIN, &variables).unwrap();
     let rest = r#" a=b  ["x", "y"] [Ipv4]"#;
-    assert_eq!(servers(&config), [format!("https://other:9443/ u {rest}"), format!("https://second:9443/ v {rest}")]);
+    assert_eq!(
+        servers(&config),
+        [format!("https://other:9443/ u {rest}"), format!("https://second:9443/ v {rest}")]
+    );
     assert!(config.keeps_nodes && config.categories.is_some() && config.servers[1].tls.insecure);
     assert_eq!(config.internal.network.as_deref(), Some("n"));
     let alone = parse("", &[("VSPHERE_VCENTER", "vc"), ("VSPHERE_USER", "u"), ("VSPHERE_PASSWORD", "p")]);
@@ -142,14 +157,23 @@ fn what_cannot_work_is_refused_by_name_and_no_value_is_quoted() {
         (format!("{PLAIN}loadBalancerClass: {{a: {{}}}}"), "loadBalancerClass: cloudgate does not"),
         (format!("{PLAIN}route: {{routerPath: /t1}}"), "route: cloudgate does not"),
         (format!("{ini}[NSXT]\nhost=n"), "[nsxt]: cloudgate does not support NSX-T"),
-        (format!("{ini}[LoadBalancerClass \"a\"]\nip-pool-name=p"), "[loadBalancerClass]: cloudgate does not"),
+        (
+            format!("{ini}[LoadBalancerClass \"a\"]\nip-pool-name=p"),
+            "[loadBalancerClass]: cloudgate does not",
+        ),
         (format!("{ini}thumbprint=hunter2"), "[Global] thumbprint: must be a SHA-1"),
         (format!("{ini}port=hunter2"), "[Global] port: must be a number"),
         (format!("{ini}ip-family=ipv5"), "[Global] ip-family: must list"),
         (format!("{ini}user=-----BEGIN CERTIFICATE"), "with a certificate"),
         (format!("{ini}user=\"a\\b\""), "control character"),
-        (format!("{PLAIN}vcenter: {{a: {{server: 'https://u:hunter2@vc'}}}}"), "vCenter a: server: must be a host"),
-        (format!("{PLAIN}vcenter: {{a: {{insecureFlag: maybe}}}}"), "vcenter.a.insecureFlag: must be true or"),
+        (
+            format!("{PLAIN}vcenter: {{a: {{server: 'https://u:hunter2@vc'}}}}"),
+            "vCenter a: server: must be a host",
+        ),
+        (
+            format!("{PLAIN}vcenter: {{a: {{insecureFlag: maybe}}}}"),
+            "vcenter.a.insecureFlag: must be true or",
+        ),
         (format!("{PLAIN}nodes: {{internalNetworkSubnetCidr: 10.0.0.1}}"), "Cidr: item 1 is not a CIDR"),
         ("global: {server: vc, secretName: s}".into(), "global.secretName: services do not read Secrets"),
         ("global: {server: vc, user: u}".into(), "user and password: must be set"),
@@ -174,7 +198,8 @@ fn nothing_is_dropped_in_silence() {
             "labels.zone: ignored, since zone and region are needed together"
         ]
     );
-    let config = parse("[VirtualCenter \"vc\"]\nuser=u\npassword=a#b\ninsecure-flag\nca-file=c\ncafile=d", &[]);
+    let config =
+        parse("[VirtualCenter \"vc\"]\nuser=u\npassword=a#b\ninsecure-flag\nca-file=c\ncafile=d", &[]);
     let warnings = config.unwrap().warnings.join("\n");
     for named in ["password: the value ends at a #", "cafile: unknown key", "insecureFlag is set"] {
         assert!(warnings.contains(named), "{warnings}");

@@ -1,4 +1,4 @@
-//! From the text of cloud.conf, which has git-config's syntax, to sections of keys and values.
+//! From the text of an INI file, which has git-config's syntax, to sections of keys and values.
 //! No message quotes a value, since any of them could be a misplaced secret.
 
 use std::{collections::BTreeMap, iter::Peekable, str::Chars, time::Duration};
@@ -67,6 +67,10 @@ impl Sections {
 impl Section {
     pub fn problem(&self, key: &str, problem: &str) -> String {
         format!("{} {key}: {problem}", self.title)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
     }
 
     pub fn is_cut_by_comment(&self, key: &str) -> bool {

@@ -1,0 +1,131 @@
+//! The VMs of one or more vCenters.
+
+mod addresses;
+mod inventory;
+mod kind;
+mod pulse;
+mod search;
+mod site;
+mod zones;
+
+use cloudgate_proto::instances::v1::{DescribeResponse, Metadata, Node, State};
+use cloudgate_runtime::Failure;
+use cloudgate_vsphere::{Config, Uuid, VCenter, config::AddressRule, vm::Vm};
+use tonic::Code;
+
+use self::{
+    search::{Found, Key},
+    site::Site,
+};
+use crate::Backend;
+
+pub struct Vsphere {
+    sites: Vec<Site>,
+    internal: AddressRule,
+    external: AddressRule,
+    keeps_nodes: bool,
+}
+
+impl Vsphere {
+    pub fn new(config: &Config, vcenters: &[VCenter]) -> Self {
+        Self {
+            sites: vcenters.iter().map(|vcenter| Site::new(vcenter, config.categories.clone())).collect(),
+            internal: config.internal.clone(),
+            external: config.external.clone(),
+            keeps_nodes: config.keeps_nodes,
+        }
+    }
+
+    /// For a node without a provider ID. Finding nothing proves nothing, since a guest may not have said its name.
+    async fn unidentified(&self, node: &Node) -> Result<Found<'_>, Failure> {
+        let (uuid, address) = (Uuid::parse(&node.system_uuid), node.name.parse().ok());
+        let keys = [uuid.map(Key::Uuid), Some(Key::HostName(&node.name)), address.map(Key::Address)];
+        for key in keys.into_iter().flatten() {
+            if let Some(found) = search::find(&self.sites, key).await? {
+                return Ok(found);
+            }
+        }
+        Err(not_found(&format!("whose guest has the hostname or address {:.260}", node.name)))
+    }
+}
+
+fn uuid_of(node: &Node) -> Result<Option<Uuid>, Failure> {
+    let id = Some(&node.provider_id).filter(|id| !id.is_empty());
+    let invalid =
+        |id| Failure::invalid("node.provider_id", format!("{id:.200?} is not of the form vsphere://UUID"));
+    id.map(|id| Uuid::of_provider_id(id).ok_or_else(|| invalid(id))).transpose()
+}
+
+fn not_found(which: &str) -> Failure {
+    Failure::new(Code::NotFound, "MachineNotFound", format!("no vCenter has a VM {which}"))
+}
+
+fn unreachable(site: &Site, vm: &Vm) -> Option<Failure> {
+    let (name, trouble) = (&vm.summary.name, vm.summary.trouble.as_ref()?);
+    Some(search::doubt(site, &format!("the VM {name:?} is still in the inventory, but is {trouble}")))
+}
+
+/// A copy of a VM can have its UUID or its hostname.
+fn only<'a>(vms: &'a [Vm], node: &Node) -> Result<&'a Vm, Failure> {
+    let namesakes = Vec::from_iter(vms.iter().filter(|vm| Key::HostName(&node.name).fits(&vm.summary)));
+    match (vms, namesakes.as_slice()) {
+        ([only], _) => Ok(only),
+        (_, [only]) => Ok(only),
+        _ => {
+            let names = Vec::from_iter(vms.iter().map(|vm| &vm.summary.name));
+            Err(Failure::precondition("MachineAmbiguous", format!("the VMs {names:?} all match this node")))
+        }
+    }
+}
+
+impl Backend for Vsphere {
+    fn describe(&self) -> DescribeResponse {
+        DescribeResponse { cloud: "vsphere".into(), ..Default::default() }
+    }
+
+    async fn metadata(&self, node: &Node) -> Result<Metadata, Failure> {
+        let Found { site, vms } = match uuid_of(node)? {
+            Some(uuid) => search::find(&self.sites, Key::Uuid(uuid))
+                .await?
+                .ok_or_else(|| not_found(&format!("with the UUID {uuid}")))?,
+            None => self.unidentified(node).await?,
+        };
+        let vm = only(&vms, node)?;
+        unreachable(site, vm).map_or(Ok(()), Err)?;
+        let incomplete = |problem: &str| {
+            Failure::precondition("MachineIncomplete", format!("the VM {:?} {problem}", vm.summary.name))
+        };
+        let uuid = vm.summary.uuid.ok_or_else(|| incomplete("has no UUID"))?;
+        let provided = Vec::from_iter(node.provided_ips.iter().filter_map(|address| address.parse().ok()));
+        let addresses = addresses::of(vm, [&self.internal, &self.external], site.families(), &provided)
+            .map_err(|problem| incomplete(&problem))?;
+        let [zone, region] = site.zone_and_region(vm).await?;
+        Ok(Metadata {
+            provider_id: uuid.provider_id(),
+            addresses,
+            instance_type: kind::of(vm),
+            zone,
+            region,
+            ..Default::default()
+        })
+    }
+
+    async fn state(&self, node: &Node) -> Result<State, Failure> {
+        let Found { site, vms } = match uuid_of(node)? {
+            None => self.unidentified(node).await?,
+            Some(uuid) => match search::find(&self.sites, Key::Uuid(uuid)).await? {
+                Some(found) => found,
+                None if self.keeps_nodes => {
+                    let message = format!("no VM has the UUID {uuid}, but SKIP_NODE_DELETION is set");
+                    return Err(Failure::precondition("DeletionSkipped", message));
+                }
+                None => return search::confirm_absence(&self.sites, uuid).await.map(|()| State::Gone),
+            },
+        };
+        if vms.iter().any(|vm| vm.summary.is_running()) {
+            return Ok(State::Present);
+        }
+        // The power state of a VM that vCenter cannot reach is only a guess.
+        vms.iter().find_map(|vm| unreachable(site, vm)).map_or(Ok(State::ShutDown), Err)
+    }
+}
