@@ -20,7 +20,7 @@ image:
 
 # Only the four services and the bootstrap pod get any of this.
 cloud:
-  # azure or openstack.
+  # azure, openstack or vsphere.
   provider: azure
   config:
     secretName: azure-cloud-provider
@@ -39,6 +39,8 @@ cloud:
   ca:
     secretName: ""
     key: ca.crt
+  # vSphere: the Secrets that vsphere.conf names in secretName. They are mounted, so they must be in this namespace.
+  loginSecrets: []
   volumes: []
   volumeMounts: []
   podLabels: {}

@@ -16,6 +16,7 @@ mod stopwatch;
 mod storage;
 mod targets;
 mod timeline;
+mod vsphere;
 
 use std::{os::unix::process::CommandExt, path::PathBuf, process::ExitCode};
 
@@ -29,7 +30,7 @@ const NODES: usize = 20;
 const STORED: [&str; 8] =
     ["services", "interfaces", "processes", "settled", "real-times", "scale-tenth", "scale", "stock"];
 /// Parts that print and judge their own figures.
-const OTHERS: [&str; 7] = ["routes", "nodes", "plan", "storage", "gateway", "openstack", "report"];
+const OTHERS: [&str; 8] = ["routes", "nodes", "plan", "storage", "gateway", "openstack", "vsphere", "report"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -82,6 +83,7 @@ async fn main() -> ExitCode {
             "storage" => met &= storage::run().await,
             "gateway" => met &= gateway::run().await,
             "openstack" => met &= openstack::run().await,
+            "vsphere" => met &= vsphere::run().await,
             _ => met &= report(),
         }
     }

@@ -13,6 +13,7 @@ pub mod process;
 pub mod sanity;
 pub mod stock;
 pub mod storage;
+pub mod vsphere;
 
 use std::time::Duration;
 

@@ -23,3 +23,4 @@ mod simulator;
 mod storage;
 mod takeover;
 mod transport;
+mod vsphere;

@@ -25,8 +25,15 @@
 {{ toJson $kept }}
 {{- end -}}
 
+{{/* vSphere has only instances. */}}
 {{- define "cloudgate.services" -}}
-{{ include "cloudgate.enabled" (list .Values "loadbalancer" "routes" "instances" "storage") }}
+{{- $offered := ternary (list "instances") (list "loadbalancer" "routes" "instances" "storage") (eq .Values.cloud.provider "vsphere") -}}
+{{ include "cloudgate.enabled" (prepend $offered .Values) }}
+{{- end -}}
+
+{{/* Takes (list $ SERVICE). */}}
+{{- define "cloudgate.serves" -}}
+{{ if has (last .) (include "cloudgate.services" (first .) | fromJsonArray) }}true{{ end }}
 {{- end -}}
 
 {{- define "cloudgate.drivers" -}}
@@ -43,7 +50,7 @@
 {{- end -}}
 
 {{- define "cloudgate.managesRoutes" -}}
-{{ if and .Values.routes.enabled .Values.clusterCIDR (not .Values.simulator.enabled) }}true{{ end }}
+{{ if and (include "cloudgate.serves" (list . "routes")) .Values.clusterCIDR (not .Values.simulator.enabled) }}true{{ end }}
 {{- end -}}
 
 {{/* Set when the release serves one class of Services, beside whatever provider the cluster has. */}}
@@ -71,7 +78,7 @@
 {{/* The flags that the controllers and the bootstrap pod share. */}}
 {{- define "cloudgate.controllerArgs" -}}
 {{- $controllers := .Values.controller.controllers -}}
-{{- if not .Values.loadbalancer.enabled }}{{ $controllers = append $controllers "-service" }}{{ end -}}
+{{- if not (include "cloudgate.serves" (list . "loadbalancer")) }}{{ $controllers = append $controllers "-service" }}{{ end -}}
 {{- if not (include "cloudgate.managesNodes" .) -}}
   {{- $controllers = concat $controllers (list "-cloud-node" "-cloud-node-lifecycle") -}}
 {{- end -}}

@@ -7,9 +7,10 @@
   {{- $_ := set $cloud "ca" (dict "secretName" (print $secret "-tls") "key" "ca.crt") -}}
 {{- end -}}
 {{- /* Stock has every key there, and its cloud.conf names them: ca-file=/etc/config/ca.crt. */ -}}
-{{- $hasStocksFolder := and (eq $cloud.provider "openstack") (not $cloud.config.hostPath) -}}
+{{- $stocksFolder := get (dict "openstack" "/etc/config" "vsphere" "/etc/cloud") $cloud.provider -}}
+{{- $hasStocksFolder := and $stocksFolder (not $cloud.config.hostPath) -}}
 {{- range $cloud.volumeMounts -}}
-  {{- if eq (clean (toString .mountPath)) "/etc/config" }}{{ $hasStocksFolder = false }}{{ end -}}
+  {{- if eq (clean (toString .mountPath)) $stocksFolder }}{{ $hasStocksFolder = false }}{{ end -}}
 {{- end -}}
 args:
   - --cloud-provider={{ $cloud.provider }}
@@ -22,16 +23,22 @@ env:
   {{- if $cloud.ca.secretName }}
   - {name: SSL_CERT_FILE, value: /etc/cloudgate/cloud-ca/ca.crt}
   {{- end }}
+  {{- if $cloud.loginSecrets }}
+  - {name: VSPHERE_SECRETS_DIRECTORY, value: /etc/cloudgate/logins}
+  {{- end }}
 {{- if $cloud.env.allKeys }}
 envFrom: [{secretRef: {name: {{ quote $cloud.env.secretName }}}}]
 {{- end }}
 mounts:
   - {name: cloud-config, mountPath: /etc/cloudgate/cloud{{ if $cloud.config.hostPath }}/config{{ end }}, readOnly: true}
   {{- if $hasStocksFolder }}
-  - {name: cloud-files, mountPath: /etc/config, readOnly: true}
+  - {name: cloud-files, mountPath: {{ $stocksFolder }}, readOnly: true}
   {{- end }}
   {{- if $cloud.ca.secretName }}
   - {name: cloud-ca, mountPath: /etc/cloudgate/cloud-ca, readOnly: true}
+  {{- end }}
+  {{- range $index, $name := $cloud.loginSecrets }}
+  - {name: cloud-login-{{ $index }}, mountPath: {{ print "/etc/cloudgate/logins/" $name | quote }}, readOnly: true}
   {{- end }}
   {{- range $cloud.volumeMounts }}
   - {{ toJson . }}
@@ -57,6 +64,9 @@ volumes:
   {{- if $cloud.ca.secretName }}
   - name: cloud-ca
     secret: {secretName: {{ quote $cloud.ca.secretName }}, items: [{key: {{ quote $cloud.ca.key }}, path: ca.crt}]}
+  {{- end }}
+  {{- range $index, $name := $cloud.loginSecrets }}
+  - {name: cloud-login-{{ $index }}, secret: {secretName: {{ quote $name }}}}
   {{- end }}
   {{- range $cloud.volumes }}
   - {{ toJson . }}

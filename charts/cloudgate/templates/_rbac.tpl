@@ -42,7 +42,7 @@ subjects:
 
 {{- define "cloudgate.rules.write" -}}
 {{ include "cloudgate.rules.events" . }}
-{{- if .Values.loadbalancer.enabled }}
+{{- if include "cloudgate.serves" (list . "loadbalancer") }}
 - ["", [services, services/status], [patch]]
 {{- end }}
 {{- if include "cloudgate.managesNodes" . }}

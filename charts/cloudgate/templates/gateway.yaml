@@ -1,7 +1,7 @@
 {{- $args := list "gateway" -}}
 {{- range list "loadbalancer" "routes" "instances" "storage" -}}
   {{- $address := include "cloudgate.address" (dict "root" $ "name" .) -}}
-  {{- $args = append $args (printf "--%s=%s" . (ternary $address "" (get $.Values .).enabled)) -}}
+  {{- $args = append $args (printf "--%s=%s" . (ternary "" $address (empty (include "cloudgate.serves" (list $ .))))) -}}
 {{- end -}}
 {{ include "cloudgate.workload" (dict "root" . "name" "gateway" "values" .Values.gateway "args" $args "identity" "gateway" "serves" true) }}
 ---

@@ -13,6 +13,14 @@
 {{- if ne (empty .cloud.env.secretName) (not (or .cloud.env.keys .cloud.env.allKeys)) -}}
   {{- fail "cloud.env: set secretName together with keys or allKeys" -}}
 {{- end -}}
+{{- if eq .cloud.provider "vsphere" -}}
+  {{- if and (eq .cloud.config.secretName "azure-cloud-provider") (not (or .cloud.config.hostPath .cloud.config.configMapName)) -}}
+    {{- fail "cloud.config: say where vsphere.conf is; stock has configMapName=cloud-config and key=vsphere.conf" -}}
+  {{- end -}}
+  {{- range $drivers }}{{ fail (printf "csi.%s: cloud.provider=vsphere has no such driver" .) }}{{ end -}}
+{{- else if .cloud.loginSecrets -}}
+  {{- fail "cloud.loginSecrets: only cloud.provider=vsphere reads them" -}}
+{{- end -}}
 {{- $isAzure := eq .cloud.provider "azure" -}}
 {{- if and .simulator.enabled (not $isAzure) -}}
   {{- fail "simulator.enabled: the chart simulates only cloud.provider=azure" -}}

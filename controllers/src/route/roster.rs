@@ -70,6 +70,7 @@ impl Tracked {
                 name: node.name_any(),
                 provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
                 labels: node.labels().clone().into_iter().collect(),
+                ..Default::default()
             })
         });
         Self {

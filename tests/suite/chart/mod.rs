@@ -6,6 +6,7 @@ mod check;
 mod openstack;
 mod pods;
 mod values;
+mod vsphere;
 
 use std::{path::PathBuf, process::Output};
 

@@ -111,6 +111,23 @@ async fn an_openstack_config_past_a_limit_is_refused_at_the_start() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_vsphere_config_past_a_limit_is_refused_at_the_start() {
+    if !have(&["prlimit"]) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let command = cloudgate_tests::vsphere::against(folder.path(), &Default::default(), "serve instances");
+    for (case, limit, text) in [
+        ("a vsphere.conf of 2 MiB", "limit of 1 MiB", " ".repeat(2 << 20)),
+        ("a vsphere.conf 1,000 levels deep", "limit of 32 levels", indented(1000)),
+        ("a vsphere.conf with aliases of aliases", "limit of 250000 keys and values", aliases_of_aliases()),
+    ] {
+        fs::write(folder.path().join("vsphere.conf"), text).unwrap();
+        refuses(case, limit, &command).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_gateway_refuses_a_huge_tls_file_and_too_many_addresses() {
     if !have(&["prlimit"]) {
         return;
