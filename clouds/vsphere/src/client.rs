@@ -24,10 +24,15 @@ use crate::{
 };
 
 const VM: &str = "VirtualMachine";
-const INTO_FOLDERS: Step = ("Folder", "childEntity");
-/// A vApp's VMs are in no folder.
-const DOWN_TO_VMS: [Step; 4] =
-    [INTO_FOLDERS, ("Datacenter", "vmFolder"), ("VirtualApp", "vm"), ("VirtualApp", "resourcePool")];
+const INTO_FOLDERS: Step = Step { from: "Folder", path: "childEntity", is_last: false };
+const UPWARDS: Step = Step { from: "ManagedEntity", path: "parent", is_last: false };
+const DOWN_TO_VMS: [Step; 4] = [
+    INTO_FOLDERS,
+    Step { from: "Datacenter", path: "vmFolder", is_last: false },
+    // A vApp's VMs are in no folder. vcsim minds no step's type, and would go from VM to pool for ever.
+    Step { from: "VirtualApp", path: "resourcePool", is_last: false },
+    Step { from: "VirtualApp", path: "vm", is_last: true },
+];
 const PAGE_SIZE: usize = 1000;
 const DETAILED_PAGE_SIZE: usize = 250;
 
@@ -140,7 +145,7 @@ impl VCenter {
 
     /// For each object: itself, and then each one above it.
     pub async fn lineages(&self, objects: &[Reference]) -> Result<Vec<Vec<Reference>>, ApiError> {
-        let read = |cookie| async move { self.tree(objects, ("ManagedEntity", "parent"), &cookie).await };
+        let read = |cookie| async move { self.tree(objects, UPWARDS, &cookie).await };
         let tree = self.in_session(read).await?;
         Ok(objects.iter().map(|start| datacenters::lineage(&tree, start).cloned().collect()).collect())
     }

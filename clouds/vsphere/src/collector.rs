@@ -39,7 +39,13 @@ impl fmt::Display for Reference {
 }
 
 /// From each object of a type, the way to the objects that one of its properties refers to.
-pub type Step = (&'static str, &'static str);
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub from: &'static str,
+    pub path: &'static str,
+    /// Whether no step follows it.
+    pub is_last: bool,
+}
 
 pub struct Query<'a> {
     pub from: &'a [Reference],
@@ -90,22 +96,30 @@ impl Object {
 }
 
 impl Query<'_> {
-    /// Elements are in the schema's order, which a vCenter insists on.
-    fn markup(&self) -> Markup {
-        let name = |(kind, path): &Step| Markup::text("name", format!("{kind}.{path}"));
+    /// The steps from one of the starting points. Their names are unique in the whole query.
+    fn traversals(&self, start: usize) -> Markup {
+        let name = |step: &Step| Markup::text("name", format!("{}-{}-{start}", step.from, step.path));
         let traversal = |step: &Step| {
-            let own = [name(step), Markup::text("type", step.0), Markup::text("path", step.1)];
-            let onward = self.steps.iter().map(|next| Markup::parent("selectSet", [name(next)]));
+            let own = [name(step), Markup::text("type", step.from), Markup::text("path", step.path)];
+            let onward = self.steps.iter().filter(|_| !step.is_last);
+            let onward = onward.map(|next| Markup::parent("selectSet", [name(next)]));
             let parts = own.into_iter().chain([Markup::text("skip", false)]).chain(onward);
             Markup::subtype("selectSet", "TraversalSpec", parts)
         };
-        let steps = Markup::from_iter(self.steps.iter().map(traversal));
+        self.steps.iter().map(traversal).collect()
+    }
+
+    /// Elements are in the schema's order, which a vCenter insists on.
+    fn markup(&self) -> Markup {
         let properties = self.wanted.iter().map(|(kind, paths)| {
             let paths = paths.iter().map(|path| Markup::text("pathSet", path));
             Markup::parent("propSet", [Markup::text("type", kind)].into_iter().chain(paths))
         });
-        let objects = self.from.iter().map(|start| {
-            Markup::parent("objectSet", [start.markup("obj"), Markup::text("skip", false), steps.clone()])
+        let objects = self.from.iter().enumerate().map(|(index, start)| {
+            Markup::parent(
+                "objectSet",
+                [start.markup("obj"), Markup::text("skip", false), self.traversals(index)],
+            )
         });
         // With it, an object that no longer exists is left out, and fails no other.
         let lenient = Markup::text("reportMissingObjectsInResults", true);
@@ -159,4 +173,25 @@ pub fn page(reply: Element) -> Result<(Vec<Object>, String), ApiError> {
         }
     }
     Ok((objects, token))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_has_the_schemas_order() {
+        let from = [Reference { kind: "Folder".into(), id: "a<b".into() }];
+        let steps = [Step { from: "Folder", path: "childEntity", is_last: false }];
+        assert_eq!(
+            Query { from: &from, steps: &steps, wanted: &[("Folder", &["name"])], page_size: 1 }
+                .markup()
+                .to_string(),
+            "<specSet><propSet><type>Folder</type><pathSet>name</pathSet></propSet>\
+             <objectSet><obj type=\"Folder\">a&lt;b</obj><skip>false</skip>\
+             <selectSet xsi:type=\"TraversalSpec\"><name>Folder-childEntity-0</name><type>Folder</type>\
+             <path>childEntity</path><skip>false</skip><selectSet><name>Folder-childEntity-0</name></selectSet>\
+             </selectSet></objectSet><reportMissingObjectsInResults>true</reportMissingObjectsInResults></specSet>"
+        );
+    }
 }

@@ -13,7 +13,7 @@ const MAX_LEVELS: usize = 64;
 const MAX_ELEMENTS: usize = 500_000;
 
 /// Well-formed XML. It may hold a password, so it has no `Debug`.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Markup(String);
 
 impl Markup {

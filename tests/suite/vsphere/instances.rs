@@ -42,6 +42,7 @@ async fn a_name_never_leads_to_the_vm_that_had_it_a_moment_ago() {
     bed.east.world().add(1);
     assert_eq!(bed.provider_id(&named("node-1")).await, provider_id(1));
     bed.east.world().at("vm-1").set("runtime.powerState", "poweredOff");
+    assert_has(&bed.provider_id(&named("node-1")).await, "matches this node, but is not running");
     bed.east.world().add(2).set("guest.hostName", "node-1");
     assert_eq!(bed.provider_id(&named("node-1")).await, provider_id(2));
     bed.east.world().destroy("vm-2");
@@ -163,6 +164,12 @@ async fn a_hung_vcenter_holds_up_no_node_of_another_and_is_soon_given_up_on() {
     bed.west.world().delay = ("RetrievePropertiesEx", Duration::from_secs(20));
     sleep(Duration::from_secs(120)).await;
     assert_eq!(timed(2).await, ("Present".into(), 40));
+    bed.west.world().delay.1 = FOR_EVER;
+    sleep(Duration::from_secs(120)).await;
+    assert_eq!(
+        timed(2).await,
+        ("CloudTimedOut: vCenter west.invalid: a read has taken 30s so far".into(), 30)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -31,7 +31,7 @@ async fn sessions_are_shared_renewed_and_closed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wrong_password_cannot_lock_the_account_and_a_rotated_secret_needs_no_restart() {
+async fn a_wrong_password_is_seldom_tried_and_a_rotated_secret_needs_no_restart() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name, text: &str| fs::write(folder.path().join(name), text).unwrap();
     write("vsphere.conf", &config_text(""));

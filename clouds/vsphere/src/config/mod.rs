@@ -120,11 +120,13 @@ impl Config {
         without_effect
             .extend(environment.get("VSPHERE_ROUNDTRIP_COUNT").map(|_| "VSPHERE_ROUNDTRIP_COUNT".into()));
 
-        // `server` in the global section is one more vCenter, unless a section is about it.
-        if let Some(server) = global.text("server")
-            && !vcenters.iter().any(|(name, keys)| name == server || keys.text("server") == Some(server))
-        {
-            vcenters.insert(server.into(), Keys::default());
+        // As in stock, `server` in the global section is one more vCenter. The variable may only repeat one.
+        if let Some(server) = global.text("server") {
+            let is_repeat = environment.get("VSPHERE_VCENTER").is_some()
+                && vcenters.values().any(|keys| keys.text("server") == Some(server));
+            if !is_repeat {
+                vcenters.entry(server.into()).or_default();
+            }
         }
         if vcenters.is_empty() {
             return Err(

@@ -95,6 +95,10 @@ impl Backend for Vsphere {
         let incomplete = |problem: &str| {
             Failure::precondition("MachineIncomplete", format!("the VM {:?} {problem}", vm.summary.name))
         };
+        // A provider ID is for ever, and the node's own VM may not have said its name yet.
+        if node.provider_id.is_empty() && !vm.summary.is_running() {
+            return Err(incomplete("matches this node, but is not running"));
+        }
         let uuid = vm.summary.uuid.ok_or_else(|| incomplete("has no UUID"))?;
         let provided = Vec::from_iter(node.provided_ips.iter().filter_map(|address| address.parse().ok()));
         let addresses = addresses::of(vm, [&self.internal, &self.external], site.families(), &provided)

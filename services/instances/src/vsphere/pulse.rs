@@ -14,6 +14,8 @@ use tonic::Code;
 /// A wait this long makes a ping, and one ping follows another by this much.
 const SUSPICIOUS: Duration = Duration::from_secs(2);
 const SILENT: Duration = Duration::from_secs(3);
+/// For one that answers pings and nothing else. A list goes on, and serves the next attempt.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Pulse {
     vcenter: VCenter,
@@ -32,18 +34,24 @@ impl Pulse {
         &self,
         read: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let (mut read, mut outage) = (pin!(read), self.outage.subscribe());
+        let (mut read, mut outage) = (pin!(timeout(LONGEST_WAIT, read)), self.outage.subscribe());
         loop {
             if let Some(failure) = outage.borrow_and_update().clone() {
                 return Err(failure);
             }
             tokio::select! {
                 biased;
-                result = &mut read => return result,
+                result = &mut read => return result.unwrap_or_else(|_| Err(self.too_slow())),
                 _ = outage.changed() => {}
                 () = sleep(SUSPICIOUS) => self.ping_until_answered(),
             }
         }
+    }
+
+    fn too_slow(&self) -> Failure {
+        let message =
+            format!("vCenter {}: a read has taken {LONGEST_WAIT:?} so far", self.vcenter.server().name);
+        Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message)
     }
 
     fn ping_until_answered(&self) {

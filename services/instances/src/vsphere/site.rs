@@ -18,7 +18,7 @@ use cloudgate_runtime::{
 use cloudgate_vsphere::{
     ApiError, Reference, Uuid, VCenter,
     config::{Categories, Family},
-    vm::{Placement, Vm},
+    vm::Vm,
 };
 use tokio::{
     sync::Semaphore,
