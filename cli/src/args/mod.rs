@@ -187,7 +187,7 @@ pub struct Cloud {
     /// The cloud
     #[arg(long, ignore_case = true)]
     pub cloud_provider: Provider,
-    /// The stock provider's config file: azure.json or cloud.conf
+    /// The stock provider's config file: azure.json, cloud.conf or vsphere.conf
     #[arg(long, value_name = "FILE")]
     pub cloud_config: PathBuf,
     #[command(flatten)]

@@ -18,7 +18,7 @@ pub struct Target {
     /// The cloud, to reach it without a gateway
     #[arg(long, ignore_case = true, requires = "cloud_config")]
     cloud_provider: Option<Provider>,
-    /// The stock provider's config file: azure.json or cloud.conf
+    /// The stock provider's config file: azure.json, cloud.conf or vsphere.conf
     #[arg(long, value_name = "FILE", requires = "cloud_provider", conflicts_with = "gateway")]
     cloud_config: Option<PathBuf>,
     #[command(flatten)]

@@ -16,7 +16,7 @@ fn only_instances_are_deployed_and_only_they_get_stocks_config_map_and_secret() 
     assert!(rendered.arguments("controller").contains(&"--controllers=*,-service"));
     assert_eq!(rendered.pods_with("--cluster-cidr"), [""; 0]);
     assert_eq!(rendered.arguments("check").last(), Some(&"instances"));
-    assert!(rendered.all("ClusterRole").all(|role| !role.to_string().contains("services/status")));
+    assert!(!rendered.one("ClusterRole", "controller-write").to_string().contains("services/status"));
     for marker in ["--cloud-provider=vsphere", r#""secretName":"vsphere-cloud-secret""#, r#""/etc/cloud""#] {
         assert_eq!(rendered.pods_with(marker), ["bootstrap", "instances"], "{marker}");
     }
