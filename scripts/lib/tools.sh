@@ -48,6 +48,19 @@ need() {
   return $status
 }
 
+# Unpacks Debian's packages into a folder, with package lists of its own. Nothing is installed.
+unpack_debian() (
+  folder=$1
+  mkdir -p "$folder/download/lists/partial"
+  cd "$folder/download" || exit
+  printf '#clear APT::Update::%s;\n' Post-Invoke Post-Invoke-Success >apt.conf
+  apt=(apt-get -qq -c apt.conf -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User=root)
+  "${apt[@]}" update
+  "${apt[@]}" download "${@:2}"
+  for package in *.deb; do dpkg -x "$package" "$folder"; done
+  rm -rf "$folder/download"
+)
+
 need_rust() {
   command -v cargo >/dev/null || { echo "cargo is missing. Install Rust 1.95 or later from https://rustup.rs." >&2; return 1; }
   command -v cc >/dev/null || { echo "A C compiler (cc) is missing. The TLS library needs one." >&2; return 1; }

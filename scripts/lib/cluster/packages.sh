@@ -21,16 +21,10 @@ unpack_debian_packages() (
   [[ ! -e $debian/complete ]] || exit 0
   say "unpacking Debian's packages into $debian"
   rm -rf "$debian"
-  mkdir -p "$debian"/{links,download/lists/partial}
-  cd "$debian/download" || exit
-  printf '#clear APT::Update::%s;\n' Post-Invoke Post-Invoke-Success >apt.conf
-  apt=(apt-get -qq -c apt.conf -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User=root)
-  "${apt[@]}" update
-  "${apt[@]}" download "${DEBIAN_PACKAGES[@]}"
-  for package in *.deb; do dpkg -x "$package" "$debian"; done
+  mkdir -p "$debian/links"
+  unpack_debian "$debian" "${DEBIAN_PACKAGES[@]}"
   cd "$debian/links" || exit
   ln -s ../usr/bin/{ctr,prometheus,promtool} .
   for name in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "../usr/sbin/$name"; done
-  rm -rf "$debian/download"
   touch "$debian/complete"
 )

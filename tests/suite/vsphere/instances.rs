@@ -110,7 +110,8 @@ async fn f28_nothing_is_gone_while_one_vcenter_refuses_the_login() {
 #[tokio::test(start_paused = true)]
 async fn no_doubt_is_taken_for_absence() {
     let in_dc = "  datacenters: [eu/dc]";
-    let cases: [(&str, fn(&mut fake::World), &str); 7] = [
+    type Change = fn(&mut fake::World);
+    let cases: [(&str, Change, &str); 7] = [
         (in_dc, |world| world.at("vm-1").is_hidden = true, "VirtualMachine:vm-1 still exists"),
         (in_dc, |world| world.put("vm-1", "lab-vms", "childEntity"), "VirtualMachine:vm-1 still exists"),
         (in_dc, |world| _ = world.at("dc").set("name", "renamed"), "the datacenter \"eu/dc\" does not exist"),
