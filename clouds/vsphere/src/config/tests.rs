@@ -179,7 +179,7 @@ fn what_cannot_work_is_refused_by_name_and_no_value_is_quoted() {
         ("global: {server: vc, user: u}".into(), "user and password: must be set"),
         ("global:\n  password: [hunter2]".into(), "line 2: not valid YAML"),
         ("global:\n  password: *hunter2".into(), "line 2: not valid YAML"),
-        (format!("{PLAIN}a: {}", "[".repeat(100)), "limit of 32 levels"),
+        (format!("{PLAIN}a: {}{}", "[".repeat(100), "]".repeat(100)), "limit of 32 levels"),
         ("# empty".into(), "no vCenter is named"),
     ] {
         let error = parse(&text, &[]).unwrap_err();
