@@ -9,6 +9,7 @@ package_of() {
   case $1 in
     kube-* | kubelet) echo kubernetes-server=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
+    go) echo go-nocgo ;;
     helm) echo kubernetes-helm=4 ;;
     python3.11) echo python=3.11 ;;
     *) echo "$1" ;;
@@ -46,6 +47,19 @@ need() {
   for program; do provide "$program" || status=1; done
   return $status
 }
+
+# Unpacks Debian's packages into a folder, with package lists of its own. Nothing is installed.
+unpack_debian() (
+  folder=$1
+  mkdir -p "$folder/download/lists/partial"
+  cd "$folder/download" || exit
+  printf '#clear APT::Update::%s;\n' Post-Invoke Post-Invoke-Success >apt.conf
+  apt=(apt-get -qq -c apt.conf -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User=root)
+  "${apt[@]}" update
+  "${apt[@]}" download "${@:2}"
+  for package in *.deb; do dpkg -x "$package" "$folder"; done
+  rm -rf "$folder/download"
+)
 
 need_rust() {
   command -v cargo >/dev/null || { echo "cargo is missing. Install Rust 1.95 or later from https://rustup.rs." >&2; return 1; }
