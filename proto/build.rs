@@ -1,12 +1,13 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 7] = [
     "csi/v1/csi.proto",
     "cloudgate/storage/v1/storage.proto",
     "cloudgate/instances/v1/instances.proto",
     "cloudgate/routes/v1/routes.proto",
     "cloudgate/common/v1/common.proto",
     "cloudgate/loadbalancer/v1/loadbalancer.proto",
+    "cloudgate/loadbalancer/v1/http.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -19,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .btree_map(".")
-        .skip_debug([".cloudgate.storage.v1.ReadAccountKeysResponse"])
+        .skip_debug([".cloudgate.storage.v1.ReadAccountKeysResponse", ".cloudgate.loadbalancer.v1.Certificate"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

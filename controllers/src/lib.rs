@@ -156,7 +156,7 @@ pub async fn run(
     let write_lease = Arc::new(WriteLease::new(client.clone()));
     let working = async {
         let controlling = async {
-            let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await };
+            let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await, ..Cluster::default() };
             let shared = Shared { client, gateway, cluster, sequencer: Sequencer::new(epoch).into(), events };
             tokio::join!(
                 OptionFuture::from(options.service_controller.then(|| service::run(

@@ -21,13 +21,14 @@ pub async fn delete(
     let needs =
         balancers.describe(DescribeRequest {}).await.map_err(|status| Error::Gateway(status.into()))?;
     let deleting = async {
-        let (objects, nodes, id) = tokio::try_join!(
+        let (objects, nodes, id, stored_id) = tokio::try_join!(
             list::<Service>(client, true, |_| ()),
             list::<Node>(client, true, keep_only_addresses),
-            read_cluster_id(client)
+            read_cluster_id(client),
+            service::stored_id::read(client, needs.get_ref().stored_id.as_ref()),
         )?;
         let request = DeleteOrphanRequest {
-            cluster: Some(Cluster { name: cluster_name.into(), id }),
+            cluster: Some(Cluster { name: cluster_name.into(), id, stored_id }),
             services: objects
                 .iter()
                 .filter(|object| service::may_use_cloud(object))
@@ -38,7 +39,7 @@ pub async fn delete(
         };
         balancers.delete_orphan(request).await.map(drop).map_err(|status| Error::Refused(status.into()))
     };
-    let terms = needs.into_inner().write_lease;
+    let terms = needs.get_ref().write_lease.clone();
     WriteLease::visit(client.clone(), terms, deleting).await?
 }
 

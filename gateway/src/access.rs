@@ -1,5 +1,6 @@
 //! Who may call what, and which replica gets it. Both follow from a call's path alone.
 
+use cloudgate_proto::loadbalancer::v1::HTTP_SERVICE_NAME;
 use cloudgate_runtime::{call, replicas::Spread, tls::Identity};
 
 const READ_KEYS: &str = "ReadAccountKeys";
@@ -18,9 +19,10 @@ pub fn allows(caller: Identity, path: &str) -> bool {
     match (caller, Identity::serving(service)) {
         (Controller, Some(LoadBalancer | Routes | Instances)) | (Csi, Some(Storage)) => true,
         (CsiDisk, Some(Storage)) => method != READ_KEYS,
+        (Ingress, Some(LoadBalancer)) => service == HTTP_SERVICE_NAME || method == "Describe",
         (Debug, Some(_)) => only_looks(method),
         (Debug, None) if REFLECTION.contains(&service) => true,
-        (Controller | Csi | CsiDisk | Debug | Bootstrap, None) => service == call::HEALTH,
+        (Controller | Csi | CsiDisk | Ingress | Debug | Bootstrap, None) => service == call::HEALTH,
         _ => false,
     }
 }

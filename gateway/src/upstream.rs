@@ -8,6 +8,7 @@ use cloudgate_runtime::{
     client::Address,
     metrics::meter,
     replicas::{Peer, Replicas, Spread},
+    server::services_with,
     tls::{Identity, Tls},
 };
 use opentelemetry::{KeyValue, metrics::Counter};
@@ -72,7 +73,9 @@ impl Upstream {
                 replicas.record(count as u64, &[self.label.clone(), KeyValue::new("state", state)]);
             }
             let status = if census.serving > 0 { ServingStatus::Serving } else { ServingStatus::NotServing };
-            reporter.set_service_status(self.service, status).await;
+            for service in services_with(self.service) {
+                reporter.set_service_status(service, status).await;
+            }
         }
     }
 }

@@ -25,6 +25,14 @@ pub mod loadbalancer {
 
         pub type Client<T> = load_balancer_service_client::LoadBalancerServiceClient<T>;
         pub use load_balancer_service_server::SERVICE_NAME;
+        pub type HttpClient<T> = http_load_balancer_service_client::HttpLoadBalancerServiceClient<T>;
+        pub use http_load_balancer_service_server::SERVICE_NAME as HTTP_SERVICE_NAME;
+
+        impl std::fmt::Debug for Certificate {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.debug_struct("Certificate").finish_non_exhaustive()
+            }
+        }
 
         impl Ingress {
             pub fn at(address: impl ToString) -> Self {

@@ -77,6 +77,12 @@ impl Channel {
             .max_encoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn http_load_balancers(&self) -> loadbalancer::v1::HttpClient<Self> {
+        loadbalancer::v1::HttpClient::new(self.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
     pub fn load_balancers(&self) -> loadbalancer::v1::Client<Self> {
         loadbalancer::v1::Client::new(self.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)

@@ -115,7 +115,7 @@ async fn orphans(world: &Arc<World>) -> Vec<String> {
     });
     let describe = |one| cloudgate_controllers::service::describe(&serde_json::from_value(one).unwrap());
     let request = ListOrphansRequest {
-        cluster: Some(Cluster { name: CLUSTER.into(), id: String::new() }),
+        cluster: Some(Cluster { name: CLUSTER.into(), ..Default::default() }),
         services: live.into_iter().map(describe).collect(),
     };
     let gateway = gateway::channel(world, &Process::new(world, "owner".into()));

@@ -31,7 +31,7 @@ fn services() -> Vec<Service> {
 }
 
 fn cluster() -> Option<Cluster> {
-    Some(Cluster { name: "kubernetes".into(), id: String::new() })
+    Some(Cluster { name: "kubernetes".into(), ..Default::default() })
 }
 
 fn request(service: &Service) -> EnsureRequest {

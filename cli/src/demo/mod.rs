@@ -60,7 +60,7 @@ struct Tour {
 }
 
 fn cluster() -> Option<Cluster> {
-    Some(Cluster { name: CLUSTER.into(), id: String::new() })
+    Some(Cluster { name: CLUSTER.into(), ..Default::default() })
 }
 
 impl Tour {

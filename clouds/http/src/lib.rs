@@ -3,6 +3,7 @@
 pub mod bearer;
 mod class;
 mod environment;
+pub mod ini;
 pub mod limits;
 pub mod redact;
 pub mod retry;

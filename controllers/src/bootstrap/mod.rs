@@ -29,7 +29,7 @@ const LOOK_PERIOD: Duration = Duration::from_secs(2);
 /// Runs until it is dropped. `services` answers for instances and routes.
 pub async fn run(client: Client, services: Channel, gateway: Location, connect: Connector, options: Options) {
     let (events, _sending) = Events::start(client.clone());
-    let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await };
+    let cluster = Cluster { name: options.cluster_name, id: cluster_id(&client).await, ..Cluster::default() };
     let mut lease = options.election.map(|election| LeaseWatch::new(client.clone(), election));
     let mut gateway = Gateway::new(client.clone(), gateway, connect);
     let shared = Shared { client, gateway: services, cluster, sequencer: Sequencer::new(1).into(), events };

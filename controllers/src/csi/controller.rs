@@ -28,6 +28,7 @@ fn named(field: &str, text: String) -> Result<String, Failure> {
 fn access(capability: &VolumeCapability) -> Result<storage::Access, Failure> {
     let mode = capability.access_mode.map(|mode| mode.mode()).filter(|mode| *mode != Mode::Unknown);
     Ok(storage::Access {
+        read_only: matches!(mode, Some(Mode::SingleNodeReaderOnly | Mode::MultiNodeReaderOnly)),
         block: matches!(required("access_type", capability.access_type.as_ref())?, AccessType::Block(_)),
         many_nodes: matches!(
             required("access_mode", mode)?,
@@ -129,11 +130,12 @@ impl Controller for Adapter {
         _: Request<Unread>,
     ) -> Reply<ControllerGetCapabilitiesResponse> {
         let attaching = self.description()?.attaches.then_some(rpc::Type::PublishUnpublishVolume);
+        let reading = self.description()?.attaches_read_only.then_some(rpc::Type::PublishReadonly);
         let offered =
             [rpc::Type::CreateDeleteVolume, rpc::Type::ExpandVolume, rpc::Type::SingleNodeMultiWriter];
         let capability =
             |kind: rpc::Type| ControllerServiceCapability { rpc: Some(Rpc { r#type: kind.into() }) };
-        let capabilities = offered.into_iter().chain(attaching).map(capability).collect();
+        let capabilities = offered.into_iter().chain(attaching).chain(reading).map(capability).collect();
         Ok(ControllerGetCapabilitiesResponse { capabilities }.into())
     }
 
@@ -159,7 +161,7 @@ impl Controller for Adapter {
             preferred: places(wanted.preferred),
             claim_annotations: self.cluster.claim_annotations(&request.parameters, keys).await?,
             parameters: request.parameters,
-            cluster: Some(Cluster { name: self.cluster_name.clone(), id: String::new() }),
+            cluster: Some(Cluster { name: self.cluster_name.clone(), ..Default::default() }),
         };
         let created = self.storage().create_volume(request).await.map_err(unless_throttled)?.into_inner();
         if let Some(storage::KeySecret { namespace, name, source }) = created.key_secret {
@@ -207,10 +209,11 @@ impl Controller for Adapter {
     ) -> Reply<ControllerPublishVolumeResponse> {
         let request = call.into_inner();
         let (handle, node) = (named("volume_id", request.volume_id)?, named("node_id", request.node_id)?);
+        let access = access(&required("volume_capability", request.volume_capability)?)?;
         let request = storage::AttachVolumeRequest {
             driver: self.driver.clone(),
             handle,
-            access: Some(access(&required("volume_capability", request.volume_capability)?)?),
+            access: Some(storage::Access { read_only: access.read_only || request.readonly, ..access }),
             context: request.volume_context,
             known_attachments: self.cluster.attachments_of(&node).await?,
             node: Some(self.cluster.node(node).await?),

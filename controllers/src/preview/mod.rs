@@ -47,18 +47,20 @@ impl Survey {
         if options.service_controller {
             let described = gateway.load_balancers().describe(DescribeRequest {}).await;
             survey.needs = offered(described).map_err(Error::Gateway)?;
+            survey.needs.iter_mut().for_each(|needs| needs.classes.retain(|_| options.class.is_none()));
         }
         let Some(client) = client else { return Ok(survey) };
         let needs = survey.needs.as_ref();
         let slim = |node: &mut Node| node.status.iter_mut().for_each(|status| status.images = None);
-        let (services, nodes, namespaces, slices, id) = tokio::try_join!(
+        let (services, nodes, namespaces, slices, id, stored_id) = tokio::try_join!(
             list(client, needs.is_some(), |_| ()),
             list(client, true, slim),
             list(client, needs.is_some_and(|needs| !needs.namespace_labels.is_empty()), |_| ()),
             list(client, needs.is_some_and(|needs| needs.endpoint_nodes), |_| ()),
             crate::read_cluster_id(client),
+            service::stored_id::read(client, needs.and_then(|needs| needs.stored_id.as_ref())),
         )?;
-        survey.cluster.id = id;
+        (survey.cluster.id, survey.cluster.stored_id) = (id, stored_id);
         Ok(Self { services, namespaces, nodes: Some(nodes), slices, ..survey })
     }
 

@@ -55,6 +55,7 @@ impl Tracked {
             .filter(|address| address.type_ == "InternalIP" && address.address.parse::<IpAddr>().is_ok());
         let described = api::Node {
             name: node.name_any(),
+            uid: node.uid().unwrap_or_default(),
             pod_cidrs: ranges.unwrap_or_else(|| Vec::from_iter(spec.and_then(|spec| spec.pod_cidr.clone()))),
             internal_ips: internal.map(|address| address.address.clone()).collect(),
             labels: labels

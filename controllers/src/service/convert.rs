@@ -33,8 +33,14 @@ pub struct Tracked {
 
 impl Tracked {
     pub fn of(object: &Service) -> Self {
+        Self::among(&[], object)
+    }
+
+    /// `classes` are served as if they were none.
+    pub fn among(classes: &[String], object: &Service) -> Self {
         let spec = object.spec.as_ref();
-        let has_class = spec.is_some_and(|spec| spec.load_balancer_class.is_some());
+        let class = spec.and_then(|spec| spec.load_balancer_class.as_ref());
+        let has_class = class.is_some_and(|class| !classes.contains(class));
         let is_balanced = spec.is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
         let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let [ready, mark] = [READY, adoption::ADOPTED]
@@ -67,6 +73,7 @@ impl Tracked {
         let asked = |tracked: &Self| api::Service {
             ingress: Vec::new(),
             endpoint_nodes: None,
+            finalizers: None,
             ..tracked.service.clone()
         };
         match (self.is_wanted, other.is_wanted) {
@@ -131,6 +138,7 @@ pub fn describe(object: &Service) -> api::Service {
         local_traffic_only: spec.external_traffic_policy.as_deref() == Some("Local"),
         health_check_node_port: spec.health_check_node_port.unwrap_or_default(),
         load_balancer_ip: spec.load_balancer_ip.unwrap_or_default(),
+        load_balancer_class: spec.load_balancer_class.unwrap_or_default(),
         source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
         ingress: ingress.map(entrance).filter(|ingress| *ingress != api::Ingress::default()).collect(),
         ..api::Service::default()

@@ -9,6 +9,7 @@ mod nodes;
 mod patches;
 pub(crate) mod preview;
 mod roster;
+pub(crate) mod stored_id;
 mod stragglers;
 mod surroundings;
 mod worker;
@@ -65,7 +66,7 @@ struct Context {
 
 /// Runs until it is dropped, unless the cloud has no load balancers.
 pub(crate) async fn run(
-    Shared { client, gateway, cluster, sequencer, events }: Shared,
+    Shared { client, gateway, mut cluster, sequencer, events }: Shared,
     write_lease: Arc<WriteLease>,
     options: Options,
 ) {
@@ -82,12 +83,15 @@ pub(crate) async fn run(
                 .map_err(cloudgate_runtime::Failure::from),
         }
     };
-    let Some(needs) =
+    let Some(mut needs) =
         persist("reach the load balancer service", introduce).await.map(tonic::Response::into_inner)
     else {
         tracing::warn!("the gateway offers no load balancers, so the Service controller is off");
         return;
     };
+    needs.classes.retain(|_| options.class.is_none());
+    let identify = || stored_id::read_or_make(&client, needs.stored_id.as_ref());
+    cluster.stored_id = persist("learn the cluster's stored id", identify).await;
     let (dispatcher, requests) = Dispatcher::new();
     let context = Arc::new(Context {
         cluster,

@@ -1,5 +1,7 @@
 //! Writing to Services. Each patch names the UID, so it cannot land on a successor of the same name.
 
+use std::collections::BTreeMap;
+
 use cloudgate_proto::loadbalancer::v1::{Ingress, Outcome};
 use cloudgate_runtime::Failure;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -85,10 +87,11 @@ impl Patches {
         self.send(tracked, json!({"status": {"conditions": [without(ADOPTED)]}})).await
     }
 
-    /// The addresses of a Service that has moved to a class are the other controller's, and stay.
-    pub async fn clear_status(&self, tracked: &Tracked) -> Result<(), Failure> {
+    /// The addresses of a Service that has moved to a class, or is served elsewhere, are the other
+    /// controller's, and stay.
+    pub async fn clear_status(&self, tracked: &Tracked, is_served_elsewhere: bool) -> Result<(), Failure> {
         let mut status = json!({"conditions": [without(READY), without(ADOPTED)]});
-        if !tracked.has_class {
+        if !tracked.has_class && !is_served_elsewhere {
             status["loadBalancer"] = json!({"ingress": null});
         }
         self.send(tracked, json!({"status": status})).await
@@ -123,8 +126,10 @@ fn without(condition: &str) -> Value {
 }
 
 fn metadata_patch(outcome: &Outcome) -> Option<Value> {
+    let set = outcome.set_annotations.iter().map(|(key, value)| (key, Some(value)));
+    let annotations = BTreeMap::from_iter(set.chain(outcome.remove_annotations.iter().map(|key| (key, None))));
     let fields = [
-        ("annotations", json!(outcome.set_annotations), outcome.set_annotations.is_empty()),
+        ("annotations", json!(annotations), annotations.is_empty()),
         ("finalizers", json!(outcome.add_finalizers), outcome.add_finalizers.is_empty()),
         (
             "$deleteFromPrimitiveList/finalizers",
@@ -176,12 +181,13 @@ mod tests {
         assert_eq!(metadata_patch(&Outcome::default()), None);
         let outcome = Outcome {
             set_annotations: [("a".into(), "1".into())].into(),
+            remove_annotations: vec!["b".into()],
             remove_finalizers: vec!["old".into()],
             ..Outcome::default()
         };
         assert_eq!(
             metadata_patch(&outcome),
-            Some(json!({"annotations": {"a": "1"}, "$deleteFromPrimitiveList/finalizers": ["old"]}))
+            Some(json!({"annotations": {"a": "1", "b": null}, "$deleteFromPrimitiveList/finalizers": ["old"]}))
         );
     }
 }

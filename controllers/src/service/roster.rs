@@ -206,7 +206,7 @@ impl Roster {
     fn note_others(&mut self, event: &Event<Service>) {
         match event {
             Event::Apply(object) | Event::InitApply(object)
-                if may_use_cloud(object) && !Tracked::of(object).is_ours() =>
+                if may_use_cloud(object) && !Tracked::among(&self.surroundings.needs.classes, object).is_ours() =>
             {
                 self.others.insert(key_of(object), describe(object));
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudgate_proto::loadbalancer::v1::{DescribeResponse, NodeNames};
+use cloudgate_proto::loadbalancer::v1::{DescribeResponse, Finalizers, NodeNames};
 use k8s_openapi::api::{
     core::v1::{Namespace, Service},
     discovery::v1::EndpointSlice,
@@ -40,7 +40,11 @@ impl Surroundings {
     }
 
     pub fn track(&self, object: &Service) -> Tracked {
-        let mut tracked = Tracked::of(object);
+        let mut tracked = Tracked::among(&self.needs.classes, object);
+        if !self.needs.finalizers.is_empty() {
+            let asked_for = tracked.finalizers.iter().filter(|own| self.needs.finalizers.contains(own));
+            tracked.service.finalizers = Some(Finalizers { items: asked_for.cloned().collect() });
+        }
         tracked.service.labels = picked(object, &self.needs.service_labels);
         tracked
     }

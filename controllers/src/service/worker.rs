@@ -269,7 +269,7 @@ impl Worker {
         if let Err(failure) = unless(&mut superseded, making_way).await? {
             return Some(Err(failure));
         }
-        let item = EnsureItem {
+        let mut item = EnsureItem {
             service: Some(target.service.clone()),
             peers,
             order: Some(context.sequencer.next()),
@@ -281,12 +281,19 @@ impl Worker {
                 context.events.rush.give_way(Instant::now() + rush::PATIENCE).await;
             }
         };
-        let (mut replies, mut slow) = (context.dispatcher.ensure(item), std::pin::pin!(slow));
+        let (mut replies, mut slow) = (context.dispatcher.ensure(item.clone()), std::pin::pin!(slow));
         let (outcome, failure) = loop {
             let report = tokio::select! {
                 () = &mut superseded => return None,
                 () = &mut slow, if say_pending => Report::pending("Provisioning", "Waiting for the cloud"),
                 reply = replies.recv() => match reply? {
+                    Reply::Ended(outcome, None) if outcome.awaits_finalizers => {
+                        if let Err(failure) = self.claim(target, &outcome, &mut item).await {
+                            break (Outcome::default(), Some(failure));
+                        }
+                        replies = context.dispatcher.ensure(item.clone());
+                        continue;
+                    }
                     Reply::Ended(outcome, failure) => {
                         self.stragglers.note_answer();
                         break (outcome, failure);
@@ -310,11 +317,27 @@ impl Worker {
         if let Some(failure) = failure.or(recorded.err()) {
             return Some(Err(failure));
         }
+        if outcome.served_elsewhere {
+            let (newest, has_reported) = (self.newest(target), self.report.take().is_some());
+            let is_marked = has_reported || newest.ready.is_some();
+            return Some(if is_marked { context.patches.clear_status(&newest, true).await } else { Ok(()) });
+        }
         let published = self.publish(target, Report::ready(outcome.ingress)).await;
         if is_news && published.is_ok() {
             context.events.normal(target.subject(), "EnsuredLoadBalancer", "The load balancer is ready");
         }
         Some(published)
+    }
+
+    /// Puts on the finalizers that the cloud waits for, and makes `item` the call that says so.
+    async fn claim(&self, target: &Tracked, outcome: &Outcome, item: &mut EnsureItem) -> Result<(), Failure> {
+        let known = &mut item.service.get_or_insert_default().finalizers.get_or_insert_default().items;
+        if outcome.add_finalizers.iter().all(|finalizer| known.contains(finalizer)) {
+            return Err(Failure::new(Code::Internal, "Internal", "the service waits for finalizers that are on"));
+        }
+        known.extend_from_slice(&outcome.add_finalizers);
+        item.order = Some(self.context.sequencer.next());
+        self.record(target, outcome).await
     }
 
     async fn clean_up(&mut self, target: &Arc<Tracked>, peers: Vec<api::Service>) -> Ended {
@@ -355,7 +378,7 @@ impl Worker {
             if !(newest.is_deleted
                 && newest.finalizers.iter().all(|it| outcome.remove_finalizers.contains(it)))
             {
-                context.patches.clear_status(&newest).await?;
+                context.patches.clear_status(&newest, outcome.served_elsewhere).await?;
             }
             self.record(target, &outcome).await
         };

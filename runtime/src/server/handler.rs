@@ -1,7 +1,7 @@
 //! What a server does around each call: authorises, traces, counts, and enforces the deadline.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     sync::LazyLock,
     time::{Instant, SystemTime},
 };
@@ -37,6 +37,13 @@ pub static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     }
     paths
 });
+
+/// `service`, and the others of its package, which the same process answers.
+pub fn services_with(service: &str) -> BTreeSet<&str> {
+    let package = |name: &str| name.rsplit_once('.').map(|(package, _)| package.to_owned());
+    let all = METHODS.iter().map(|path| call::split(path).0);
+    all.filter(|other| package(other) == package(service)).chain([service]).collect()
+}
 
 #[derive(Clone)]
 pub(super) struct Handler {

@@ -7,7 +7,7 @@ mod size;
 
 use std::{io, net::SocketAddr, time::Duration};
 
-pub use handler::METHODS;
+pub use handler::{METHODS, services_with};
 pub use probes::Probes;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
@@ -91,12 +91,16 @@ impl Listener {
         drain: impl Future<Output = ()>,
         stop: CancellationToken,
     ) -> Result<(), ServeError> {
-        let health = HealthReporter::new();
-        health.set_service_status(name, ServingStatus::Serving).await;
+        let (health, names) = (HealthReporter::new(), Vec::from_iter(services_with(name)));
+        for name in &names {
+            health.set_service_status(name, ServingStatus::Serving).await;
+        }
         tracing::info!(address = %self.address, "{name} listening");
         let draining = async {
             stop.cancelled().await;
-            health.set_service_status(name, ServingStatus::NotServing).await;
+            for name in &names {
+                health.set_service_status(name, ServingStatus::NotServing).await;
+            }
             if tokio::time::timeout(shutdown::GRACE, drain).await.is_err() {
                 tracing::warn!(
                     "stopping while cloud writes are still under way; the next start picks them up"
@@ -104,7 +108,6 @@ impl Listener {
             }
             Ok(())
         };
-        let names = [name];
         tokio::try_join!(self.serve(routes, &names, health.clone(), stop.clone()), draining).map(|_| ())
     }
 

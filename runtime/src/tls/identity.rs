@@ -16,12 +16,14 @@ pub enum Identity {
     Csi,
     /// An adapter that needs no account key.
     CsiDisk,
+    /// An Ingress controller.
+    Ingress,
     Bootstrap,
     Debug,
 }
 
 impl Identity {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Gateway,
         Self::LoadBalancer,
         Self::Routes,
@@ -30,6 +32,7 @@ impl Identity {
         Self::Controller,
         Self::Csi,
         Self::CsiDisk,
+        Self::Ingress,
         Self::Bootstrap,
         Self::Debug,
     ];
@@ -44,6 +47,7 @@ impl Identity {
             Self::Controller => "controller.cloudgate",
             Self::Csi => "csi.cloudgate",
             Self::CsiDisk => "csi-disk.cloudgate",
+            Self::Ingress => "ingress.cloudgate",
             Self::Bootstrap => "bootstrap.cloudgate",
             Self::Debug => "debug.cloudgate",
         }

@@ -67,7 +67,7 @@ pub fn config(changes: &Value) -> Config {
 }
 
 pub fn cluster() -> Option<Cluster> {
-    Some(Cluster { name: "prod".into(), id: String::new() })
+    Some(Cluster { name: "prod".into(), ..Default::default() })
 }
 
 pub fn nodes(indices: impl IntoIterator<Item = usize>) -> NodeList {

@@ -91,7 +91,7 @@ impl Bed {
         Self {
             simulator,
             api,
-            cluster: Cluster { name: "prod".into(), id: "first".into() },
+            cluster: Cluster { name: "prod".into(), id: "first".into(), ..Default::default() },
             nodes: Vec::new(),
         }
     }

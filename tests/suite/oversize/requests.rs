@@ -97,7 +97,7 @@ async fn the_load_balancer_service_refuses_every_list_past_its_limit_and_goes_on
         with(service(1, &[80], &[(key, &Vec::from_iter((0..count).map(item)).join(","))]))
     };
     let range = |index| format!("10.{}.{}.0/32", index / 256, index % 256);
-    let long_name = Some(Cluster { name: "x".repeat(1 << 20), id: String::new() });
+    let long_name = Some(Cluster { name: "x".repeat(1 << 20), ..Default::default() });
     let cases = [
         (
             "20,001 peers",
@@ -136,7 +136,7 @@ async fn the_load_balancer_service_refuses_every_list_past_its_limit_and_goes_on
     ensure(annotated("azure-pip-tags", 40, |it| format!("{it}=x"))).await.unwrap();
 
     let orphans = async |name: String| {
-        let cluster = Some(Cluster { name, id: String::new() });
+        let cluster = Some(Cluster { name, ..Default::default() });
         server
             .channel
             .load_balancers()

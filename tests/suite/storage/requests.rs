@@ -71,7 +71,7 @@ async fn a_bad_name_size_or_use_is_named() {
             )
         };
         let shared_block = CreateVolumeRequest {
-            accesses: vec![Access { block: true, many_nodes: true }],
+            accesses: vec![Access { block: true, many_nodes: true, read_only: false }],
             ..wish(driver, "pvc-1", &[])
         };
         for (request, code, field) in [

@@ -65,7 +65,7 @@ async fn a_share_has_stocks_handle_context_and_secret_and_grows_and_goes() {
         driver: "file".into(),
         handle: "anything".into(),
         context,
-        accesses: vec![Access { block: true, many_nodes: false }],
+        accesses: vec![Access { block: true, many_nodes: false, read_only: false }],
     };
     assert!(
         bed.api

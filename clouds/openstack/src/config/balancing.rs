@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cloudgate_http::Environment;
 
-use super::syntax::{Section, Sections};
+use cloudgate_http::ini::{Section, Sections};
 
 /// The networks and subnets of a load balancer.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,6 +1,8 @@
 //! What must hold of reading cloud.conf, whatever it says.
 
-use super::{Config, syntax::Sections};
+use cloudgate_http::ini::Sections;
+
+use super::Config;
 
 const SECRET: &str = "no-message-may-hold-this";
 

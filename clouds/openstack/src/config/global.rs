@@ -6,7 +6,7 @@ use cloudgate_http::Environment;
 use secrecy::SecretString;
 use url::Url;
 
-use super::syntax::Section;
+use cloudgate_http::ini::Section;
 
 /// Keys that say one thing in several ways, each with its variables. A group that the file sets takes
 /// nothing from the environment, so that an ID there cannot beat a name in the file.

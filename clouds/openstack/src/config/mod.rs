@@ -5,7 +5,6 @@ mod clouds;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod global;
-mod syntax;
 #[cfg(test)]
 mod tests;
 
@@ -14,17 +13,14 @@ use std::{
     time::Duration,
 };
 
-use cloudgate_http::Environment;
+use cloudgate_http::{Environment, ini::{Section, Sections}};
 use ipnet::IpNet;
 
 pub use self::{
     balancing::{Balancing, Placement},
     global::{Access, Grant, Method, Named, Tls},
 };
-use self::{
-    global::Global,
-    syntax::{Section, Sections},
-};
+use self::global::Global;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", file.display())]

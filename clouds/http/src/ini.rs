@@ -1,4 +1,4 @@
-//! From the text of cloud.conf, which has git-config's syntax, to sections of keys and values.
+//! From the text of an INI file, which has git-config's syntax, to sections of keys and values.
 //! No message quotes a value, since any of them could be a misplaced secret.
 
 use std::{collections::BTreeMap, iter::Peekable, str::Chars, time::Duration};
