@@ -2,6 +2,8 @@
 
 pub mod azure;
 mod class;
+pub mod gce;
+pub mod listing;
 pub mod openstack;
 pub mod patience;
 pub mod settle;

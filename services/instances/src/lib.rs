@@ -1,10 +1,11 @@
 //! The instance service: a gRPC face over one backend per cloud.
 
 pub mod azure;
+pub mod gce;
 mod grpc;
-mod listing;
 pub mod openstack;
 
+use cloudgate_common::listing;
 use cloudgate_proto::instances::v1::{DescribeResponse, Metadata, Node, State};
 use cloudgate_runtime::Failure;
 pub use grpc::{Instances, serve};

@@ -16,6 +16,7 @@ use ipnet::IpNet;
 pub struct Node {
     /// In lower case.
     pub name: String,
+    pub uid: String,
     pub ranges: Vec<IpNet>,
     pub addresses: Vec<IpAddr>,
     pub labels: BTreeMap<String, String>,

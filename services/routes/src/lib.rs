@@ -2,6 +2,7 @@
 
 pub mod azure;
 mod backend;
+pub mod gce;
 mod goal;
 mod grpc;
 pub mod openstack;

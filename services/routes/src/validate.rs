@@ -54,7 +54,7 @@ fn node(field: &str, node: api::Node) -> Result<Node, Failure> {
         text.parse().map_err(problem)
     };
     let addresses = node.internal_ips.iter().map(address).collect::<Result<_, _>>()?;
-    Ok(Node { name, ranges, addresses, labels: node.labels.into_iter().collect() })
+    Ok(Node { name, uid: node.uid, ranges, addresses, labels: node.labels.into_iter().collect() })
 }
 
 pub fn create(cluster_field: Option<Cluster>, node_field: Option<api::Node>) -> Result<Request, Failure> {

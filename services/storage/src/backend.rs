@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use cloudgate_proto::{common::v1::Change, storage::v1::*};
-use cloudgate_runtime::{CancellationToken, Failure};
+use cloudgate_runtime::{CancellationToken, Failure, lock};
 
 /// How a write is carried out. A preview takes the same path as the write itself.
 pub enum Run {
@@ -11,6 +11,20 @@ pub enum Run {
     Live(CancellationToken),
     /// Collects the changes in place of making them.
     Dry(Mutex<Vec<Change>>),
+}
+
+impl Run {
+    /// Whether to make the change now. A preview notes it instead.
+    pub(crate) fn goes_ahead(&self, change: Change) -> Result<bool, Failure> {
+        match self {
+            Self::Live(cancel) if cancel.is_cancelled() => Err(Failure::cancelled()),
+            Self::Live(_) => Ok(true),
+            Self::Dry(changes) => {
+                lock(changes).push(change);
+                Ok(false)
+            }
+        }
+    }
 }
 
 pub trait Answer<T>: Future<Output = Result<T, Failure>> + Send {}

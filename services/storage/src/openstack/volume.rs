@@ -90,18 +90,12 @@ pub fn goes_ahead(
     volume: &str,
     details: impl IntoIterator<Item = String>,
 ) -> Result<bool, Failure> {
-    match run {
-        Run::Live(cancel) if cancel.is_cancelled() => Err(Failure::cancelled()),
-        Run::Live(_) => {
-            tracing::info!(volume, ?action, "writing");
-            Ok(true)
-        }
-        Run::Dry(changes) => {
-            let (resource, details) = (format!("volumes/{volume}"), details.into_iter().collect());
-            lock(changes).push(Change { action: action.into(), resource, details, ..Default::default() });
-            Ok(false)
-        }
+    let (resource, details) = (format!("volumes/{volume}"), details.into_iter().collect());
+    let is_live = run.goes_ahead(Change { action: action.into(), resource, details, ..Default::default() })?;
+    if is_live {
+        tracing::info!(volume, ?action, "writing");
     }
+    Ok(is_live)
 }
 
 impl Cinder {

@@ -12,7 +12,7 @@ use tokio::{
 const PACE: Duration = Duration::from_secs(1);
 /// Lets the rest of a batch ask before a read begins.
 pub const GATHER: Duration = Duration::from_millis(5);
-const MAX_AGE: Duration = Duration::from_secs(60);
+pub const MAX_AGE: Duration = Duration::from_secs(60);
 
 /// How new an answer must be.
 #[derive(Clone, Copy)]
@@ -23,6 +23,10 @@ pub struct Freshness {
 }
 
 impl Freshness {
+    pub fn recent() -> Self {
+        Self { asked_at: Instant::now(), allows_recent: true }
+    }
+
     pub fn strict(self) -> Self {
         Self { allows_recent: false, ..self }
     }
@@ -34,15 +38,20 @@ struct Listing<T> {
     items: Result<Arc<[T]>, Failure>,
 }
 
-pub struct SharedList<T>(Mutex<Option<Listing<T>>>);
+pub struct SharedList<T>(Mutex<Option<Listing<T>>>, Duration);
 
 impl<T> Default for SharedList<T> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self::paced(PACE)
     }
 }
 
 impl<T> SharedList<T> {
+    /// For a collection that is listed at most every `pace`.
+    pub fn paced(pace: Duration) -> Self {
+        Self(Mutex::default(), pace)
+    }
+
     /// Whether it holds nothing that would be used again.
     pub fn is_spent(&self) -> bool {
         self.0.try_lock().is_ok_and(|last| last.as_ref().is_none_or(|last| last.ended.elapsed() > MAX_AGE))
@@ -71,7 +80,7 @@ impl<T> SharedList<T> {
             if will_do {
                 return last.items.clone();
             }
-            sleep_until(last.began + PACE).await;
+            sleep_until(last.began + self.1).await;
         }
         sleep(GATHER).await;
         let began = Instant::now();

@@ -1,0 +1,117 @@
+//! What to make of Compute Engine's errors, and finding the instances of nodes.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use cloudgate_gce::{ApiError, Collection, Compute, Config, Instance, Link, Query, is_name};
+use cloudgate_runtime::{Failure, lock};
+use futures::future::try_join_all;
+use tonic::Code;
+
+use crate::listing::{Freshness, SharedList};
+
+const AMBIGUOUS: &str = "MachineAmbiguous";
+
+pub fn failure(error: ApiError) -> Failure {
+    crate::class::failure(error.class, error.to_string())
+        .from_cloud(&error.code, &error.operation)
+        .retry_after(error.retry_after.unwrap_or_default())
+}
+
+pub fn no_instance(name: &str) -> Failure {
+    Failure::new(Code::NotFound, "MachineNotFound", format!("Compute Engine has no instance {name:.300}"))
+}
+
+/// Whether the failure says something about one node, and nothing about the cloud.
+pub fn is_the_nodes_own(failure: &Failure) -> bool {
+    failure.code() == Code::InvalidArgument || failure.detail().reason == AMBIGUOUS
+}
+
+pub type Found = (Link, Instance);
+
+/// A zone's instances, and whether only those with the config's prefix.
+type Listed = (Collection, bool);
+
+/// Answers from lists of whole zones, which all callers share.
+pub struct Inventory {
+    compute: Compute,
+    multizone: bool,
+    prefix: String,
+    multi_project: bool,
+    zones: SharedList<String>,
+    lists: Mutex<HashMap<Listed, Arc<SharedList<Instance>>>>,
+}
+
+impl Inventory {
+    /// With `multi_project`, a provider ID may name any project.
+    pub fn new(config: &Config, compute: Compute, multi_project: bool) -> Self {
+        let (multizone, prefix) = (config.multizone, config.instance_prefix.clone());
+        Self { compute, multizone, prefix, multi_project, zones: Default::default(), lists: Default::default() }
+    }
+
+    /// All of the region.
+    pub async fn zones(&self) -> Result<Arc<[String]>, Failure> {
+        self.zones.get(Freshness::recent(), async { self.compute.zones().await.map_err(failure) }).await
+    }
+
+    /// One of another project is refused, where stock would look in its own and find the machine gone.
+    pub fn link_of(&self, provider_id: &str) -> Result<Link, Failure> {
+        let invalid = |problem| Failure::invalid("node.provider_id", format!("{provider_id:.200?} {problem}"));
+        let site = self.compute.site();
+        match Link::of_provider_id(provider_id).map(|link| site.with_id(link)) {
+            None => Err(invalid("is not of the form gce://PROJECT/ZONE/INSTANCE")),
+            Some(link) if link.project() != site.project && !self.multi_project => {
+                Err(invalid("is not in the project of the cloud config, and --enable-multi-project is off"))
+            }
+            Some(link) => Ok(link),
+        }
+    }
+
+    /// By its provider ID, or else by its name. `None` comes from lists that began after the question.
+    pub async fn find(&self, node: &str, provider_id: &str, freshness: Freshness) -> Result<Option<Found>, Failure> {
+        let (site, name) = (self.compute.site(), Instance::name_of(node));
+        let places = match provider_id {
+            "" if !is_name(name) => return Ok(None),
+            "" if self.multizone => {
+                self.zones().await?.iter().map(|zone| site.zonal(zone, "instances").at(name)).collect()
+            }
+            "" => vec![site.zonal(&site.zone, "instances").at(name)],
+            id => vec![self.link_of(id)?],
+        };
+        for freshness in [freshness, freshness.strict()] {
+            let found = try_join_all(places.iter().map(|link| self.listed(link, freshness))).await?;
+            let mut found = places.iter().cloned().zip(found).filter_map(|(link, one)| Some((link, one?)));
+            match (found.next(), found.next()) {
+                (Some((one, _)), Some((other, _))) => {
+                    let message = format!("both {one} and {other} have the node's name; set its providerID");
+                    return Err(Failure::precondition(AMBIGUOUS, message));
+                }
+                (None, _) => {}
+                (one, None) => return Ok(one),
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn listed(&self, link: &Link, freshness: Freshness) -> Result<Option<Instance>, Failure> {
+        // A prefix of a valid name has nothing in it that means anything in a filter.
+        let has_prefix = !self.prefix.is_empty() && link.name().starts_with(&self.prefix);
+        let list = {
+            let mut lists = lock(&self.lists);
+            lists.retain(|_, list| Arc::strong_count(list) > 1 || !list.is_spent());
+            lists.entry((link.collection(), has_prefix)).or_default().clone()
+        };
+        let reading = async {
+            let filter = if has_prefix { format!("name eq {}.*", self.prefix) } else { String::new() };
+            let query = Query { filter: &filter, fields: Instance::FIELDS, page_size: None };
+            let mut all: Vec<Instance> = self.compute.list(&link.collection(), query).await.map_err(failure)?;
+            all.sort_by(|one, other| one.name.cmp(&other.name));
+            Ok(all)
+        };
+        // Boxed, since thousands of callers wait at once and only one reads.
+        let all = list.get(freshness, async { Box::pin(reading).await }).await?;
+        Ok(all.binary_search_by(|one| one.name.as_str().cmp(link.name())).ok().and_then(|at| all.get(at)).cloned())
+    }
+}
