@@ -50,6 +50,11 @@ pub trait Backend: Send + Sync + 'static {
 
     fn describe(&self) -> DescribeResponse;
 
+    /// `None` if the cloud has no HTTP(S) load balancers.
+    fn http(&self) -> Option<&dyn crate::HttpBackend> {
+        None
+    }
+
     /// Why work is held up at the moment, if it is.
     fn delay(&self) -> Option<Warning>;
 

@@ -9,6 +9,7 @@ use cloudgate_proto::{
     MAX_MESSAGE_BYTES,
     common::v1::Order,
     loadbalancer::v1::{
+        http_load_balancer_service_server::HttpLoadBalancerServiceServer,
         load_balancer_service_server::{LoadBalancerService, LoadBalancerServiceServer},
         *,
     },
@@ -27,7 +28,7 @@ use tonic::{Response, Status, service::Routes};
 
 use tracing::Instrument;
 
-use crate::{Backend, Nodes, Request, Survey, validate};
+use crate::{Backend, HttpLoadBalancers, Nodes, Request, Survey, validate};
 
 type Call<T> = tonic::Request<T>;
 type Reply<T> = Result<Response<T>, Status>;
@@ -62,12 +63,25 @@ pub async fn serve(
     let server = LoadBalancerServiceServer::new(service.clone())
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);
-    listener.serve_capability(Routes::new(server), SERVICE_NAME, service.ledger.drain(), stop).await
+    let http = service.http();
+    let http_ledger = http.ledger.clone();
+    let http = HttpLoadBalancerServiceServer::new(http)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    let drain = async {
+        tokio::join!(service.ledger.drain(), http_ledger.drain());
+    };
+    listener.serve_capability(Routes::new(server).add_service(http), SERVICE_NAME, drain, stop).await
 }
 
 impl<B: Backend> LoadBalancers<B> {
     pub fn new(backend: B) -> Self {
         Self { backend: Arc::new(backend), ledger: Arc::default(), last_nodes: Arc::default() }
+    }
+
+    /// The second gRPC service, over the same backend.
+    pub fn http(&self) -> HttpLoadBalancers<B> {
+        HttpLoadBalancers::new(self.backend.clone())
     }
 
     /// Call after call brings the same list, and all that are under way share one copy of it.

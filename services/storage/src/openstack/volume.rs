@@ -5,7 +5,7 @@ use std::time::Duration;
 use cloudgate_common::openstack::failure;
 use cloudgate_openstack::{ApiError, At, Service};
 use cloudgate_proto::common::v1::{Action, Change};
-use cloudgate_runtime::{CancellationToken, Failure, lock};
+use cloudgate_runtime::{CancellationToken, Failure};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 use tonic::Code;

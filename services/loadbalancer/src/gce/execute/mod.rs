@@ -1,0 +1,222 @@
+//! Observe, plan and execute, until a plan has no step.
+
+mod reader;
+mod sharing;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use cloudgate_common::{
+    gce::{Inventory, failure},
+    listing::{Freshness, MAX_AGE},
+};
+use cloudgate_gce::{ApiError, Compute, ErrorClass, Link};
+use cloudgate_proto::common::v1::Change;
+use cloudgate_runtime::{CancellationToken, Failure, lock};
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+use tonic::Code;
+
+pub use self::{reader::Sight, sharing::Sharing};
+use self::reader::Reader;
+use super::{
+    hosts::{Finder, Hosts, Roster},
+    plan::{Plan, Scene, Step, firewalls, play_out},
+    settings::Settings,
+    world::World,
+};
+
+/// How often the same write may succeed and be needed again.
+const MOST_REPEATS: usize = 3;
+/// Some 50 seconds in all, for an operation that somebody else has started.
+const MOST_CONFLICTS: u32 = 10;
+/// For a refusal that may come from what was read being out of date.
+const MOST_DOUBTS: u32 = 2;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+pub type Planner<'a> = &'a (dyn Fn(Scene<'_>) -> Result<Plan, Failure> + Sync);
+
+/// One request's work.
+pub struct Task<'a> {
+    pub sight: Sight<'a>,
+    /// Asked before each phase, since a newer list of nodes may have come.
+    pub roster: &'a (dyn Fn() -> Roster + Sync),
+    pub planner: Planner<'a>,
+}
+
+/// Held while a resource is written. It says when that last ended.
+type Turn = Arc<tokio::sync::Mutex<Option<Instant>>>;
+
+pub struct Executor {
+    pub compute: Compute,
+    pub settings: Settings,
+    pub reader: Reader,
+    turns: Mutex<HashMap<Link, Turn>>,
+}
+
+/// One reading of the cloud, to play plans out on.
+pub struct Study<'a> {
+    settings: &'a Settings,
+    pub world: World,
+    pub hosts: Arc<Hosts>,
+}
+
+impl Study<'_> {
+    pub fn scene(&self) -> Scene<'_> {
+        Scene { settings: self.settings, world: &self.world, hosts: &self.hosts, is_whole: false, is_preview: true }
+    }
+
+    pub fn play_out(&mut self, is_whole: bool, planner: Planner<'_>) -> Result<Plan, Failure> {
+        let (settings, hosts) = (self.settings, &*self.hosts);
+        play_out(&mut self.world, |world| planner(Scene { settings, world, hosts, is_whole, is_preview: true }))
+    }
+}
+
+/// The steps that the cloud has refused, and that the request goes on without.
+#[derive(Default)]
+struct Excused {
+    /// Firewall rules that an administrator must write. The rest is planned as if that were done.
+    by_hand: BTreeSet<Link>,
+    in_use: BTreeSet<Link>,
+}
+
+impl Excused {
+    fn plan(&self, world: &mut World, planner: impl Fn(&World) -> Result<Plan, Failure>) -> Result<Plan, Failure> {
+        let mut plan = planner(world)?;
+        for _ in 0..=self.by_hand.len() {
+            let assumed = Vec::from_iter(plan.steps.iter().filter(|step| self.by_hand.contains(&step.link)));
+            if assumed.is_empty() {
+                break;
+            }
+            assumed.into_iter().for_each(|step| world.play(step));
+            plan = planner(world)?;
+        }
+        plan.steps.retain(|step| !self.in_use.contains(&step.link));
+        Ok(plan)
+    }
+}
+
+impl Executor {
+    pub fn new(compute: Compute, settings: Settings) -> Self {
+        let finder = Finder::new(Inventory::new(&settings.config, compute.clone(), false));
+        Self { reader: Reader::new(compute.clone(), finder), compute, settings, turns: Mutex::default() }
+    }
+
+    async fn observe(&self, sight: Sight<'_>, roster: &Roster, freshness: Freshness) -> Result<Study<'_>, Failure> {
+        let (world, hosts) =
+            tokio::try_join!(self.reader.world(sight, freshness.strict()), self.reader.finder.hosts(roster, freshness))?;
+        Ok(Study { settings: &self.settings, world, hosts })
+    }
+
+    pub async fn study(&self, sight: Sight<'_>, roster: &Roster) -> Result<Study<'_>, Failure> {
+        self.observe(sight, roster, Freshness::recent().strict()).await
+    }
+
+    /// Fills in `whole` even if it then fails.
+    pub async fn converge(&self, task: Task<'_>, whole: &mut Plan, cancel: &CancellationToken) -> Result<(), Failure> {
+        let (mut excused, mut written, mut retries) = (Excused::default(), Vec::<Change>::new(), 0);
+        loop {
+            let (roster, freshness) = ((task.roster)(), Freshness { allows_recent: retries == 0, ..Freshness::recent() });
+            let observing = cancel.run_until_cancelled(Box::pin(self.observe(task.sight, &roster, freshness)));
+            let Study { settings, mut world, hosts } = observing.await.ok_or_else(Failure::cancelled)??;
+            let is_whole = roster.is_whole;
+            let planned = excused
+                .plan(&mut world, |world| (task.planner)(Scene { settings, world, hosts: &hosts, is_whole, is_preview: false }));
+            drop(world);
+            // Each failure, with how many retries it is worth.
+            let mut failures = Vec::new();
+            match planned {
+                Err(failure) => failures.push((if failure.code() == Code::Aborted { MOST_CONFLICTS } else { 0 }, failure)),
+                Ok(mut plan) => {
+                    whole.absorb(&mut plan);
+                    if plan.steps.is_empty() {
+                        whole.warn(hosts.warning());
+                        return Ok(());
+                    }
+                    let is_repeated = |step: &&Step| written.iter().filter(|it| **it == step.change).count() >= MOST_REPEATS;
+                    if let Some(step) = plan.steps.iter().find(is_repeated) {
+                        return Err(does_not_hold(&step.change));
+                    }
+                    let runs = Vec::from_iter(plan.steps.iter().map(|step| self.run(step, freshness.asked_at, cancel)));
+                    for (step, result) in plan.steps.iter().zip(join_all(runs).await) {
+                        match result {
+                            Ok(is_written) => written.extend(is_written.then(|| step.change.clone())),
+                            Err(error) if self.is_for_admin(step, &error) => {
+                                whole.warn([firewalls::by_hand(step)]);
+                                excused.by_hand.insert(step.link.clone());
+                            }
+                            Err(error) if step.is_optional && error.is_in_use() => drop(excused.in_use.insert(step.link.clone())),
+                            Err(error) => failures.push((retries_for(&error), failure(error))),
+                        }
+                    }
+                }
+            }
+            match failures.into_iter().min_by_key(|(most, _)| *most) {
+                None => {}
+                Some((most, failure)) if retries >= most => return Err(failure),
+                Some((_, failure)) => {
+                    tracing::info!(%failure, "reading again after a conflict");
+                    cancel.run_until_cancelled(sleep(FIRST_PAUSE * 2u32.pow(retries.min(5)))).await;
+                    retries += 1;
+                }
+            }
+            if cancel.is_cancelled() {
+                return Err(Failure::cancelled());
+            }
+        }
+    }
+
+    fn is_for_admin(&self, step: &Step, error: &ApiError) -> bool {
+        // A login that fails has no code.
+        let is_forbidden = error.class == ErrorClass::Denied && !error.code.is_empty() && error.code != "authError";
+        is_forbidden && step.link.kind() == "firewalls" && self.settings.site.is_shared_vpc()
+    }
+
+    fn turn(&self, link: &Link) -> Turn {
+        let mut turns = lock(&self.turns);
+        if turns.len().is_power_of_two() {
+            let is_recent = |turn: &Turn| turn.try_lock().is_ok_and(|last| last.is_some_and(|ended| ended.elapsed() < MAX_AGE));
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1 || is_recent(turn));
+        }
+        turns.entry(link.clone()).or_default().clone()
+    }
+
+    /// Says whether it wrote. It does not if another request has written the resource since `read_at`: so a
+    /// burst of Services makes what they share once.
+    async fn run(&self, step: &Step, read_at: Instant, cancel: &CancellationToken) -> Result<bool, ApiError> {
+        let Some(mut last) = cancel.run_until_cancelled(self.turn(&step.link).lock_owned()).await else { return Ok(false) };
+        if last.is_some_and(|ended| ended > read_at) {
+            return Ok(false);
+        }
+        if let Some(other) = &step.needs_at_rest {
+            self.compute.await_rest(other).await?;
+            if self.compute.get::<serde_json::Value>(other, "name").await?.is_none() {
+                return Ok(false);
+            }
+        }
+        for body in &step.bodies {
+            if cancel.is_cancelled() {
+                return Ok(false);
+            }
+            Box::pin(self.compute.write(&step.link, &step.verb, body)).await?;
+            *last = Some(Instant::now());
+        }
+        Ok(true)
+    }
+}
+
+fn retries_for(error: &ApiError) -> u32 {
+    match error.class {
+        ErrorClass::Conflict => MOST_CONFLICTS,
+        _ if error.lacks_something() || error.is_in_use() || error.message.contains("does not exist") => MOST_DOUBTS,
+        _ => 0,
+    }
+}
+
+fn does_not_hold(Change { resource, details, .. }: &Change) -> Failure {
+    let message = format!("{resource} was written {MOST_REPEATS} times, and did not stay so: {}", details.join(", "));
+    Failure::new(Code::Unavailable, "CloudOperationFailed", message)
+}

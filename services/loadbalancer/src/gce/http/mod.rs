@@ -1,0 +1,123 @@
+//! External HTTP(S) load balancers, of the kind that ingress-gce makes.
+
+mod backends;
+mod names;
+mod plan;
+
+use cloudgate_gce::Link;
+use cloudgate_proto::loadbalancer::v1::{
+    HttpLoadBalancerServiceEnsureResponse as Ensured, HttpLoadBalancerServiceGetResponse as Found,
+    HttpLoadBalancerServicePlanResponse as Planned, Ingress,
+};
+use cloudgate_runtime::{CancellationToken, Failure};
+
+use self::{
+    backends::{endpoints, node_port},
+    names::Names,
+    plan::Wish,
+};
+use super::{
+    Gce,
+    execute::{Sight, Task},
+    hosts::Roster,
+    names::Shared,
+    plan::{Plan, Scene, groups::port_name, sweep::Claims},
+    survey::{changes, with_sweep},
+    world::text,
+};
+use crate::{HttpBackend, HttpRequest};
+
+/// A request, and what follows from it alone.
+struct Job {
+    request: HttpRequest,
+    names: Names,
+    /// Unset if the cluster's stored id is neither needed nor given.
+    shared: Option<Shared>,
+    /// The name of the instance groups, if a backend is to be on them.
+    group: Option<String>,
+}
+
+impl Job {
+    fn new(gce: &Gce, request: HttpRequest) -> Result<Self, Failure> {
+        let uses_nodes = !request.delete && request.balancer.backends.iter().any(|backend| node_port(backend).is_some());
+        let shared = (uses_nodes || !request.cluster.stored_id.is_empty()).then(|| Shared::of(&request.cluster)).transpose()?;
+        let names = Names::of(&gce.settings().site, &request.cluster, &request.balancer)?;
+        Ok(Self { group: shared.as_ref().filter(|_| uses_nodes).map(Shared::group), shared, names, request })
+    }
+
+    fn sight(&self) -> Sight<'_> {
+        Sight { http: Some(&self.names.backend_prefix), groups: self.group.as_deref(), members: !self.request.delete }
+    }
+
+    fn roster(&self) -> Roster {
+        let pods = self.request.balancer.backends.iter().flat_map(endpoints).filter(|_| !self.request.delete);
+        let nodes = self.request.nodes.clone().filter(|_| self.group.is_some());
+        Roster { nodes, is_whole: false, carriers: pods.map(|pod| pod.node_name.clone()).collect() }
+    }
+
+    fn plan(&self, scene: Scene<'_>) -> Result<Plan, Failure> {
+        let (balancer, names) = (&self.request.balancer, &self.names);
+        if !self.request.delete {
+            return plan::ensure(scene, &Wish { balancer, names, shared: self.shared.as_ref().filter(|_| self.group.is_some()) });
+        }
+        let is_users = |link: &Link| *link == names.address && link.name() == balancer.address_name;
+        let mut plan = Plan::default();
+        plan::clear(&mut plan, scene.world, names, is_users);
+        // An earlier call may have removed the backend services, which name them too.
+        plan.frees.ports.extend(self.ports());
+        Ok(plan)
+    }
+
+    fn ports(&self) -> impl Iterator<Item = String> {
+        self.request.balancer.backends.iter().filter_map(node_port).map(port_name)
+    }
+}
+
+#[tonic::async_trait]
+impl HttpBackend for Gce {
+    async fn get(&self, request: HttpRequest) -> Result<Found, Failure> {
+        let job = Job::new(self, request)?;
+        let world = self.executor.study(job.sight(), &Roster::default()).await?.world;
+        let rule = [&job.names.plain, &job.names.secure].into_iter().find_map(|front| world.get(&front.rule));
+        let mut resources = Vec::from_iter(plan::parts(&world, &job.names).iter().map(Link::to_string));
+        resources.sort();
+        let ingress = Vec::from_iter(rule.map(|rule| Ingress::at(text(&rule["IPAddress"]))));
+        Ok(Found { exists: !resources.is_empty(), ingress, resources })
+    }
+
+    async fn plan(&self, request: HttpRequest) -> Result<Planned, Failure> {
+        let job = Job::new(self, request)?;
+        let mut study = self.executor.study(job.sight(), &job.roster()).await?;
+        if let Some(shared) = &job.shared {
+            // Whether the groups go depends on the internal load balancers too.
+            let group = shared.group();
+            let others = self.executor.study(Sight { groups: Some(&group), ..Sight::default() }, &Roster::default()).await?;
+            for (collection, list) in others.world.lists {
+                if matches!(collection.kind(), "backendServices" | "instanceGroups") {
+                    study.world.lists.entry(collection).or_insert(list);
+                }
+            }
+        }
+        let mut plan = study.play_out(false, &|scene| job.plan(scene))?;
+        if let Some(shared) = &job.shared {
+            plan = with_sweep(&mut study, shared, plan)?;
+        }
+        plan.warn(study.hosts.warning());
+        Ok(Planned { warnings: std::mem::take(&mut plan.warnings), changes: changes(plan) })
+    }
+
+    async fn apply(&self, request: HttpRequest, cancel: &CancellationToken) -> Result<Ensured, Failure> {
+        let (job, mut whole) = (Job::new(self, request)?, Plan::default());
+        let claims = Claims::from_iter(job.group.clone().into_iter().chain(job.ports().filter(|_| !job.request.delete)));
+        let claim = self.sharing.claim(claims).await;
+        let task = Task { sight: job.sight(), roster: &|| job.roster(), planner: &|scene| job.plan(scene) };
+        self.executor.converge(task, &mut whole, cancel).await?;
+        drop(claim);
+        if let Some(shared) = &job.shared {
+            let warnings = self.sharing.sweep(shared, whole.frees.clone(), cancel).await?;
+            whole.warn(warnings);
+        }
+        let ingress = Vec::from_iter((!job.request.delete).then(|| Ingress::at(&whole.address)));
+        Ok(Ensured { ingress, warnings: whole.warnings })
+    }
+}

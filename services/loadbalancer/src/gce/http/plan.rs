@@ -1,0 +1,222 @@
+//! An HTTP(S) load balancer, built from the back to the front. What it no longer needs goes last.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cloudgate_gce::{Link, Verb, is_name};
+use cloudgate_proto::loadbalancer::v1::{Certificate, HostRule, HttpLoadBalancer};
+use cloudgate_runtime::Failure;
+use md5::{Digest, Md5};
+use serde_json::{Value, json};
+use tonic::Code;
+
+use super::{
+    backends::{self, endpoints, node_port},
+    names::{Front, Names},
+};
+use crate::gce::{
+    canonical::{port_range, runs},
+    names::{Shared, hex},
+    plan::{Plan, Scene, differences, firewalls, groups, merged},
+    world::{World, text, texts},
+};
+
+pub struct Wish<'a> {
+    pub balancer: &'a HttpLoadBalancer,
+    pub names: &'a Names,
+    /// Set if a backend has a node port.
+    pub shared: Option<&'a Shared>,
+}
+
+fn by_name(scene: Scene<'_>, kind: &str, field: &str, name: &str) -> Result<Link, Failure> {
+    let link = scene.settings.site.global(kind).at(name);
+    if is_name(name) && scene.world.has(&link) {
+        return Ok(link);
+    }
+    let message = format!("{field}: the project has no {name:.100?} among its global {kind}");
+    Err(Failure::precondition("CloudResourceNotFound", message).at(field))
+}
+
+/// The address, once it is reserved. A rule's own is reserved as it is, so that it can never be lost.
+fn address(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Option<(Link, String)>, Failure> {
+    let (names, world) = (wish.names, scene.world);
+    let current = [&names.plain, &names.secure].into_iter().find_map(|front| world.get(&front.rule)).map(|rule| &rule["IPAddress"]);
+    let link = match wish.balancer.address_name.as_str() {
+        "" if world.has(&names.address) => names.address.clone(),
+        "" => match world.all("addresses").find(|(_, address)| Some(&address["address"]) == current) {
+            Some((link, _)) => link,
+            None => {
+                plan.insert(&names.address, json!({"description": names.description, "address": current}));
+                return Ok(None);
+            }
+        },
+        name => by_name(scene, "addresses", "load_balancer.address_name", name)?,
+    };
+    let reserved = world.get(&link).filter(|address| address["status"] != "RESERVING").map(|it| text(&it["address"]));
+    let ip = reserved.ok_or_else(|| Failure::new(Code::Aborted, "CloudConflict", "its address is still being reserved"))?;
+    let is_rival = |(other, rule): &(Link, &Value)| {
+        let clashes = |front: &&Front| *other != front.rule && rule["portRange"] == front.ports;
+        !wish.balancer.address_name.is_empty() && rule["IPAddress"] == ip && fronts(wish).iter().any(clashes)
+    };
+    if let Some((rival, _)) = world.all("forwardingRules").find(is_rival) {
+        return Err(Failure::precondition("AddressInUse", format!("load_balancer.address_name: {ip} is in use by {rival}")));
+    }
+    Ok(Some((link, ip.into())))
+}
+
+fn fronts<'a>(wish: &Wish<'a>) -> Vec<&'a Front> {
+    let plain = (!wish.balancer.https_only).then_some(&wish.names.plain);
+    plain.into_iter().chain((!wish.balancer.certificates.is_empty()).then_some(&wish.names.secure)).collect()
+}
+
+fn certificates(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Vec<Link>, Failure> {
+    let mut links = Vec::new();
+    for Certificate { chain, private_key, cloud_name } in &wish.balancer.certificates {
+        let link = match cloud_name.as_str() {
+            "" => scene.settings.site.global("sslCertificates").at(&wish.names.certificate(chain)),
+            name => by_name(scene, "sslCertificates", "load_balancer.certificates.cloud_name", name)?,
+        };
+        if !links.contains(&link) {
+            if !scene.world.has(&link) {
+                plan.insert(&link, json!({"description": wish.names.description, "certificate": chain, "privateKey": private_key}));
+            }
+            links.push(link);
+        }
+    }
+    Ok(links)
+}
+
+fn url_map(scene: Scene<'_>, wish: &Wish<'_>) -> Value {
+    let services = scene.settings.site.global("backendServices");
+    let named = wish.balancer.backends.iter().map(|backend| (&backend.name, services.at(&backends::name(wish.names, backend))));
+    let services = BTreeMap::from_iter(named);
+    let default = services.get(&wish.balancer.default_backend);
+    let (mut hosts, mut matchers) = (Vec::new(), Vec::new());
+    for HostRule { host, paths } in &wish.balancer.hosts {
+        let host = if host.is_empty() { "*" } else { host };
+        let (name, mut patterns) = (format!("host{}", hex(&Md5::digest(host))), BTreeMap::new());
+        // A pattern may stand only once, and an exact rule wins over a prefix.
+        for rule in paths.iter().filter(|rule| !rule.exact).chain(paths.iter().filter(|rule| rule.exact)) {
+            let stem = rule.path.trim_end_matches('/');
+            let own = if rule.exact { vec![rule.path.clone()] } else { vec![stem.into(), format!("{stem}/*")] };
+            patterns.extend(own.into_iter().filter(|pattern| !pattern.is_empty()).map(|it| (it, services.get(&rule.backend))));
+        }
+        let rules = Vec::from_iter(patterns.iter().map(|(pattern, service)| json!({"paths": [pattern], "service": service})));
+        hosts.push(json!({"hosts": [host], "pathMatcher": name}));
+        matchers.push(json!({"name": name, "defaultService": default, "pathRules": rules}));
+    }
+    json!({"defaultService": default, "hostRules": hosts, "pathMatchers": matchers})
+}
+
+/// Says whether a rule may lead to it.
+fn proxy(plan: &mut Plan, world: &World, wish: &Wish<'_>, link: &Link, certificates: Option<&[Link]>) -> bool {
+    let (map, listed) = (json!({"urlMap": wish.names.map}), json!({"sslCertificates": certificates}));
+    let Some(present) = world.get(link) else {
+        plan.insert(link, json!({"description": wish.names.description, "urlMap": wish.names.map, "sslCertificates": certificates}));
+        return false;
+    };
+    // One write swaps the whole list. Its order matters, since the first is the default.
+    if certificates.is_some() && present["sslCertificates"] != listed["sslCertificates"] {
+        let details = Some(differences(&listed, present)).filter(|details| !details.is_empty());
+        let details = details.unwrap_or_else(|| vec!["sslCertificates: another order".into()]);
+        plan.push(link, Verb::Call("setSslCertificates"), vec![listed], details);
+    } else if present["urlMap"] != map["urlMap"] {
+        let details = differences(&map, present);
+        plan.push(link, Verb::Call("setUrlMap"), vec![map], details);
+    }
+    true
+}
+
+fn rule(plan: &mut Plan, world: &World, wish: &Wish<'_>, front: &Front, ip: &str) {
+    let wanted = json!({"IPAddress": ip, "IPProtocol": "TCP", "portRange": front.ports, "target": front.proxy});
+    match world.get(&front.rule).map(|rule| (differences(&wanted, rule), rule["IPAddress"] != ip)) {
+        None => {
+            let rest = json!({"description": wish.names.description, "loadBalancingScheme": "EXTERNAL"});
+            plan.insert(&front.rule, merged(wanted, rest));
+        }
+        Some((details, _)) if details.is_empty() => {}
+        Some((details, changes_address)) => {
+            let change = &mut plan.delete(&front.rule).change;
+            (change.details, change.can_cut_traffic, change.changes_address) = (details, true, changes_address);
+        }
+    }
+}
+
+/// Ports open before a backend has them, and close only `at_last`, when none has.
+fn firewall(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, at_last: bool) -> Result<(), Failure> {
+    let (link, all) = (&wish.names.firewall, &wish.balancer.backends);
+    let pods = all.iter().flat_map(endpoints).filter(|pod| scene.hosts.carriers.contains_key(&pod.node_name));
+    let ports = BTreeSet::from_iter(all.iter().filter_map(node_port).chain(pods.filter_map(|pod| pod.port.try_into().ok())));
+    // A rule with no ports would open them all.
+    if ports.is_empty() {
+        return Ok(());
+    }
+    let open = scene.world.get(link).filter(|_| !at_last).into_iter().flat_map(|rule| texts(&rule["allowed"][0]["ports"]));
+    let ports = runs(ports.into_iter().map(|port| (port, port)).chain(open.filter_map(port_range)));
+    let wanted = json!({"allowed": [{"IPProtocol": "tcp", "ports": ports}], "sourceRanges": scene.settings.proxy_ranges()});
+    firewalls::want(plan, scene, link, wanted, json!({"description": wish.names.description})).map(drop)
+}
+
+/// Everything of the load balancer's own that exists, from the front to the back.
+pub fn parts(world: &World, names: &Names) -> Vec<Link> {
+    let Names { plain, secure, .. } = names;
+    let single = [&plain.rule, &secure.rule, &plain.proxy, &secure.proxy, &names.map, &names.address, &names.firewall];
+    let mut parts = Vec::from_iter(single.into_iter().filter(|link| world.has(link)).cloned());
+    for kind in ["sslCertificates", "backendServices", "healthChecks", "networkEndpointGroups"] {
+        let prefix = if kind == "sslCertificates" { &names.certificate_prefix } else { &names.backend_prefix };
+        parts.extend(world.all(kind).map(|(link, _)| link).filter(|link| link.name().starts_with(prefix)));
+    }
+    parts
+}
+
+/// Deletes the parts that are not `kept`, each once nothing uses it.
+pub fn clear(plan: &mut Plan, world: &World, names: &Names, kept: impl Fn(&Link) -> bool) {
+    let is_served = |ip: &Value| world.all("forwardingRules").any(|(_, rule)| rule["IPAddress"] == *ip);
+    for link in parts(world, names).iter().filter(|link| !kept(link)) {
+        let resource = world.get(link).unwrap_or(&Value::Null);
+        if *link == names.address && is_served(&resource["address"]) {
+            continue;
+        }
+        if let Some(step) = plan.discard(world, link) {
+            step.change.can_cut_traffic = matches!(link.kind(), "forwardingRules" | "firewalls");
+            step.change.changes_address = *link == names.address;
+            plan.frees.ports.extend(resource["portName"].as_str().filter(|name| name.starts_with("port")).map(Into::into));
+        }
+    }
+}
+
+pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
+    let (world, names, all, mut plan) = (scene.world, wish.names, &wish.balancer.backends, Plan::default());
+    plan.warn(firewalls::warning(scene));
+    firewall(&mut plan, scene, wish, false)?;
+    let is_open = plan.steps.is_empty();
+    let (address, certificates) = (address(&mut plan, scene, wish)?, certificates(&mut plan, scene, wish)?);
+    let node_ports = BTreeSet::from_iter(all.iter().filter_map(node_port));
+    let groups = wish.shared.and_then(|shared| groups::want(&mut plan, scene, shared, &node_ports));
+    if groups.as_ref().is_some_and(BTreeSet::is_empty) && !scene.is_preview {
+        return Err(Failure::precondition("NoNodes", "nodes: a backend with a node port needs a node"));
+    }
+    let ready = all.iter().filter(|backend| backends::want(&mut plan, scene, wish, backend, groups.as_ref())).count();
+    if is_open && ready == all.len() {
+        plan.want(world, &names.map, url_map(scene, wish), json!({"description": names.description}));
+    }
+    for front in fronts(wish).into_iter().filter(|_| world.has(&names.map)) {
+        let own = Some(&certificates[..]).filter(|_| front.rule == names.secure.rule);
+        let is_busy = |link: &Link| plan.steps.iter().any(|step| step.link == *link);
+        if !is_busy(&names.map)
+            && own.is_none_or(|own| own.iter().all(|link| world.has(link)))
+            && proxy(&mut plan, world, wish, &front.proxy, own)
+            && let Some((_, ip)) = &address
+        {
+            rule(&mut plan, world, wish, front, ip);
+        }
+    }
+    if let Some((reservation, ip)) = address.filter(|_| plan.steps.is_empty()) {
+        let backends = BTreeSet::from_iter(all.iter().map(|backend| backends::name(names, backend)));
+        let fronts = fronts(wish).into_iter().flat_map(|front| [&front.rule, &front.proxy]);
+        let kept = BTreeSet::from_iter(fronts.chain(&certificates).chain([&reservation, &names.map, &names.firewall]));
+        clear(&mut plan, world, names, |link| kept.contains(link) || backends.contains(link.name()));
+        firewall(&mut plan, scene, wish, true)?;
+        plan.address = ip;
+    }
+    Ok(plan)
+}

@@ -1,0 +1,267 @@
+//! Compute Engine's network load balancers, named as the stock provider does, and its HTTP(S) load balancers.
+//!
+//! `intent` reads a request, `plan` decides without I/O, and `execute` talks to the cloud.
+
+mod canonical;
+mod execute;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod hosts;
+mod http;
+mod intent;
+mod names;
+mod owner;
+mod plan;
+mod settings;
+mod survey;
+mod world;
+
+use std::sync::{Arc, Mutex};
+
+use cloudgate_gce::{Compute, Config};
+use cloudgate_proto::{
+    common::v1::{Cluster, Warning},
+    loadbalancer::v1::{
+        DescribeResponse, GetResponse, Ingress, ListOrphansResponse, Outcome, PlanManyResponse, Service, StoredId,
+    },
+};
+use cloudgate_runtime::{CancellationToken, Failure, lock};
+use futures::future::join_all;
+
+pub use self::{intent::KNOWN as ANNOTATIONS, settings::Flags};
+use self::{
+    execute::{Executor, Sharing, Sight, Task},
+    hosts::{Roster, SUBNET_LABEL},
+    intent::{CLASSES, Intent, side_of},
+    names::{Names, Shared, Side},
+    owner::Owner,
+    plan::{Plan, nodes, removal, service::Wish, sweep::Sweep},
+    settings::Settings,
+    world::text,
+};
+use crate::{Backend, HttpBackend, Nodes, Request, Survey};
+
+const MOST_WARNINGS: usize = 5;
+
+pub struct Gce {
+    executor: Arc<Executor>,
+    sharing: Sharing,
+    /// The newest list that is known to hold every node, and whose it is.
+    newest: Mutex<Option<(Shared, Arc<Nodes>)>>,
+}
+
+/// The sides on which a Service may have had something, going by its finalizers.
+fn marked_sides(service: &Service) -> impl Iterator<Item = Side> {
+    Side::BOTH.into_iter().filter(|side| owner::has(service, side.finalizer()))
+}
+
+/// What a Service that goes may have shared, even if an earlier call has removed all that would show it.
+fn sweep_after(service: &Service) -> Sweep {
+    Sweep { sides: marked_sides(service).chain([side_of(service)]).collect(), ..Sweep::default() }
+}
+
+impl Gce {
+    pub fn new(config: &Config, compute: Compute, flags: Flags) -> Self {
+        let settings = Settings { site: compute.site().clone(), config: config.clone(), flags };
+        let executor = Arc::new(Executor::new(compute, settings));
+        Self { sharing: Sharing::new(executor.clone()), executor, newest: Mutex::default() }
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.executor.settings
+    }
+
+    fn note_whole(&self, shared: &Shared, nodes: &Arc<Nodes>) {
+        let mut newest = lock(&self.newest);
+        if newest.as_ref().is_none_or(|(owner, known)| owner != shared || !nodes.order.precedes(known.order)) {
+            *newest = Some((shared.clone(), nodes.clone()));
+        }
+    }
+
+    fn whole_roster(&self, shared: &Shared) -> Roster {
+        let nodes = lock(&self.newest).as_ref().filter(|(owner, _)| owner == shared).map(|(_, nodes)| nodes.clone());
+        Roster { is_whole: nodes.is_some(), nodes, ..Roster::default() }
+    }
+
+    async fn owner(&self, service: &Service, names: &Names) -> Result<Owner, Failure> {
+        if let Some(owner) = Owner::by_service(service, self.settings()) {
+            return Ok(owner);
+        }
+        let rule = self.executor.reader.get(&names.rule).await?;
+        Ok(Owner::by_rule(service, self.settings(), names, rule.as_ref()))
+    }
+
+    async fn remove(&self, names: &Names, whole: &mut Plan, cancel: &CancellationToken) -> Result<(), Failure> {
+        let task = Task { sight: Sight::default(), roster: &Roster::default, planner: &|scene| Ok(removal::all(scene, names)) };
+        self.executor.converge(task, whole, cancel).await?;
+        let warnings = self.sharing.sweep(&names.shared, whole.frees.clone(), cancel).await?;
+        whole.warn(warnings);
+        Ok(())
+    }
+
+    /// A controller's list holds every node, so that one is also gone by in taking nodes out.
+    async fn ensure(
+        &self,
+        wish: &Wish<'_>,
+        nodes: Option<Arc<Nodes>>,
+        whole: &mut Plan,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let (shared, is_internal) = (&wish.names.shared, wish.intent.side == Side::Internal);
+        let is_whole = nodes.as_ref().is_some_and(|nodes| nodes.order.epoch != 0);
+        nodes.iter().filter(|_| is_whole).for_each(|nodes| self.note_whole(shared, nodes));
+        let roster = || if is_whole { self.whole_roster(shared) } else { Roster { nodes: nodes.clone(), ..Roster::default() } };
+        let group = is_internal.then(|| shared.group());
+        let links = [&wish.backend, &wish.probe.check, &wish.probe.firewall].map(ToString::to_string);
+        let claim = self.sharing.claim(links.into_iter().chain(group.clone()).collect()).await;
+        let sight = Sight { groups: group.as_deref(), members: is_internal, http: None };
+        let task = Task { sight, roster: &roster, planner: &|scene| plan::service::ensure(scene, wish) };
+        self.executor.converge(task, whole, cancel).await?;
+        drop(claim);
+        let warnings = self.sharing.sweep(shared, whole.frees.clone(), cancel).await?;
+        whole.warn(warnings);
+        Ok(())
+    }
+
+    fn annotate(&self, service: &Service, wish: &Wish<'_>, outcome: &mut Outcome) {
+        for side in Side::BOTH.into_iter().filter(|_| self.settings().flags.annotates) {
+            let (key, name) = (side.annotation().to_owned(), wish.backend.name());
+            match service.annotations.get(&key) {
+                Some(_) if side != wish.intent.side => outcome.remove_annotations.push(key),
+                present if side == wish.intent.side && present.is_none_or(|present| present != name) => {
+                    outcome.set_annotations.insert(key, name.into());
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Backend for Gce {
+    fn describe(&self) -> DescribeResponse {
+        let keys = vec!["provider-uid".into(), "uid".into()];
+        DescribeResponse {
+            cloud: "gce".into(),
+            node_labels: vec![SUBNET_LABEL.into()],
+            pools_per_service: true,
+            stored_id: Some(StoredId { namespace: "kube-system".into(), name: "ingress-uid".into(), keys }),
+            finalizers: owner::finalizers(),
+            classes: CLASSES.map(|(class, _)| class.into()).into(),
+            ..DescribeResponse::default()
+        }
+    }
+
+    fn http(&self) -> Option<&dyn HttpBackend> {
+        Some(self)
+    }
+
+    fn delay(&self) -> Option<Warning> {
+        self.executor.compute.throttling().map(|notice| Warning::new("Throttled", notice.to_string()))
+    }
+
+    async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
+        let names = Names::of(&self.settings().site, &Shared::or_unknown(&request.cluster)?, &request.service);
+        let study = self.executor.study(Sight::default(), &Roster::default()).await?;
+        let rule = study.world.get(&names.rule).filter(|rule| !owner::is_foreign(rule, &names));
+        Ok(GetResponse {
+            exists: !removal::all(study.scene(), &names).steps.is_empty(),
+            ingress: Vec::from_iter(rule.map(|rule| Ingress::at(text(&rule["IPAddress"])))),
+        })
+    }
+
+    async fn plan(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
+        self.survey(survey).await
+    }
+
+    async fn apply(&self, request: Request, outcome: &mut Outcome, cancel: &CancellationToken) -> Result<(), Failure> {
+        let (service, mut whole) = (&request.service, Plan::default());
+        let names = Names::of(&self.settings().site, &Shared::of(&request.cluster)?, service);
+        let owner = self.owner(service, &names).await?;
+        outcome.served_elsewhere = owner != Owner::We;
+        if owner == Owner::Another {
+            return Ok(());
+        }
+        if request.delete || owner == Owner::AnotherAfterUs {
+            whole.frees = sweep_after(service);
+            let removed = self.remove(&names, &mut whole, cancel).await;
+            outcome.warnings = whole.warnings;
+            removed?;
+            outcome.remove_finalizers = marked_sides(service).map(|side| side.finalizer().into()).collect();
+            return Ok(());
+        }
+        let intent = Intent::read(service)?;
+        // GKE's other controller keeps off a Service for this finalizer.
+        if service.finalizers.is_some() && !owner::has(service, intent.side.finalizer()) {
+            (outcome.add_finalizers, outcome.awaits_finalizers) = (vec![intent.side.finalizer().into()], true);
+            return Ok(());
+        }
+        let (wish, left) = (Wish::new(self.settings(), &names, &intent), marked_sides(service).find(|side| *side != intent.side));
+        whole.warn(intent.warnings.clone());
+        whole.frees.sides.extend(left);
+        let ensured = self.ensure(&wish, request.nodes.clone(), &mut whole, cancel).await;
+        outcome.warnings = whole.warnings;
+        ensured?;
+        outcome.ingress = vec![Ingress::at(whole.address)];
+        outcome.remove_finalizers.extend(left.map(|side| side.finalizer().into()));
+        self.annotate(service, &wish, outcome);
+        Ok(())
+    }
+
+    async fn sync_nodes(
+        &self,
+        cluster: Cluster,
+        nodes: Arc<Nodes>,
+        services: Vec<Service>,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<Warning>, Failure> {
+        let shared = Shared::of(&cluster)?;
+        self.note_whole(&shared, &nodes);
+        if nodes.items.is_empty() {
+            return Ok(vec![Warning::new("NoNodes", "no node can receive traffic, so the pools are left as they are")]);
+        }
+        let (all, group, roster) = (self.pool_owners(&shared, &services), shared.group(), || self.whole_roster(&shared));
+        if all.is_empty() {
+            return Ok(Vec::new());
+        }
+        let follow = async |names: &Names| {
+            let task = Task { sight: Sight::default(), roster: &roster, planner: &|scene| Ok(nodes::own(scene, names)) };
+            let mut whole = Plan::default();
+            if let Err(failure) = self.executor.converge(task, &mut whole, cancel).await {
+                whole.warn([Warning::new(&failure.detail().reason, format!("Service {}: {failure}", names.service))]);
+            }
+            whole.warnings
+        };
+        let mut whole = Plan::default();
+        let following_shared = async {
+            let _paused = self.sharing.pause().await;
+            let sight = Sight { groups: Some(&group), members: true, http: None };
+            let task = Task { sight, roster: &roster, planner: &|scene| Ok(nodes::shared(scene, &shared, &all)) };
+            self.executor.converge(task, &mut whole, cancel).await
+        };
+        let (followed, warnings) = tokio::join!(following_shared, join_all(Vec::from_iter(all.iter().map(follow))));
+        followed?;
+        if cancel.is_cancelled() {
+            return Err(Failure::cancelled());
+        }
+        for warning in warnings.into_iter().flatten() {
+            whole.warn(Some(warning).filter(|_| whole.warnings.len() < MOST_WARNINGS));
+        }
+        Ok(whole.warnings)
+    }
+
+    async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {
+        let found = self.search(&Shared::or_unknown(&cluster)?, &live, None).await?;
+        Ok(ListOrphansResponse { orphans: found.into_iter().map(|found| found.orphan).collect(), warnings: Vec::new() })
+    }
+
+    async fn delete_orphan(
+        &self,
+        cluster: Cluster,
+        live: Vec<Service>,
+        resource: String,
+        nodes: Option<Arc<Nodes>>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        self.remove_orphan(&Shared::of(&cluster)?, &live, resource.trim(), nodes, cancel).await
+    }
+}

@@ -1,0 +1,83 @@
+//! Whether a Service is this controller's or another of GKE's, by stock's rules.
+
+use cloudgate_proto::loadbalancer::v1::Service;
+use serde_json::Value;
+
+use super::{
+    intent::{CLASSES, side_of},
+    names::{Names, Side},
+    settings::Settings,
+    world::text,
+};
+
+const BY_BACKEND_SERVICE: &str = "cloud.google.com/l4-rbs";
+const OTHERS_EXTERNAL: [&str; 2] = ["gke.networking.io/l4-netlb-v2", "gke.networking.io/l4-netlb-v3"];
+const OTHERS_INTERNAL: &str = "gke.networking.io/l4-ilb-v2";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    We,
+    Another,
+    /// It has changed sides, and the load balancer that it had from here must go.
+    AnotherAfterUs,
+}
+
+/// The finalizers that have a say.
+pub fn finalizers() -> Vec<String> {
+    let ours = Side::BOTH.map(Side::finalizer);
+    ours.into_iter().chain(OTHERS_EXTERNAL).chain([OTHERS_INTERNAL]).map(Into::into).collect()
+}
+
+pub fn has(service: &Service, finalizer: &str) -> bool {
+    service.finalizers.iter().flat_map(|all| &all.items).any(|own| own == finalizer)
+}
+
+pub fn side_of_rule(rule: &Value) -> Side {
+    if rule["loadBalancingScheme"] == "INTERNAL" { Side::Internal } else { Side::External }
+}
+
+/// The other controller gives its external rules the same name.
+pub fn is_foreign(rule: &Value, names: &Names) -> bool {
+    let backend = text(&rule["backendService"]);
+    let is_shared = backend.rsplit('/').next().is_some_and(|name| name.starts_with("k8s-") && name.contains("-nmv1-"));
+    !backend.is_empty() && (side_of_rule(rule) == Side::External || backend != names.backend.as_str() && !is_shared)
+}
+
+impl Owner {
+    /// If the Service alone tells.
+    pub fn by_service(service: &Service, settings: &Settings) -> Option<Self> {
+        let (side, class) = (side_of(service), service.load_balancer_class.as_str());
+        if !class.is_empty() {
+            return Some(if CLASSES.iter().any(|(ours, _)| *ours == class) { Self::We } else { Self::Another });
+        }
+        if has(service, side.finalizer()) {
+            return Some(Self::We);
+        }
+        let has_changed_sides = Side::BOTH.iter().any(|side| has(service, side.finalizer()));
+        (side == Side::External && Self::is_marked(service, settings))
+            .then_some(if has_changed_sides { Self::AnotherAfterUs } else { Self::Another })
+    }
+
+    fn is_marked(service: &Service, settings: &Settings) -> bool {
+        match side_of(service) {
+            Side::External => {
+                settings.flags.leaves_external
+                    || service.annotations.get(BY_BACKEND_SERVICE).is_some_and(|value| value == "enabled")
+                    || OTHERS_EXTERNAL.iter().any(|finalizer| has(service, finalizer))
+            }
+            Side::Internal => settings.config.leaves_internal || has(service, OTHERS_INTERNAL),
+        }
+    }
+
+    /// For when the Service alone does not tell. `rule` is the forwarding rule of its name.
+    pub fn by_rule(service: &Service, settings: &Settings, names: &Names, rule: Option<&Value>) -> Self {
+        let has_ours = rule.is_some() || Side::BOTH.iter().any(|side| has(service, side.finalizer()));
+        match rule {
+            Some(rule) if is_foreign(rule, names) => Self::Another,
+            Some(rule) if side_of_rule(rule) == side_of(service) => Self::We,
+            _ if !Self::is_marked(service, settings) => Self::We,
+            _ if has_ours => Self::AnotherAfterUs,
+            _ => Self::Another,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Following a change of nodes. Nothing is made for a Service here; `Ensure` does that.
+
+use std::collections::BTreeSet;
+
+use cloudgate_gce::Link;
+use serde_json::{Value, json};
+
+use super::{Plan, Scene, backends::fill_pool, firewalls, groups};
+use crate::gce::{
+    names::{Names, Shared, Side},
+    world::text,
+};
+
+/// A new pool of nodes may bring a new tag.
+fn retag(plan: &mut Plan, scene: Scene<'_>, link: &Link) {
+    if let Some(tags) = scene.world.get(link).and_then(|_| firewalls::tags(scene, link).ok()) {
+        plan.want(scene.world, link, json!({"targetTags": tags}), Value::Null);
+    }
+}
+
+/// What one Service has to itself.
+pub fn own(scene: Scene<'_>, names: &Names) -> Plan {
+    let mut plan = Plan::default();
+    if scene.world.has(&names.pool) {
+        fill_pool(&mut plan, scene, &names.pool);
+    }
+    let probes = Side::BOTH.map(|side| names.probe(&scene.settings.site, side).firewall);
+    for firewall in [&names.firewall, &names.deny_firewall].into_iter().chain(&probes) {
+        retag(&mut plan, scene, firewall);
+    }
+    plan
+}
+
+/// The groups, and the backend services on them. With no internal Service, the groups are not ours to fill.
+pub fn shared(scene: Scene<'_>, shared: &Shared, services: &[Names]) -> Plan {
+    let (world, mut plan) = (scene.world, Plan::default());
+    for side in Side::BOTH {
+        retag(&mut plan, scene, &shared.probe(&scene.settings.site, side).firewall);
+    }
+    let own = BTreeSet::from_iter(services.iter().map(|names| &names.backend));
+    let is_ours = |(link, service): &(Link, &Value)| {
+        text(&service["loadBalancingScheme"]) == "INTERNAL"
+            && (own.contains(link) || link.name().starts_with(&shared.backend_prefix()))
+    };
+    let backends = Vec::from_iter(world.all("backendServices").filter(is_ours));
+    if !backends.is_empty()
+        && let Some(groups) = groups::want(&mut plan, scene, shared, &BTreeSet::new())
+    {
+        for (link, _) in backends {
+            let wanted = groups::backends(world, &link, &groups, &json!({"balancingMode": "CONNECTION"}));
+            plan.want(world, &link, json!({"backends": wanted}), Value::Null);
+        }
+    }
+    plan
+}

@@ -1,0 +1,69 @@
+//! Deleting what load balancers share, once the last of them has gone.
+
+use std::collections::BTreeSet;
+
+use cloudgate_gce::Link;
+
+use super::{Plan, Scene, groups};
+use crate::gce::{
+    names::{Shared, Side},
+    world::{items, text},
+};
+
+/// Where to look. Only a user of a kind clears that kind away, since other controllers make groups too.
+#[derive(Clone, Default, PartialEq)]
+pub struct Sweep {
+    pub sides: BTreeSet<Side>,
+    /// The named ports that an HTTP(S) load balancer has given up.
+    pub ports: BTreeSet<String>,
+}
+
+impl Sweep {
+    pub fn include(&mut self, other: &Self) {
+        self.sides.extend(&other.sides);
+        self.ports.extend(other.ports.iter().cloned());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What requests under way are about to use: links, and the names of groups and of their ports.
+pub type Claims = BTreeSet<String>;
+
+pub fn plan(scene: Scene<'_>, shared: &Shared, sweep: &Sweep, claims: &Claims) -> Plan {
+    let (world, mut plan, group) = (scene.world, Plan::default(), shared.group());
+    let mut discard = |link: &Link| {
+        if !claims.contains(link.as_str()) {
+            plan.discard(world, link).into_iter().for_each(|step| step.is_optional = true);
+        }
+    };
+    for side in &sweep.sides {
+        let probe = shared.probe(&scene.settings.site, *side);
+        discard(if world.has(&probe.check) { &probe.check } else { &probe.firewall });
+    }
+    let is_internal = sweep.sides.contains(&Side::Internal);
+    for (link, _) in world.all("backendServices").filter(|_| is_internal) {
+        if link.region().is_some() && link.name().starts_with(&shared.backend_prefix()) {
+            discard(&link);
+        }
+    }
+    let groups = Vec::from_iter(world.all("instanceGroups").filter(|(link, _)| link.name() == group));
+    if (is_internal || !sweep.ports.is_empty()) && !scene.settings.config.leaves_groups && !claims.contains(&group) {
+        groups.iter().for_each(|(link, _)| discard(link));
+    }
+    let is_needed = |port: &str| {
+        !sweep.ports.contains(port)
+            || claims.contains(port)
+            || world.all("backendServices").any(|(_, service)| service["portName"] == port)
+    };
+    for (link, group) in groups {
+        let ports = items(&group["namedPorts"]);
+        let kept = Vec::from_iter(ports.iter().filter(|port| is_needed(text(&port["name"]))).cloned());
+        if kept.len() < ports.len() && plan.steps.iter().all(|step| step.link != link) {
+            groups::set_ports(&mut plan, &link, group, kept);
+        }
+    }
+    plan
+}

@@ -1,0 +1,139 @@
+//! Previews of a whole cluster, and its orphans.
+
+use std::sync::Arc;
+
+use cloudgate_proto::{
+    common::v1::Change,
+    loadbalancer::v1::{PlanManyResponse, PlanResult, Service},
+};
+use cloudgate_runtime::{CancellationToken, Failure};
+use tonic::Code;
+
+use super::{
+    Gce,
+    execute::{Sight, Study, Task},
+    hosts::Roster,
+    intent::Intent,
+    names::{Names, Shared},
+    owner::Owner,
+    plan::{
+        Plan, Scene, nodes,
+        orphans::{self, Found},
+        removal,
+        service::{self, Wish},
+        sweep::{self, Claims},
+    },
+    sweep_after,
+};
+use crate::{Nodes, Request, Survey};
+
+pub fn changes(plan: Plan) -> Vec<Change> {
+    plan.steps.into_iter().map(|step| step.change).collect()
+}
+
+/// Adds the deletion of what `plan` was the last to use.
+pub fn with_sweep(study: &mut Study<'_>, shared: &Shared, mut plan: Plan) -> Result<Plan, Failure> {
+    if !plan.frees.is_empty() {
+        let mut swept = study.play_out(false, &|scene| Ok(sweep::plan(scene, shared, &plan.frees, &Claims::new())))?;
+        plan.steps.append(&mut swept.steps);
+    }
+    Ok(plan)
+}
+
+impl Gce {
+    /// Those of the Services whose pools may be ours.
+    pub(super) fn pool_owners<'a>(&self, shared: &Shared, services: impl IntoIterator<Item = &'a Service>) -> Vec<Names> {
+        let settings = self.settings();
+        let may_be_ours = |service: &&Service| Owner::by_service(service, settings).is_none_or(|owner| owner == Owner::We);
+        services.into_iter().filter(may_be_ours).map(|service| Names::of(&settings.site, shared, service)).collect()
+    }
+
+    pub(super) async fn survey(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
+        let Survey { cluster, requests, nodes, syncs_nodes, live } = survey;
+        let (shared, mut response) = (Shared::or_unknown(&cluster)?, PlanManyResponse::default());
+        let (group, claims, roster) = (shared.group(), self.sharing.claims(), Roster { nodes, ..Roster::default() });
+        let mut study = self.executor.study(Sight { groups: Some(&group), members: true, http: None }, &roster).await?;
+        response.warnings.extend(study.hosts.warning());
+        if let Some(live) = live {
+            response.orphans = orphans::list(study.scene(), &shared, &live, &claims).into_iter().map(|it| it.orphan).collect();
+        }
+        if syncs_nodes && !study.hosts.serving.is_empty() {
+            let staying = requests.iter().flatten().filter(|request| !request.delete);
+            let all = self.pool_owners(&shared, staying.map(|request| &request.service));
+            for names in &all {
+                response.node_changes.extend(changes(study.play_out(true, &|scene| Ok(nodes::own(scene, names)))?));
+            }
+            if !all.is_empty() {
+                response.node_changes.extend(changes(study.play_out(true, &|scene| Ok(nodes::shared(scene, &shared, &all)))?));
+            }
+        }
+        for request in requests {
+            response.results.push(match request.and_then(|request| self.preview(&mut study, &shared, &request)) {
+                Ok(mut plan) => PlanResult { warnings: std::mem::take(&mut plan.warnings), changes: changes(plan), error: None },
+                Err(failure) => PlanResult { error: Some(failure.into()), ..PlanResult::default() },
+            });
+            tokio::task::consume_budget().await;
+        }
+        Ok(response)
+    }
+
+    fn preview(&self, study: &mut Study<'_>, shared: &Shared, request: &Request) -> Result<Plan, Failure> {
+        let (service, settings) = (&request.service, self.settings());
+        let names = Names::of(&settings.site, shared, service);
+        let owner = Owner::by_service(service, settings)
+            .unwrap_or_else(|| Owner::by_rule(service, settings, &names, study.world.get(&names.rule)));
+        let plan = match owner {
+            Owner::Another => Plan::default(),
+            Owner::We if !request.delete => {
+                let intent = Intent::read(service)?;
+                let wish = Wish::new(settings, &names, &intent);
+                let mut plan = study.play_out(false, &|scene| service::ensure(scene, &wish))?;
+                plan.warn(intent.warnings.clone());
+                plan
+            }
+            _ => {
+                let mut plan = study.play_out(false, &|scene| Ok(removal::all(scene, &names)))?;
+                plan.frees.include(&sweep_after(service));
+                plan
+            }
+        };
+        with_sweep(study, shared, plan)
+    }
+
+    pub(super) async fn search(&self, shared: &Shared, live: &[Service], nodes: Option<Arc<Nodes>>) -> Result<Vec<Found>, Failure> {
+        let (group, claims) = (shared.group(), self.sharing.claims());
+        let roster = if nodes.is_some() { Roster { nodes, ..Roster::default() } } else { self.whole_roster(shared) };
+        let study = self.executor.study(Sight { groups: Some(&group), ..Sight::default() }, &roster).await?;
+        Ok(orphans::list(study.scene(), shared, live, &claims))
+    }
+
+    pub(super) async fn remove_orphan(
+        &self,
+        shared: &Shared,
+        live: &[Service],
+        resource: &str,
+        nodes: Option<Arc<Nodes>>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let found = self.search(shared, live, nodes).await?;
+        let Some(found) = found.into_iter().find(|found| found.orphan.resource.eq_ignore_ascii_case(resource)) else {
+            let message = format!("resource: {resource:.300} is not an orphan of this cluster");
+            return Err(Failure::new(Code::NotFound, "NotAnOrphan", message).at("resource"));
+        };
+        let (group, mut whole) = (shared.group(), Plan::default());
+        let planner = |scene: Scene<'_>| {
+            Ok(match &found.names {
+                Some(names) => removal::all(scene, names),
+                None => {
+                    let mut plan = sweep::plan(scene, shared, &orphans::everything(), &self.sharing.claims());
+                    plan.steps.retain(|step| step.link.as_str() == found.orphan.resource);
+                    plan.steps.iter_mut().for_each(|step| step.is_optional = false);
+                    plan
+                }
+            })
+        };
+        let task = Task { sight: Sight { groups: Some(&group), ..Sight::default() }, roster: &Roster::default, planner: &planner };
+        self.executor.converge(task, &mut whole, cancel).await?;
+        whole.warnings.pop().map_or(Ok(()), |warning| Err(Failure::precondition(&warning.reason, warning.message)))
+    }
+}
