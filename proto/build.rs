@@ -20,7 +20,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .btree_map(".")
-        .skip_debug([".cloudgate.storage.v1.ReadAccountKeysResponse", ".cloudgate.loadbalancer.v1.Certificate"])
+        .skip_debug([
+            ".cloudgate.storage.v1.ReadAccountKeysResponse",
+            ".cloudgate.loadbalancer.v1.Certificate",
+        ])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

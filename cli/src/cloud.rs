@@ -20,11 +20,18 @@ use crate::{
 /// A cloud's config and its client. All services of a process share the client, as they share one quota.
 pub enum Connected {
     Azure(Box<cloudgate_azure::Config>, Arm),
+    Gce(Box<cloudgate_gce::Config>, cloudgate_gce::Compute, crate::gce::Flags),
     OpenStack(Box<cloudgate_openstack::Config>, OpenStack),
 }
 
 pub async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow::Result<Connected> {
-    let (file, environment) = (&cloud.cloud_config, Environment::of_process());
+    let is_optional = matches!(cloud.cloud_provider, Provider::Gce);
+    anyhow::ensure!(
+        is_optional || cloud.cloud_config.is_some(),
+        "--cloud-config: must be given for this cloud"
+    );
+    let (file, environment) =
+        (cloud.cloud_config.as_deref().unwrap_or("".as_ref()), Environment::of_process());
     let report = |warnings: &[String], without_effect: &[String]| {
         for warning in warnings {
             tracing::warn!("{}: {warning}", file.display());
@@ -37,6 +44,13 @@ pub async fn connect(cloud: &Cloud, flags_without_effect: Vec<String>) -> anyhow
             report(&config.warnings, &config.without_effect);
             let arm = cloudgate_azure::connect(&config, &environment).await?;
             Connected::Azure(config.into(), arm)
+        }
+        Provider::Gce => {
+            let config = cloudgate_gce::Config::load(cloud.cloud_config.as_deref())?;
+            report(&config.warnings, &config.without_effect);
+            let compute = cloudgate_gce::connect(&config, &environment).await?;
+            tokio::spawn(crate::gce::try_login(compute.clone()));
+            Connected::Gce(config.into(), compute, cloud.gce.clone())
         }
         Provider::Openstack => {
             let config = cloudgate_openstack::Config::load(file, &environment)?;
@@ -86,6 +100,21 @@ impl Connected {
                     storage::azure::Azure::new(config, arm.clone(), &options.claim_resource_groups)
                 )
             }
+            (Self::Gce(config, compute, flags), _) => match (capability, compute.clone()) {
+                (Capability::Loadbalancer, compute) => {
+                    serve!(
+                        loadbalancer,
+                        loadbalancer::gce::Gce::new(config, compute, flags.for_load_balancers())
+                    )
+                }
+                (Capability::Routes, compute) => serve!(routes, routes::gce::Gce::new(config, compute)),
+                (Capability::Instances, compute) => {
+                    serve!(instances, instances::gce::Gce::new(config, compute, flags.enable_multi_project))
+                }
+                (Capability::Storage, compute) => {
+                    serve!(storage, storage::gce::PersistentDisks::new(config, compute))
+                }
+            },
             (Self::OpenStack(config, client), Capability::Loadbalancer) => {
                 serve!(loadbalancer, loadbalancer::openstack::Octavia::new(config, client.clone()))
             }
@@ -115,6 +144,10 @@ impl Connected {
             Self::Azure(config, arm) => local(
                 instances::azure::Azure::new(config, arm.clone()),
                 routes::azure::Azure::new(config, arm.clone()),
+            ),
+            Self::Gce(config, compute, flags) => local(
+                instances::gce::Gce::new(config, compute.clone(), flags.enable_multi_project),
+                routes::gce::Gce::new(config, compute.clone()),
             ),
             Self::OpenStack(config, client) => local(
                 instances::openstack::Nova::new(config, client.clone()),

@@ -44,7 +44,8 @@ pub async fn serve(
     let mut router = Routes::default().into_axum_router();
     let mut watchers = tokio::task::JoinSet::new();
     for Capability { service, address, max_calls } in capabilities {
-        let upstream = address.map(|address| Arc::new(Upstream::new(service, &address, max_calls, listener.tls())));
+        let upstream =
+            address.map(|address| Arc::new(Upstream::new(service, &address, max_calls, listener.tls())));
         for service in services_with(service) {
             let path = format!("/{service}/{{method}}");
             let Some(upstream) = upstream.clone() else {
@@ -54,7 +55,8 @@ pub async fn serve(
             };
             names.push(service);
             reporter.set_service_status(service, ServingStatus::NotServing).await;
-            let forward = move |request: Request| async move { upstream.forward(request.map(Body::new)).await };
+            let forward =
+                move |request: Request| async move { upstream.forward(request.map(Body::new)).await };
             router = router.route(&path, post(forward));
         }
         if let Some(upstream) = upstream {

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use cloudgate_proto::loadbalancer::v1::{
     DeleteRequest, EnsureManyRequest, EnsureManyResponse, FenceRequest, NodeList, SERVICE_NAME, Service,
-    SyncNodesRequest,
+    SyncNodesRequest, SyncNodesResponse,
 };
 use cloudgate_runtime::{call, lock};
 use prost::Message;
@@ -127,7 +127,7 @@ impl<'a> Call<'a> {
         let known = *known;
         match calls.fence {
             _ if epoch == 0 => {}
-            Some((newest, sent)) if epoch < newest && known < newest && sent <= replica.started => {
+            Some((newest, sent)) if epoch < newest && known < newest && sent <= replica.found => {
                 world.count(LATE_REQUEST_UNFENCED);
                 calls.has_exception = true;
                 services.iter().for_each(|service| lock(&world.checker).excuse(&service.uid));
@@ -185,6 +185,12 @@ impl<'a> Call<'a> {
                 let problem = error.as_ref().map(|error| error.message.as_str());
                 index.into_iter().for_each(|index| self.conclude(index as usize, problem));
             }
+        } else if self.method == "SyncNodes" {
+            let is_whole =
+                |reply: SyncNodesResponse| reply.warnings.iter().all(|one| one.reason != "NodeStillInPool");
+            if messages(data).any(is_whole) {
+                self.note_sync();
+            }
         }
     }
 
@@ -194,11 +200,12 @@ impl<'a> Call<'a> {
         self.world.note(format_args!("{}: {}", self.title, problem.unwrap_or("ended")));
         if self.method == "Delete" {
             self.conclude(0, problem);
-        } else if self.method == "SyncNodes" && problem.is_none() {
-            let Calls { listed_on, synced, seen_off, .. } = &mut *lock(&self.world.calls);
-            let earlier = synced.insert(self.replica.clone(), self.nodes.clone()).unwrap_or_default();
-            seen_off
-                .extend(earlier.difference(&self.nodes).filter(|node| listed_on[*node].len() == 1).cloned());
         }
+    }
+
+    fn note_sync(&self) {
+        let Calls { listed_on, synced, seen_off, .. } = &mut *lock(&self.world.calls);
+        let earlier = synced.insert(self.replica.clone(), self.nodes.clone()).unwrap_or_default();
+        seen_off.extend(earlier.difference(&self.nodes).filter(|node| listed_on[*node].len() == 1).cloned());
     }
 }

@@ -3,6 +3,7 @@
 pub mod azure;
 pub mod cluster;
 pub mod deployment;
+pub mod gce;
 pub mod invariants;
 pub mod kubernetes;
 pub mod nodes;

@@ -11,6 +11,7 @@ mod differential;
 mod election;
 mod field_failures;
 mod gateway;
+mod gce;
 mod instances;
 mod nodes;
 mod octavia;

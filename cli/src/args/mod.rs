@@ -178,6 +178,7 @@ pub struct Services {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Provider {
     Azure,
+    Gce,
     Openstack,
 }
 
@@ -186,9 +187,11 @@ pub struct Cloud {
     /// The cloud
     #[arg(long, ignore_case = true)]
     pub cloud_provider: Provider,
-    /// The stock provider's config file: azure.json or cloud.conf
+    /// The stock provider's config file: azure.json, cloud.conf or gce.conf. Only GCE can do without
     #[arg(long, value_name = "FILE")]
-    pub cloud_config: PathBuf,
+    pub cloud_config: Option<PathBuf>,
+    #[command(flatten)]
+    pub gce: crate::gce::Flags,
     #[command(flatten)]
     pub storage: crate::storage::Options,
 }
@@ -210,7 +213,7 @@ pub struct Simulation {
     /// The address to serve HTTPS on
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     pub listen: SocketAddr,
-    /// Where to write azure.json or cloud.conf, and ca.pem [default: a temporary folder]
+    /// Where to write the cloud's config file, and ca.pem [default: a temporary folder]
     #[arg(long, value_name = "FOLDER")]
     pub config_dir: Option<PathBuf>,
     /// Serve with the tls.crt, tls.key and ca.crt in this folder [default: a CA made on the spot]

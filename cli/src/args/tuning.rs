@@ -27,6 +27,8 @@ const WITHOUT_EFFECT: &[&str] = &[
     "controller-start-interval",
     "disable-http2-serving",
     "enable-dynamic-reloading",
+    "enable-l4-deny-firewall-rollback-cleanup",
+    "enable-l4-ilb-fine-grained-lock",
     "external-cloud-volume-plugin",
     "feature-gates",
     "http2-max-streams-per-connection",

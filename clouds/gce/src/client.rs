@@ -113,7 +113,8 @@ impl<'a> Call<'a> {
 fn request_id() -> String {
     // Version 4, in its one variant.
     let bits = fastrand::u128(..) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62;
-    let part = |shift: u32, digits: usize| format!("{:0digits$x}", (bits >> shift) & ((1 << (4 * digits)) - 1));
+    let part =
+        |shift: u32, digits: usize| format!("{:0digits$x}", (bits >> shift) & ((1 << (4 * digits)) - 1));
     [part(96, 8), part(80, 4), part(64, 4), part(48, 4), part(0, 12)].join("-")
 }
 
@@ -136,7 +137,9 @@ impl Wire {
         let mut request = http::Request::builder().method(&call.method).uri(url.as_str());
         if call.method != Method::GET {
             // Google's front ends answer 411 to a POST without a length.
-            request = request.header(header::CONTENT_TYPE, "application/json").header(header::CONTENT_LENGTH, body.len());
+            request = request
+                .header(header::CONTENT_TYPE, "application/json")
+                .header(header::CONTENT_LENGTH, body.len());
         }
         let request = request
             .body(body.into())
@@ -156,15 +159,23 @@ impl Wire {
     /// A whole list, or an error: never some of its pages.
     async fn pages<T: DeserializeOwned>(&self, call: Call<'_>, query: Query<'_>) -> Result<Vec<T>, ApiError> {
         let unreadable = |error: serde_json::Error| ApiError::unreadable(call.action, error);
-        let fields =
-            if query.fields.is_empty() { String::new() } else { format!("kind,nextPageToken,items({})", query.fields) };
+        let fields = if query.fields.is_empty() {
+            String::new()
+        } else {
+            format!("kind,nextPageToken,items({})", query.fields)
+        };
         let size = query.page_size.unwrap_or(LARGEST_PAGE).to_string();
         let (mut items, mut listing, mut token, mut visited) =
             (Vec::new(), Listing::default(), String::new(), HashSet::new());
         while visited.insert(token.clone()) {
-            let query =
-                vec![("filter", query.filter), ("fields", &fields), ("maxResults", &size), ("pageToken", &token)];
-            let response = self.send_on(&self.stack, &Call { query, method: call.method.clone(), ..call }).await?;
+            let query = vec![
+                ("filter", query.filter),
+                ("fields", &fields),
+                ("maxResults", &size),
+                ("pageToken", &token),
+            ];
+            let response =
+                self.send_on(&self.stack, &Call { query, method: call.method.clone(), ..call }).await?;
             let page: Page<'_> = serde_json::from_slice(response.body()).map_err(unreadable)?;
             listing
                 .add(&response, page.items.len())
@@ -183,16 +194,22 @@ impl Wire {
 
 impl Compute {
     /// Stacks the layers on `transport`, and finds out where the cluster is.
-    pub async fn over(config: &Config, environment: &Environment, transport: Client) -> Result<Self, ConfigError> {
+    pub async fn over(
+        config: &Config,
+        environment: &Environment,
+        transport: Client,
+    ) -> Result<Self, ConfigError> {
         let retry = |client| ServiceBuilder::new().layer(layer(Retry)).service(client);
         let traced = ServiceBuilder::new().layer(layer(Trace)).service(transport);
         let connecting = async {
             let metadata = MetadataServer::new(environment, retry(traced.clone()))?;
-            let login = Login::new(&config.credentials, environment, metadata.clone(), retry(traced.clone()))?;
+            let login =
+                Login::new(&config.credentials, environment, metadata.clone(), retry(traced.clone()))?;
             let unthrottled = ServiceBuilder::new().layer(layer(Bearer::new(login))).service(traced);
             let throttle = Arc::new(Throttle::new(RateLimits));
             // A write can be sent again, since it has a request ID.
-            let stack = retry(ServiceBuilder::new().layer(Layer(throttle.clone())).service(unthrottled.clone()));
+            let stack =
+                retry(ServiceBuilder::new().layer(Layer(throttle.clone())).service(unthrottled.clone()));
             let (endpoint, waits) = (config.endpoint.clone(), Semaphore::new(MOST_WAITS));
             let wire = Wire { endpoint, stack, unthrottled, waits, throttle };
             let site = Site::find(config, &metadata, &wire).await?;
@@ -214,13 +231,18 @@ impl Compute {
     pub async fn get<T: DeserializeOwned>(&self, link: &Link, fields: &str) -> Result<Option<T>, ApiError> {
         let action = checked("read", link)?;
         let call = Call::new(&action, Method::GET, link.as_str());
-        match self.wire.exchange(&Call { query: vec![("fields", fields)], subject: Some(link), ..call }).await {
+        match self.wire.exchange(&Call { query: vec![("fields", fields)], subject: Some(link), ..call }).await
+        {
             Err(error) if error.class == ErrorClass::Absent => Ok(None),
             other => other.map(Some),
         }
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, all: &Collection, query: Query<'_>) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        all: &Collection,
+        query: Query<'_>,
+    ) -> Result<Vec<T>, ApiError> {
         checked("list", &all.at("any"))?;
         self.wire.pages(Call::new(&format!("list {}", all.kind()), Method::GET, all.as_str()), query).await
     }
@@ -237,7 +259,8 @@ impl Compute {
 
     /// The names of the zones of the cluster's region.
     pub async fn zones(&self) -> Result<Vec<String>, ApiError> {
-        let (path, filter) = (format!("projects/{}/zones", self.site.project), format!("name eq {}-[^-]+", self.site.region));
+        let (path, filter) =
+            (format!("projects/{}/zones", self.site.project), format!("name eq {}-[^-]+", self.site.region));
         let query = Query { filter: &filter, fields: "name", page_size: None };
         let zones: Vec<Value> = self.wire.pages(Call::new("list zones", Method::GET, &path), query).await?;
         Ok(zones.iter().filter_map(|zone| Some(zone["name"].as_str()?.to_owned())).collect())
@@ -249,6 +272,12 @@ impl Compute {
             Verb::Insert => ("create", Method::POST, link.collection().as_str().into()),
             Verb::Patch => ("update", Method::PATCH, link.to_string()),
             Verb::Delete => ("delete", Method::DELETE, link.to_string()),
+            // Alone among the API's methods, these have no `global` in their path.
+            Verb::Call(name @ ("setUrlMap" | "setSslCertificates")) => (
+                *name,
+                Method::POST,
+                format!("projects/{}/{}/{}/{name}", link.project(), link.kind(), link.name()),
+            ),
             Verb::Call(name) | Verb::CallWith(name, ..) => (*name, Method::POST, format!("{link}/{name}")),
         };
         let (action, id) = (checked(word, link)?, request_id());

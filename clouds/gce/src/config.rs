@@ -102,7 +102,10 @@ impl Config {
     pub fn load(file: Option<&Path>) -> Result<Self, ConfigError> {
         let Some(file) = file else { return Self::parse("--cloud-config is not given".as_ref(), "") };
         let text = cloudgate_http::text::read(file);
-        Self::parse(file, &text.map_err(|error| ConfigError { file: file.into(), problem: error.to_string() })?)
+        Self::parse(
+            file,
+            &text.map_err(|error| ConfigError { file: file.into(), problem: error.to_string() })?,
+        )
     }
 
     /// `file` is only used to name the source in errors.
@@ -120,17 +123,22 @@ impl Config {
         let mut section = sections.take("global");
         let global = &mut section;
         let name_or_link = |kind: &'static str| {
-            move |text: &str| is_name(text) || Link::parse(text, "any").is_some_and(|link| link.kind() == kind)
+            move |text: &str| {
+                is_name(text) || Link::parse(text, "any").is_some_and(|link| link.kind() == kind)
+            }
         };
         let is_stack = |text: &str| ["IPV4", "IPV4_IPV6", "IPV6"].contains(&&*text.to_ascii_uppercase());
         let (features, node_tags) = (global.list("alpha-features"), global.list("node-tags"));
         if !node_tags.iter().all(|tag| is_name(tag)) {
-            return Err(global.problem("node-tags", "must be one network tag, in lower case; repeat the key for more"));
+            return Err(global
+                .problem("node-tags", "must be one network tag, in lower case; repeat the key for more"));
         }
         let has_feature = |name: &str| features.iter().any(|feature| feature.eq_ignore_ascii_case(name));
         let (leaves_internal, leaves_groups) = (has_feature("ILBSubsets"), has_feature("SkipIGsManagement"));
         let mut without_effect = Vec::from_iter(
-            ["secondary-range-name", "container-api-endpoint"].into_iter().filter(|key| global.text(key).is_some()),
+            ["secondary-range-name", "container-api-endpoint"]
+                .into_iter()
+                .filter(|key| global.text(key).is_some()),
         );
         if features.len() > usize::from(leaves_internal) + usize::from(leaves_groups) {
             without_effect.push("alpha-features other than ILBSubsets and SkipIGsManagement");
@@ -145,7 +153,12 @@ impl Config {
             })?,
             network_project: checked(global, "network-project-id", "a project's ID or number", is_project)?,
             network: checked(global, "network-name", "a network's name or URL", name_or_link("networks"))?,
-            subnet: checked(global, "subnetwork-name", "a subnetwork's name or URL", name_or_link("subnetworks"))?,
+            subnet: checked(
+                global,
+                "subnetwork-name",
+                "a subnetwork's name or URL",
+                name_or_link("subnetworks"),
+            )?,
             multizone: global.flag("multizone", false)? | global.flag("regional", false)?,
             node_tags,
             instance_prefix: global.text("node-instance-prefix").unwrap_or_default(),
@@ -181,7 +194,9 @@ mod tests {
              secondary-range-name = pods\nstack-type = IPV6\nshiny = 1",
         )
         .unwrap();
-        assert!(matches!(&config.credentials, Credentials::TokenUrl(_, body) if body.expose_secret() == r#"{"id":1}"#));
+        assert!(
+            matches!(&config.credentials, Credentials::TokenUrl(_, body) if body.expose_secret() == r#"{"id":1}"#)
+        );
         assert_eq!(config.node_tags, ["one", "two"]);
         assert!(config.multizone && config.leaves_internal && config.prefers_ipv6 && !config.leaves_groups);
         assert_eq!(config.warnings, ["[global] shiny: unknown key, ignored"]);
@@ -191,7 +206,8 @@ mod tests {
     #[test]
     fn an_endpoint_may_end_as_stock_allows() {
         for end in ["", "/", "/projects", "/projects/"] {
-            let config = read(&format!("api-endpoint = https://api.invalid/compute/staging_v1{end}")).unwrap();
+            let config =
+                read(&format!("api-endpoint = https://api.invalid/compute/staging_v1{end}")).unwrap();
             assert_eq!(config.endpoint.as_str(), "https://api.invalid/compute/staging_v1/");
         }
     }

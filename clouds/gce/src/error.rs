@@ -48,7 +48,9 @@ fn plain(code: &str) -> String {
 }
 
 pub(crate) fn is_throttling(status: u16, code: &str) -> bool {
-    status == 429 || plain(code).ends_with("ratelimitexceeded") || plain(code) == "resourceoperationrateexceeded"
+    status == 429
+        || plain(code).ends_with("ratelimitexceeded")
+        || plain(code) == "resourceoperationrateexceeded"
 }
 
 /// The code and the message in a reply or an operation.
@@ -141,7 +143,12 @@ mod tests {
         let subject = Link::parse("projects/p/zones/z/instances/n", "");
         for (status, code, message, class) in [
             (404, "notFound", "The resource 'projects/p/zones/z/instances/n' was not found", Absent),
-            (404, "RESOURCE_NOT_FOUND", "The resource 'projects/p/zones/z/instances/n' was not found", Absent),
+            (
+                404,
+                "RESOURCE_NOT_FOUND",
+                "The resource 'projects/p/zones/z/instances/n' was not found",
+                Absent,
+            ),
             (404, "notFound", "The resource 'projects/p/zones/z/instances/n2' was not found", Rejected),
             (404, "notFound", "The resource 'projects/p' was not found", Misconfigured),
             (404, "notFound", "The resource 'projects/p/zones/z' was not found", Misconfigured),
@@ -156,7 +163,11 @@ mod tests {
             (503, "backendError", "", Transient),
         ] {
             let body = json!({"error": {"errors": [{"reason": code, "message": message}]}});
-            assert_eq!(ApiError::of("", subject.as_ref(), status, &body).class, class, "{status} {code} {message}");
+            assert_eq!(
+                ApiError::of("", subject.as_ref(), status, &body).class,
+                class,
+                "{status} {code} {message}"
+            );
         }
     }
 }

@@ -7,7 +7,9 @@ const SECRET: &str = "no-message-may-hold-this";
 /// Each says whether the input was taken.
 pub fn config(input: &[u8]) -> bool {
     let read = |text: &str| {
-        let read = Config::parse("f".as_ref(), text).map(|config| format!("{config:?}")).map_err(|it| it.to_string());
+        let read = Config::parse("f".as_ref(), text)
+            .map(|config| format!("{config:?}"))
+            .map_err(|it| it.to_string());
         assert!(!format!("{read:?}").contains(SECRET));
         read
     };
@@ -15,7 +17,12 @@ pub fn config(input: &[u8]) -> bool {
     let clean = read(&text);
     assert_eq!(clean, read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
     let _ = read(&format!("{text}\n\n[global]\ntoken-body = {SECRET}"));
-    assert!(clean.as_ref().err().is_none_or(|problem| problem.starts_with("f: line ") || problem.starts_with("f: [")));
+    assert!(
+        clean
+            .as_ref()
+            .err()
+            .is_none_or(|problem| problem.starts_with("f: line ") || problem.starts_with("f: ["))
+    );
     clean.is_ok()
 }
 

@@ -90,7 +90,8 @@ impl Link {
         let [project, zone, name] = Vec::from_iter(id.strip_prefix("gce://")?.splitn(4, '/'))[..] else {
             return None;
         };
-        Some(Collection::zonal(project, zone, "instances").at(crate::Instance::name_of(name))).filter(Self::is_valid)
+        Some(Collection::zonal(project, zone, "instances").at(crate::Instance::name_of(name)))
+            .filter(Self::is_valid)
     }
 
     pub fn provider_id(&self) -> String {
@@ -163,8 +164,12 @@ mod tests {
             "/",
             "",
         ] {
-            for tail in ["global/networks/n", "regions/r/subnetworks/global", "zones/r-a/instances/projects"] {
-                assert_eq!(Link::parse(&format!("{base}{tail}"), "p").unwrap().0, format!("projects/p/{tail}"));
+            for tail in ["global/networks/n", "regions/r/subnetworks/global", "zones/r-a/instances/projects"]
+            {
+                assert_eq!(
+                    Link::parse(&format!("{base}{tail}"), "p").unwrap().0,
+                    format!("projects/p/{tail}")
+                );
             }
         }
         let link = Link::parse("projects/example.com:p/zones/r-1-a/disks/d", "").unwrap();

@@ -37,7 +37,8 @@ impl MetadataServer {
             .body(Default::default())
             .map_err(|error| Error::Transport(error.to_string()))?;
         let response = tokio::time::timeout(TIMEOUT, cloudgate_http::send(&self.client, request)).await;
-        let response = response.map_err(|_| Error::Transport(format!("{}: no answer in {TIMEOUT:?}", self.origin)))??;
+        let response = response
+            .map_err(|_| Error::Transport(format!("{}: no answer in {TIMEOUT:?}", self.origin)))??;
         let refusal = format!("{} answered {} for {path}", self.origin, response.status());
         match response.status().as_u16() {
             200 => Ok(String::from_utf8_lossy(response.body()).trim().into()),

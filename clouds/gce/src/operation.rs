@@ -16,7 +16,12 @@ const SLOWEST_PACE: Duration = Duration::from_secs(10);
 
 impl Compute {
     /// Waits until an operation on `subject` is done, and says how it ended.
-    pub(crate) async fn finish(&self, action: &str, subject: &Link, operation: Value) -> Result<(), ApiError> {
+    pub(crate) async fn finish(
+        &self,
+        action: &str,
+        subject: &Link,
+        operation: Value,
+    ) -> Result<(), ApiError> {
         let done = self.outwait(action, subject, operation).await?;
         let status = done["httpErrorStatusCode"].as_u64().and_then(|status| u16::try_from(status).ok());
         match status.filter(|status| *status >= 300) {
@@ -29,7 +34,9 @@ impl Compute {
     pub async fn await_rest(&self, subject: &Link) -> Result<(), ApiError> {
         let query = Query { filter: "status ne DONE", fields: "name,status,targetLink", page_size: None };
         for operation in self.list::<Value>(&subject.collection().beside("operations"), query).await? {
-            if operation["targetLink"].as_str().and_then(|link| self.site().link(link)).as_ref() == Some(subject) {
+            if operation["targetLink"].as_str().and_then(|link| self.site().link(link)).as_ref()
+                == Some(subject)
+            {
                 self.outwait(&format!("wait for {}", subject.name()), subject, operation).await?;
             }
         }
@@ -50,13 +57,19 @@ impl Compute {
             while operation["status"] != "DONE" {
                 sleep_until(next).await;
                 next = Instant::now() + pace;
-                match self.wire.send_on(&self.wire.unthrottled, &Call::new(&waiting, Method::POST, &path)).await {
+                match self
+                    .wire
+                    .send_on(&self.wire.unthrottled, &Call::new(&waiting, Method::POST, &path))
+                    .await
+                {
                     Ok(reply) => operation = serde_json::from_slice(reply.body()).unwrap_or_default(),
                     Err(error) if matches!(error.class, ErrorClass::Transient | ErrorClass::Throttled) => {
                         pace = (pace * 2).min(SLOWEST_PACE);
                     }
                     // Of no class that would pass for the outcome of the write.
-                    Err(error) => return Err(ApiError::new(ErrorClass::Misconfigured, &waiting, &error.message)),
+                    Err(error) => {
+                        return Err(ApiError::new(ErrorClass::Misconfigured, &waiting, &error.message));
+                    }
                 }
             }
             Ok(operation)

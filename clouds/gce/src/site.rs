@@ -23,28 +23,41 @@ pub struct Site {
 }
 
 /// The API's links hold IDs, so they would equal no link with a number.
-async fn identify(wire: &Wire, project: String, numbers: &mut Vec<(String, String)>) -> Result<String, String> {
+async fn identify(
+    wire: &Wire,
+    project: String,
+    numbers: &mut Vec<(String, String)>,
+) -> Result<String, String> {
     if !project.bytes().all(|byte| byte.is_ascii_digit()) {
         return Ok(project);
     }
     let (action, path) = (format!("look up project {project}"), format!("projects/{project}"));
     let call = Call { query: vec![("fields", "name")], ..Call::new(&action, Method::GET, &path) };
     let found: Value = wire.exchange(&call).await.map_err(|error| error.to_string())?;
-    let id = found["name"].as_str().filter(|id| is_project(id)).ok_or(format!("{action}: the reply has no ID"))?;
+    let id =
+        found["name"].as_str().filter(|id| is_project(id)).ok_or(format!("{action}: the reply has no ID"))?;
     numbers.push((project, id.into()));
     Ok(id.into())
 }
 
 impl Site {
-    pub(crate) async fn find(config: &Config, metadata: &MetadataServer, wire: &Wire) -> Result<Self, String> {
-        let given_or_asked = async |given: &Option<String>, key: &str, path: &str, is_valid: fn(&str) -> bool| {
-            if let Some(given) = given {
-                return Ok(given.clone());
-            }
-            let answer = metadata.last_segment(path).await.map_err(|error| error.to_string());
-            let valid = answer.and_then(|text| Some(text).filter(|text| is_valid(text)).ok_or("it is no name".into()));
-            valid.map_err(|cause| format!("[global] {key}: is not set, and the metadata server gave none: {cause}"))
-        };
+    pub(crate) async fn find(
+        config: &Config,
+        metadata: &MetadataServer,
+        wire: &Wire,
+    ) -> Result<Self, String> {
+        let given_or_asked =
+            async |given: &Option<String>, key: &str, path: &str, is_valid: fn(&str) -> bool| {
+                if let Some(given) = given {
+                    return Ok(given.clone());
+                }
+                let answer = metadata.last_segment(path).await.map_err(|error| error.to_string());
+                let valid = answer
+                    .and_then(|text| Some(text).filter(|text| is_valid(text)).ok_or("it is no name".into()));
+                valid.map_err(|cause| {
+                    format!("[global] {key}: is not set, and the metadata server gave none: {cause}")
+                })
+            };
         let (project, zone, network) = tokio::try_join!(
             given_or_asked(&config.project, "project-id", "project/project-id", is_project),
             given_or_asked(&config.zone, "local-zone", "instance/zone", is_name),
@@ -53,13 +66,15 @@ impl Site {
         let (mut numbers, region) = (Vec::new(), region_of(&zone).to_owned());
         let project = identify(wire, project, &mut numbers).await?;
         let host = config.network_project.clone().unwrap_or_else(|| project.clone());
-        let network = Link::parse(&network, &host).unwrap_or_else(|| Collection::global(&host, "networks").at(&network));
+        let network = Link::parse(&network, &host)
+            .unwrap_or_else(|| Collection::global(&host, "networks").at(&network));
         let network = network.in_project(&identify(wire, network.project().into(), &mut numbers).await?);
         let mut site = Self { project, region, zone, network, subnet: None, numbers };
-        site.subnet = config.subnet.as_deref().map(|subnet| match Link::parse(subnet, site.network.project()) {
-            Some(link) => site.with_id(link),
-            None => site.subnets().at(subnet),
-        });
+        site.subnet =
+            config.subnet.as_deref().map(|subnet| match Link::parse(subnet, site.network.project()) {
+                Some(link) => site.with_id(link),
+                None => site.subnets().at(subnet),
+            });
         Ok(site)
     }
 

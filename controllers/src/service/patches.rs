@@ -127,7 +127,8 @@ fn without(condition: &str) -> Value {
 
 fn metadata_patch(outcome: &Outcome) -> Option<Value> {
     let set = outcome.set_annotations.iter().map(|(key, value)| (key, Some(value)));
-    let annotations = BTreeMap::from_iter(set.chain(outcome.remove_annotations.iter().map(|key| (key, None))));
+    let annotations =
+        BTreeMap::from_iter(set.chain(outcome.remove_annotations.iter().map(|key| (key, None))));
     let fields = [
         ("annotations", json!(annotations), annotations.is_empty()),
         ("finalizers", json!(outcome.add_finalizers), outcome.add_finalizers.is_empty()),
@@ -187,7 +188,9 @@ mod tests {
         };
         assert_eq!(
             metadata_patch(&outcome),
-            Some(json!({"annotations": {"a": "1", "b": null}, "$deleteFromPrimitiveList/finalizers": ["old"]}))
+            Some(
+                json!({"annotations": {"a": "1", "b": null}, "$deleteFromPrimitiveList/finalizers": ["old"]})
+            )
         );
     }
 }

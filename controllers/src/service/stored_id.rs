@@ -31,6 +31,8 @@ pub async fn read_or_make(client: &Client, place: Option<&StoredId>) -> Result<S
         ..Default::default()
     };
     let maps = Api::namespaced(client.clone(), &place.namespace);
-    bounded(maps.create(&Default::default(), &map)).await.map_err(|problem| failed("create", place, problem))?;
+    bounded(maps.create(&Default::default(), &map))
+        .await
+        .map_err(|problem| failed("create", place, problem))?;
     Ok(id)
 }

@@ -48,7 +48,14 @@ impl Inventory {
     /// With `multi_project`, a provider ID may name any project.
     pub fn new(config: &Config, compute: Compute, multi_project: bool) -> Self {
         let (multizone, prefix) = (config.multizone, config.instance_prefix.clone());
-        Self { compute, multizone, prefix, multi_project, zones: Default::default(), lists: Default::default() }
+        Self {
+            compute,
+            multizone,
+            prefix,
+            multi_project,
+            zones: Default::default(),
+            lists: Default::default(),
+        }
     }
 
     /// All of the region.
@@ -58,7 +65,8 @@ impl Inventory {
 
     /// One of another project is refused, where stock would look in its own and find the machine gone.
     pub fn link_of(&self, provider_id: &str) -> Result<Link, Failure> {
-        let invalid = |problem| Failure::invalid("node.provider_id", format!("{provider_id:.200?} {problem}"));
+        let invalid =
+            |problem| Failure::invalid("node.provider_id", format!("{provider_id:.200?} {problem}"));
         let site = self.compute.site();
         match Link::of_provider_id(provider_id).map(|link| site.with_id(link)) {
             None => Err(invalid("is not of the form gce://PROJECT/ZONE/INSTANCE")),
@@ -70,7 +78,12 @@ impl Inventory {
     }
 
     /// By its provider ID, or else by its name. `None` comes from lists that began after the question.
-    pub async fn find(&self, node: &str, provider_id: &str, freshness: Freshness) -> Result<Option<Found>, Failure> {
+    pub async fn find(
+        &self,
+        node: &str,
+        provider_id: &str,
+        freshness: Freshness,
+    ) -> Result<Option<Found>, Failure> {
         let (site, name) = (self.compute.site(), Instance::name_of(node));
         let places = match provider_id {
             "" if !is_name(name) => return Ok(None),
@@ -106,12 +119,17 @@ impl Inventory {
         let reading = async {
             let filter = if has_prefix { format!("name eq {}.*", self.prefix) } else { String::new() };
             let query = Query { filter: &filter, fields: Instance::FIELDS, page_size: None };
-            let mut all: Vec<Instance> = self.compute.list(&link.collection(), query).await.map_err(failure)?;
+            let mut all: Vec<Instance> =
+                self.compute.list(&link.collection(), query).await.map_err(failure)?;
             all.sort_by(|one, other| one.name.cmp(&other.name));
             Ok(all)
         };
         // Boxed, since thousands of callers wait at once and only one reads.
         let all = list.get(freshness, async { Box::pin(reading).await }).await?;
-        Ok(all.binary_search_by(|one| one.name.as_str().cmp(link.name())).ok().and_then(|at| all.get(at)).cloned())
+        Ok(all
+            .binary_search_by(|one| one.name.as_str().cmp(link.name()))
+            .ok()
+            .and_then(|at| all.get(at))
+            .cloned())
     }
 }

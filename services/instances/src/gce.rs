@@ -31,7 +31,9 @@ impl Gce {
 
     async fn found(&self, node: &Node, freshness: Freshness) -> Result<Found, Failure> {
         let found = self.inventory.find(&node.name, &node.provider_id, freshness).await?;
-        found.ok_or_else(|| no_instance(if node.provider_id.is_empty() { &node.name } else { &node.provider_id }))
+        found.ok_or_else(|| {
+            no_instance(if node.provider_id.is_empty() { &node.name } else { &node.provider_id })
+        })
     }
 }
 
@@ -66,7 +68,11 @@ impl Backend for Gce {
     async fn metadata(&self, node: &Node) -> Result<Metadata, Failure> {
         let (link, instance) = self.found(node, Freshness::recent()).await?;
         Ok(Metadata {
-            provider_id: if node.provider_id.is_empty() { link.provider_id() } else { node.provider_id.clone() },
+            provider_id: if node.provider_id.is_empty() {
+                link.provider_id()
+            } else {
+                node.provider_id.clone()
+            },
             addresses: addresses(&instance, self.prefers_ipv6),
             instance_type: instance.machine_type.rsplit('/').next().unwrap_or_default().into(),
             zone: link.zone().unwrap_or_default().into(),

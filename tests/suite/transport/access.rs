@@ -20,10 +20,12 @@ use super::{call, code, describe, ensure, path};
 use crate::controller::QUICK;
 
 /// Every method: its capability, where it goes, and whether the debug identity may call it.
-const CLASSES: [(&str, &str, Spread, bool); 11] = [
+const CLASSES: [(&str, &str, Spread, bool); 13] = [
     ("loadbalancer", "Describe Get Plan PlanMany ListOrphans", Any, true),
     ("loadbalancer", "Ensure EnsureMany Delete SyncNodes DeleteOrphan", Oldest, false),
     ("loadbalancer", "Fence", All, false),
+    ("http", "Get Plan", Any, true),
+    ("http", "Ensure Delete", Oldest, false),
     ("routes", "Describe List Plan", Any, true),
     ("routes", "Create Delete Sync", Oldest, false),
     ("routes", "Fence", All, false),
@@ -70,12 +72,13 @@ async fn each_identity_may_call_only_its_own_methods_and_services_answer_only_th
                 "controller" => capability != "storage",
                 "csi" => capability == "storage",
                 "csi-disk" => capability == "storage" && !path.ends_with("/ReadAccountKeys"),
+                "ingress" => capability == "http" || path == super::path("loadbalancer", "Describe"),
                 "debug" => is_for_debug,
                 _ => false,
             };
             assert_eq!(is_let_in(path).await, expected, "{role} {path}");
         }
-        let is_client = ["controller", "csi", "csi-disk", "debug", "bootstrap"].contains(&role);
+        let is_client = ["controller", "csi", "csi-disk", "ingress", "debug", "bootstrap"].contains(&role);
         assert_eq!(is_let_in("/grpc.health.v1.Health/Check").await, is_client, "{role}");
         assert_eq!(
             is_let_in("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo").await,

@@ -30,10 +30,23 @@ pub struct Grant {
 }
 
 enum Proof {
-    Key { email: String, key_id: Value, key: RsaKeyPair },
-    User { client_id: String, client_secret: String, refresh_token: String },
+    Key {
+        email: String,
+        key_id: Value,
+        key: RsaKeyPair,
+    },
+    User {
+        client_id: String,
+        client_secret: String,
+        refresh_token: String,
+    },
     /// Another provider's token, which is a field of JSON if `field` is set.
-    Federated { audience: String, kind: String, source: Source, field: Option<String> },
+    Federated {
+        audience: String,
+        kind: String,
+        source: Source,
+        field: Option<String>,
+    },
 }
 
 enum Source {
@@ -78,9 +91,11 @@ impl Source {
                 if url.scheme() == "http" {
                     request = request.extension(Direct);
                 }
-                let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+                let request =
+                    headers.iter().fold(request, |request, (name, value)| request.header(name, value));
                 let secrets = Vec::from_iter(headers.iter().map(|(_, value)| value.as_str()));
-                Ok(String::from_utf8_lossy(&exchange::send(client, request, String::new(), &secrets).await?).into())
+                Ok(String::from_utf8_lossy(&exchange::send(client, request, String::new(), &secrets).await?)
+                    .into())
             }
         }
     }
@@ -93,7 +108,8 @@ impl Grant {
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let outer: Value = serde_json::from_str(text).map_err(|error| format!("line {}: it is not JSON", error.line()))?;
+        let outer: Value =
+            serde_json::from_str(text).map_err(|error| format!("line {}: it is not JSON", error.line()))?;
         let impersonation = url_at(&outer, "service_account_impersonation_url")?;
         let is_wrapped = outer["type"] == "impersonated_service_account";
         if is_wrapped && impersonation.is_none() {
@@ -104,7 +120,8 @@ impl Grant {
             "service_account" => Proof::Key {
                 email: required(file, "client_email")?,
                 key_id: file["private_key_id"].clone(),
-                key: rsa_key(&required(file, "private_key")?).ok_or("private_key: must be an RSA key in PEM")?,
+                key: rsa_key(&required(file, "private_key")?)
+                    .ok_or("private_key: must be an RSA key in PEM")?,
             },
             "authorized_user" => Proof::User {
                 client_id: required(file, "client_id")?,
@@ -115,7 +132,9 @@ impl Grant {
                 audience: required(file, "audience")?,
                 kind: required(file, "subject_token_type")?,
                 source: Source::of(&file["credential_source"])?,
-                field: file["credential_source"]["format"]["subject_token_field_name"].as_str().map(Into::into),
+                field: file["credential_source"]["format"]["subject_token_field_name"]
+                    .as_str()
+                    .map(Into::into),
             },
             _ => {
                 return Err("type: must be service_account, authorized_user, external_account or \
@@ -137,8 +156,7 @@ impl Grant {
         if key_id.is_string() {
             header["kid"] = key_id.clone();
         }
-        let claims =
-            json!({"iss": email, "scope": SCOPE, "aud": self.url.as_str(), "iat": now, "exp": now + ASSERTION_SECONDS});
+        let claims = json!({"iss": email, "scope": SCOPE, "aud": self.url.as_str(), "iat": now, "exp": now + ASSERTION_SECONDS});
         let signed = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
         let mut signature = vec![0; key.public_modulus_len()];
         key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature)
@@ -178,6 +196,12 @@ impl Grant {
         };
         let token = exchange::with_form(client, &self.url, &fields).await?;
         let Some((url, delegates)) = &self.impersonation else { return Ok(token) };
-        exchange::with_token(client, url, &token, &json!({"scope": [SCOPE], "delegates": delegates}).to_string()).await
+        exchange::with_token(
+            client,
+            url,
+            &token,
+            &json!({"scope": [SCOPE], "delegates": delegates}).to_string(),
+        )
+        .await
     }
 }

@@ -57,7 +57,9 @@ impl TokenSource for Login {
         let own = self.metadata.text("instance/service-accounts/default/token").await?;
         let own = exchange::token_in(own.as_bytes(), "the metadata server")?;
         match &self.credentials {
-            Credentials::TokenUrl(url, body) => exchange::with_token(&self.client, url, &own, body.expose_secret()).await,
+            Credentials::TokenUrl(url, body) => {
+                exchange::with_token(&self.client, url, &own, body.expose_secret()).await
+            }
             _ => Ok(own),
         }
     }

@@ -13,14 +13,17 @@ use std::{
     time::Duration,
 };
 
-use cloudgate_http::{Environment, ini::{Section, Sections}};
+use cloudgate_http::{
+    Environment,
+    ini::{Section, Sections},
+};
 use ipnet::IpNet;
 
+use self::global::Global;
 pub use self::{
     balancing::{Balancing, Placement},
     global::{Access, Grant, Method, Named, Tls},
 };
-use self::global::Global;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", file.display())]

@@ -14,7 +14,8 @@ pub fn runs(ranges: impl IntoIterator<Item = (u16, u16)>) -> Vec<String> {
             None => merged.push((first, last)),
         }
     }
-    let written = |(first, last): (u16, u16)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    let written =
+        |(first, last): (u16, u16)| if first == last { first.to_string() } else { format!("{first}-{last}") };
     merged.into_iter().map(written).collect()
 }
 
@@ -25,8 +26,10 @@ pub fn port_range(text: &str) -> Option<(u16, u16)> {
 
 fn rewritten(key: &str, text: &str, site: &Site) -> Option<String> {
     match key {
-        "network" | "subnetwork" | "target" | "backendService" | "healthChecks" | "instances" | "instance" | "group"
-        | "urlMap" | "sslCertificates" | "defaultService" | "service" | "users" => Some(site.link(text)?.to_string()),
+        "network" | "subnetwork" | "target" | "backendService" | "healthChecks" | "instances"
+        | "instance" | "group" | "urlMap" | "sslCertificates" | "defaultService" | "service" | "users" => {
+            Some(site.link(text)?.to_string())
+        }
         "portRange" => port_range(text).map(|(first, last)| format!("{first}-{last}")),
         "sourceRanges" if !text.contains('/') => Some(format!("{text}/32")),
         "sourceRanges" => Some(text.parse::<IpNet>().ok()?.trunc().to_string()),

@@ -10,7 +10,8 @@ use super::{
 
 /// Says whether the Service was taken.
 pub fn annotations(input: &[u8]) -> bool {
-    let full_name = |key: &str| KNOWN.into_iter().find(|known| known.ends_with(&format!("/{key}"))).unwrap_or(key).into();
+    let full_name =
+        |key: &str| KNOWN.into_iter().find(|known| known.ends_with(&format!("/{key}"))).unwrap_or(key).into();
     let mut service = crate::fuzz::service(input, full_name);
     service.ports.retain(|port| port.protocol() == Protocol::Tcp);
     let intent = match Intent::read(&service) {
@@ -21,11 +22,19 @@ pub fn annotations(input: &[u8]) -> bool {
         }
     };
     let given = |key| service.annotations.get(key).map_or("", String::as_str);
-    assert!(intent.side == Side::Internal || ["", "external"].contains(&&*given(TYPE[0]).to_ascii_lowercase()));
-    let written = if service.source_ranges.is_empty() { given(SOURCE_RANGES).into() } else { service.source_ranges.join(",") };
+    assert!(
+        intent.side == Side::Internal || ["", "external"].contains(&&*given(TYPE[0]).to_ascii_lowercase())
+    );
+    let written = if service.source_ranges.is_empty() {
+        given(SOURCE_RANGES).into()
+    } else {
+        service.source_ranges.join(",")
+    };
     let asked = Vec::from_iter(written.split(',').map(str::trim).filter(|range| !range.is_empty()));
     let is_asked_for = |source: &String| {
-        asked.iter().any(|range| range.parse::<IpNet>().is_ok_and(|range| range.trunc().to_string() == *source))
+        asked
+            .iter()
+            .any(|range| range.parse::<IpNet>().is_ok_and(|range| range.trunc().to_string() == *source))
     };
     assert!(!intent.sources.is_empty() && (asked.is_empty() || intent.sources.iter().all(is_asked_for)));
     true

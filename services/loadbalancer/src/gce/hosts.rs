@@ -47,7 +47,11 @@ pub struct Hosts {
 
 pub fn some_of(names: &[String], separator: &str) -> String {
     let named = Vec::from_iter(names.iter().take(MOST_NAMED).map(String::as_str)).join(separator);
-    if names.len() > MOST_NAMED { format!("{named}{separator}and {} more", names.len() - MOST_NAMED) } else { named }
+    if names.len() > MOST_NAMED {
+        format!("{named}{separator}and {} more", names.len() - MOST_NAMED)
+    } else {
+        named
+    }
 }
 
 impl Hosts {
@@ -56,7 +60,8 @@ impl Hosts {
     }
 
     fn note(&mut self, node: &str, found: Result<Found, Failure>) -> Option<Link> {
-        let left_out = |failure: &Failure| self.left_out.push(format!("node {node:.100} gets no traffic: {failure}"));
+        let left_out =
+            |failure: &Failure| self.left_out.push(format!("node {node:.100} gets no traffic: {failure}"));
         let (link, instance) = found.inspect_err(left_out).ok()?;
         match instance.node_tag() {
             Some(tag) => drop(self.tags.insert(tag.clone())),
@@ -80,7 +85,12 @@ impl Finder {
     }
 
     /// A fault of the cloud is the outer error, since it must take no node out of a pool.
-    async fn find(&self, node: &str, provider_id: &str, freshness: Freshness) -> Result<Result<Found, Failure>, Failure> {
+    async fn find(
+        &self,
+        node: &str,
+        provider_id: &str,
+        freshness: Freshness,
+    ) -> Result<Result<Found, Failure>, Failure> {
         if let Ok(link) = self.inventory.link_of(provider_id)
             && !self.inventory.zones().await?.iter().any(|zone| link.zone() == Some(zone))
         {

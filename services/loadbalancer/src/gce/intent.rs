@@ -20,7 +20,8 @@ pub const SHARE: [&str; 2] =
     ["alpha.cloud.google.com/load-balancer-backend-share", "cloud.google.com/load-balancer-backend-share"];
 pub const TIER: &str = "cloud.google.com/network-tier";
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
-pub const KNOWN: [&str; 8] = [TYPE[0], TYPE[1], GLOBAL_ACCESS, SUBNET, SHARE[0], SHARE[1], TIER, SOURCE_RANGES];
+pub const KNOWN: [&str; 8] =
+    [TYPE[0], TYPE[1], GLOBAL_ACCESS, SUBNET, SHARE[0], SHARE[1], TIER, SOURCE_RANGES];
 pub const CLASSES: [(&str, Side); 2] = [
     ("networking.gke.io/l4-regional-external-legacy", Side::External),
     ("networking.gke.io/l4-regional-internal-legacy", Side::Internal),
@@ -54,7 +55,11 @@ fn annotated_type(service: &Service) -> Option<(&'static str, &str)> {
 }
 
 fn annotated_side(service: &Service) -> Side {
-    if matches!(annotated_type(service), Some((_, "Internal" | "internal"))) { Side::Internal } else { Side::External }
+    if matches!(annotated_type(service), Some((_, "Internal" | "internal"))) {
+        Side::Internal
+    } else {
+        Side::External
+    }
 }
 
 fn class_side(service: &Service) -> Option<Side> {
@@ -89,7 +94,8 @@ fn protocol(service: &Service) -> Result<&'static str, Failure> {
         ["TCP", "UDP"] => {
             let message = "spec.ports: a load balancer takes either TCP or UDP. Make a Service for each, and give \
                 both the same reserved address in spec.loadBalancerIP";
-            Err(Failure::new(Code::InvalidArgument, "LoadBalancerMixedProtocolNotSupported", message).at("spec.ports"))
+            Err(Failure::new(Code::InvalidArgument, "LoadBalancerMixedProtocolNotSupported", message)
+                .at("spec.ports"))
         }
         _ => Err(Failure::invalid("spec.ports", "a load balancer takes only TCP or UDP")),
     }
@@ -97,7 +103,10 @@ fn protocol(service: &Service) -> Result<&'static str, Failure> {
 
 fn sources(service: &Service) -> Result<BTreeSet<String>, Failure> {
     let (field, listed): (_, Vec<&str>) = match &service.source_ranges[..] {
-        [] => (SOURCE_RANGES, service.annotations.get(SOURCE_RANGES).map_or("", String::as_str).split(',').collect()),
+        [] => (
+            SOURCE_RANGES,
+            service.annotations.get(SOURCE_RANGES).map_or("", String::as_str).split(',').collect(),
+        ),
         ranges => ("spec.loadBalancerSourceRanges", ranges.iter().map(String::as_str).collect()),
     };
     let listed = Vec::from_iter(listed.into_iter().map(str::trim).filter(|text| !text.is_empty()));
@@ -107,12 +116,19 @@ fn sources(service: &Service) -> Result<BTreeSet<String>, Failure> {
         match text.parse::<IpNet>() {
             Ok(IpNet::V4(range)) => drop(ranges.insert(range.trunc().to_string())),
             Ok(IpNet::V6(_)) => {}
-            Err(_) => return Err(Failure::invalid(field, format!("{text:.100?} is no range such as 192.0.2.0/24"))),
+            Err(_) => {
+                return Err(Failure::invalid(
+                    field,
+                    format!("{text:.100?} is no range such as 192.0.2.0/24"),
+                ));
+            }
         }
     }
     match (listed.is_empty(), ranges.is_empty()) {
         (true, _) => Ok(["0.0.0.0/0".into()].into()),
-        (false, true) => Err(Failure::invalid(field, "has no IPv4 range, and the load balancer is IPv4 only")),
+        (false, true) => {
+            Err(Failure::invalid(field, "has no IPv4 range, and the load balancer is IPv4 only"))
+        }
         (false, false) => Ok(ranges),
     }
 }
@@ -122,7 +138,10 @@ impl Intent {
         let (side, mut warnings) = (side_of(service), Vec::new());
         match (class_side(service), annotated_type(service)) {
             (Some(_), Some((key, _))) if annotated_side(service) != side => {
-                warnings.push(Warning::new("ConflictingConfiguration", format!("spec.loadBalancerClass overrides {key}")));
+                warnings.push(Warning::new(
+                    "ConflictingConfiguration",
+                    format!("spec.loadBalancerClass overrides {key}"),
+                ));
             }
             // A misspelt "Internal" must not put a Service on the internet.
             (None, Some((key, value)))
@@ -139,7 +158,8 @@ impl Intent {
             warnings.push(Warning::new("IPv6NotServed", "spec.ipFamilies: the load balancer is IPv4 only"));
         }
         let address = Some(service.load_balancer_ip.trim()).filter(|text| !text.is_empty()).map(|text| {
-            text.parse::<Ipv4Addr>().map_err(|_| Failure::invalid(ADDRESS, format!("{text:.100?} is no IPv4 address")))
+            text.parse::<Ipv4Addr>()
+                .map_err(|_| Failure::invalid(ADDRESS, format!("{text:.100?} is no IPv4 address")))
         });
         let mut intent = Self {
             side,
@@ -171,7 +191,8 @@ impl Intent {
             return Err(not_one_of(SUBNET, name, "the name of a subnetwork"));
         }
         intent.has_global_access = flag(service, GLOBAL_ACCESS)?;
-        intent.shares_backend = (flag(service, SHARE[0])? | flag(service, SHARE[1])?) && intent.local.is_none();
+        intent.shares_backend =
+            (flag(service, SHARE[0])? | flag(service, SHARE[1])?) && intent.local.is_none();
         Ok(intent)
     }
 

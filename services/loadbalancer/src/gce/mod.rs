@@ -22,13 +22,13 @@ use cloudgate_gce::{Compute, Config};
 use cloudgate_proto::{
     common::v1::{Cluster, Warning},
     loadbalancer::v1::{
-        DescribeResponse, GetResponse, Ingress, ListOrphansResponse, Outcome, PlanManyResponse, Service, StoredId,
+        DescribeResponse, GetResponse, Ingress, ListOrphansResponse, Outcome, PlanManyResponse, Service,
+        StoredId,
     },
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 use futures::future::join_all;
 
-pub use self::{intent::KNOWN as ANNOTATIONS, settings::Flags};
 use self::{
     execute::{Executor, Sharing, Sight, Task},
     hosts::{Roster, SUBNET_LABEL},
@@ -39,6 +39,7 @@ use self::{
     settings::Settings,
     world::text,
 };
+pub use self::{intent::KNOWN as ANNOTATIONS, settings::Flags};
 use crate::{Backend, HttpBackend, Nodes, Request, Survey};
 
 const MOST_WARNINGS: usize = 5;
@@ -73,13 +74,15 @@ impl Gce {
 
     fn note_whole(&self, shared: &Shared, nodes: &Arc<Nodes>) {
         let mut newest = lock(&self.newest);
-        if newest.as_ref().is_none_or(|(owner, known)| owner != shared || !nodes.order.precedes(known.order)) {
+        if newest.as_ref().is_none_or(|(owner, known)| owner != shared || !nodes.order.precedes(known.order))
+        {
             *newest = Some((shared.clone(), nodes.clone()));
         }
     }
 
     fn whole_roster(&self, shared: &Shared) -> Roster {
-        let nodes = lock(&self.newest).as_ref().filter(|(owner, _)| owner == shared).map(|(_, nodes)| nodes.clone());
+        let nodes =
+            lock(&self.newest).as_ref().filter(|(owner, _)| owner == shared).map(|(_, nodes)| nodes.clone());
         Roster { is_whole: nodes.is_some(), nodes, ..Roster::default() }
     }
 
@@ -91,8 +94,17 @@ impl Gce {
         Ok(Owner::by_rule(service, self.settings(), names, rule.as_ref()))
     }
 
-    async fn remove(&self, names: &Names, whole: &mut Plan, cancel: &CancellationToken) -> Result<(), Failure> {
-        let task = Task { sight: Sight::default(), roster: &Roster::default, planner: &|scene| Ok(removal::all(scene, names)) };
+    async fn remove(
+        &self,
+        names: &Names,
+        whole: &mut Plan,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let task = Task {
+            sight: Sight::default(),
+            roster: &Roster::default,
+            planner: &|scene| Ok(removal::all(scene, names)),
+        };
         self.executor.converge(task, whole, cancel).await?;
         let warnings = self.sharing.sweep(&names.shared, whole.frees.clone(), cancel).await?;
         whole.warn(warnings);
@@ -110,7 +122,13 @@ impl Gce {
         let (shared, is_internal) = (&wish.names.shared, wish.intent.side == Side::Internal);
         let is_whole = nodes.as_ref().is_some_and(|nodes| nodes.order.epoch != 0);
         nodes.iter().filter(|_| is_whole).for_each(|nodes| self.note_whole(shared, nodes));
-        let roster = || if is_whole { self.whole_roster(shared) } else { Roster { nodes: nodes.clone(), ..Roster::default() } };
+        let roster = || {
+            if is_whole {
+                self.whole_roster(shared)
+            } else {
+                Roster { nodes: nodes.clone(), ..Roster::default() }
+            }
+        };
         let group = is_internal.then(|| shared.group());
         let links = [&wish.backend, &wish.probe.check, &wish.probe.firewall].map(ToString::to_string);
         let claim = self.sharing.claim(links.into_iter().chain(group.clone()).collect()).await;
@@ -160,7 +178,8 @@ impl Backend for Gce {
     }
 
     async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
-        let names = Names::of(&self.settings().site, &Shared::or_unknown(&request.cluster)?, &request.service);
+        let names =
+            Names::of(&self.settings().site, &Shared::or_unknown(&request.cluster)?, &request.service);
         let study = self.executor.study(Sight::default(), &Roster::default()).await?;
         let rule = study.world.get(&names.rule).filter(|rule| !owner::is_foreign(rule, &names));
         Ok(GetResponse {
@@ -173,7 +192,12 @@ impl Backend for Gce {
         self.survey(survey).await
     }
 
-    async fn apply(&self, request: Request, outcome: &mut Outcome, cancel: &CancellationToken) -> Result<(), Failure> {
+    async fn apply(
+        &self,
+        request: Request,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
         let (service, mut whole) = (&request.service, Plan::default());
         let names = Names::of(&self.settings().site, &Shared::of(&request.cluster)?, service);
         let owner = self.owner(service, &names).await?;
@@ -186,16 +210,21 @@ impl Backend for Gce {
             let removed = self.remove(&names, &mut whole, cancel).await;
             outcome.warnings = whole.warnings;
             removed?;
-            outcome.remove_finalizers = marked_sides(service).map(|side| side.finalizer().into()).collect();
+            // Both, since the caller's copy may be from before one went on.
+            outcome.remove_finalizers = Side::BOTH.map(|side| side.finalizer().into()).into();
             return Ok(());
         }
         let intent = Intent::read(service)?;
         // GKE's other controller keeps off a Service for this finalizer.
         if service.finalizers.is_some() && !owner::has(service, intent.side.finalizer()) {
-            (outcome.add_finalizers, outcome.awaits_finalizers) = (vec![intent.side.finalizer().into()], true);
+            (outcome.add_finalizers, outcome.awaits_finalizers) =
+                (vec![intent.side.finalizer().into()], true);
             return Ok(());
         }
-        let (wish, left) = (Wish::new(self.settings(), &names, &intent), marked_sides(service).find(|side| *side != intent.side));
+        let (wish, left) = (
+            Wish::new(self.settings(), &names, &intent),
+            marked_sides(service).find(|side| *side != intent.side),
+        );
         whole.warn(intent.warnings.clone());
         whole.frees.sides.extend(left);
         let ensured = self.ensure(&wish, request.nodes.clone(), &mut whole, cancel).await;
@@ -217,17 +246,28 @@ impl Backend for Gce {
         let shared = Shared::of(&cluster)?;
         self.note_whole(&shared, &nodes);
         if nodes.items.is_empty() {
-            return Ok(vec![Warning::new("NoNodes", "no node can receive traffic, so the pools are left as they are")]);
+            return Ok(vec![Warning::new(
+                "NoNodes",
+                "no node can receive traffic, so the pools are left as they are",
+            )]);
         }
-        let (all, group, roster) = (self.pool_owners(&shared, &services), shared.group(), || self.whole_roster(&shared));
+        let (all, group, roster) =
+            (self.pool_owners(&shared, &services), shared.group(), || self.whole_roster(&shared));
         if all.is_empty() {
             return Ok(Vec::new());
         }
         let follow = async |names: &Names| {
-            let task = Task { sight: Sight::default(), roster: &roster, planner: &|scene| Ok(nodes::own(scene, names)) };
+            let task = Task {
+                sight: Sight::default(),
+                roster: &roster,
+                planner: &|scene| Ok(nodes::own(scene, names)),
+            };
             let mut whole = Plan::default();
             if let Err(failure) = self.executor.converge(task, &mut whole, cancel).await {
-                whole.warn([Warning::new(&failure.detail().reason, format!("Service {}: {failure}", names.service))]);
+                whole.warn([Warning::new(
+                    &failure.detail().reason,
+                    format!("Service {}: {failure}", names.service),
+                )]);
             }
             whole.warnings
         };
@@ -235,10 +275,12 @@ impl Backend for Gce {
         let following_shared = async {
             let _paused = self.sharing.pause().await;
             let sight = Sight { groups: Some(&group), members: true, http: None };
-            let task = Task { sight, roster: &roster, planner: &|scene| Ok(nodes::shared(scene, &shared, &all)) };
+            let task =
+                Task { sight, roster: &roster, planner: &|scene| Ok(nodes::shared(scene, &shared, &all)) };
             self.executor.converge(task, &mut whole, cancel).await
         };
-        let (followed, warnings) = tokio::join!(following_shared, join_all(Vec::from_iter(all.iter().map(follow))));
+        let (followed, warnings) =
+            tokio::join!(following_shared, join_all(Vec::from_iter(all.iter().map(follow))));
         followed?;
         if cancel.is_cancelled() {
             return Err(Failure::cancelled());
@@ -251,7 +293,10 @@ impl Backend for Gce {
 
     async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {
         let found = self.search(&Shared::or_unknown(&cluster)?, &live, None).await?;
-        Ok(ListOrphansResponse { orphans: found.into_iter().map(|found| found.orphan).collect(), warnings: Vec::new() })
+        Ok(ListOrphansResponse {
+            orphans: found.into_iter().map(|found| found.orphan).collect(),
+            warnings: Vec::new(),
+        })
     }
 
     async fn delete_orphan(

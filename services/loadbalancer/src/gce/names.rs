@@ -88,8 +88,14 @@ impl Shared {
 
     pub fn backend(&self, site: &Site, protocol: &str, has_affinity: bool) -> Link {
         let affinity = if has_affinity { "ClientIP" } else { "None" };
-        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY, affinity.as_bytes());
-        let name = format!("{}{}-nmv1-{:.16}", self.backend_prefix(), protocol.to_ascii_lowercase(), hex(digest.as_ref()));
+        let digest =
+            aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY, affinity.as_bytes());
+        let name = format!(
+            "{}{}-nmv1-{:.16}",
+            self.backend_prefix(),
+            protocol.to_ascii_lowercase(),
+            hex(digest.as_ref())
+        );
         site.regional("backendServices").at(&name)
     }
 }
@@ -153,6 +159,9 @@ impl Names {
     }
 
     pub fn firewall_description(&self, address: &str) -> String {
-        format!(r#"{{"kubernetes.io/service-name":"{}", "kubernetes.io/service-ip":"{address}"}}"#, self.service)
+        format!(
+            r#"{{"kubernetes.io/service-name":"{}", "kubernetes.io/service-ip":"{address}"}}"#,
+            self.service
+        )
     }
 }

@@ -39,8 +39,10 @@ pub fn side_of_rule(rule: &Value) -> Side {
 /// The other controller gives its external rules the same name.
 pub fn is_foreign(rule: &Value, names: &Names) -> bool {
     let backend = text(&rule["backendService"]);
-    let is_shared = backend.rsplit('/').next().is_some_and(|name| name.starts_with("k8s-") && name.contains("-nmv1-"));
-    !backend.is_empty() && (side_of_rule(rule) == Side::External || backend != names.backend.as_str() && !is_shared)
+    let is_shared =
+        backend.rsplit('/').next().is_some_and(|name| name.starts_with("k8s-") && name.contains("-nmv1-"));
+    !backend.is_empty()
+        && (side_of_rule(rule) == Side::External || backend != names.backend.as_str() && !is_shared)
 }
 
 impl Owner {
@@ -48,14 +50,21 @@ impl Owner {
     pub fn by_service(service: &Service, settings: &Settings) -> Option<Self> {
         let (side, class) = (side_of(service), service.load_balancer_class.as_str());
         if !class.is_empty() {
-            return Some(if CLASSES.iter().any(|(ours, _)| *ours == class) { Self::We } else { Self::Another });
+            return Some(if CLASSES.iter().any(|(ours, _)| *ours == class) {
+                Self::We
+            } else {
+                Self::Another
+            });
         }
         if has(service, side.finalizer()) {
             return Some(Self::We);
         }
         let has_changed_sides = Side::BOTH.iter().any(|side| has(service, side.finalizer()));
-        (side == Side::External && Self::is_marked(service, settings))
-            .then_some(if has_changed_sides { Self::AnotherAfterUs } else { Self::Another })
+        (side == Side::External && Self::is_marked(service, settings)).then_some(if has_changed_sides {
+            Self::AnotherAfterUs
+        } else {
+            Self::Another
+        })
     }
 
     fn is_marked(service: &Service, settings: &Settings) -> bool {

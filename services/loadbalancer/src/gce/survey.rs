@@ -34,7 +34,8 @@ pub fn changes(plan: Plan) -> Vec<Change> {
 /// Adds the deletion of what `plan` was the last to use.
 pub fn with_sweep(study: &mut Study<'_>, shared: &Shared, mut plan: Plan) -> Result<Plan, Failure> {
     if !plan.frees.is_empty() {
-        let mut swept = study.play_out(false, &|scene| Ok(sweep::plan(scene, shared, &plan.frees, &Claims::new())))?;
+        let mut swept =
+            study.play_out(false, &|scene| Ok(sweep::plan(scene, shared, &plan.frees, &Claims::new())))?;
         plan.steps.append(&mut swept.steps);
     }
     Ok(plan)
@@ -42,36 +43,60 @@ pub fn with_sweep(study: &mut Study<'_>, shared: &Shared, mut plan: Plan) -> Res
 
 impl Gce {
     /// Those of the Services whose pools may be ours.
-    pub(super) fn pool_owners<'a>(&self, shared: &Shared, services: impl IntoIterator<Item = &'a Service>) -> Vec<Names> {
+    pub(super) fn pool_owners<'a>(
+        &self,
+        shared: &Shared,
+        services: impl IntoIterator<Item = &'a Service>,
+    ) -> Vec<Names> {
         let settings = self.settings();
-        let may_be_ours = |service: &&Service| Owner::by_service(service, settings).is_none_or(|owner| owner == Owner::We);
-        services.into_iter().filter(may_be_ours).map(|service| Names::of(&settings.site, shared, service)).collect()
+        let may_be_ours =
+            |service: &&Service| Owner::by_service(service, settings).is_none_or(|owner| owner == Owner::We);
+        services
+            .into_iter()
+            .filter(may_be_ours)
+            .map(|service| Names::of(&settings.site, shared, service))
+            .collect()
     }
 
     pub(super) async fn survey(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
         let Survey { cluster, requests, nodes, syncs_nodes, live } = survey;
         let (shared, mut response) = (Shared::or_unknown(&cluster)?, PlanManyResponse::default());
-        let (group, claims, roster) = (shared.group(), self.sharing.claims(), Roster { nodes, ..Roster::default() });
-        let mut study = self.executor.study(Sight { groups: Some(&group), members: true, http: None }, &roster).await?;
+        let (group, claims, roster) =
+            (shared.group(), self.sharing.claims(), Roster { nodes, ..Roster::default() });
+        let mut study =
+            self.executor.study(Sight { groups: Some(&group), members: true, http: None }, &roster).await?;
         response.warnings.extend(study.hosts.warning());
         if let Some(live) = live {
-            response.orphans = orphans::list(study.scene(), &shared, &live, &claims).into_iter().map(|it| it.orphan).collect();
+            response.orphans = orphans::list(study.scene(), &shared, &live, &claims)
+                .into_iter()
+                .map(|it| it.orphan)
+                .collect();
         }
         if syncs_nodes && !study.hosts.serving.is_empty() {
             let staying = requests.iter().flatten().filter(|request| !request.delete);
             let all = self.pool_owners(&shared, staying.map(|request| &request.service));
             for names in &all {
-                response.node_changes.extend(changes(study.play_out(true, &|scene| Ok(nodes::own(scene, names)))?));
+                response
+                    .node_changes
+                    .extend(changes(study.play_out(true, &|scene| Ok(nodes::own(scene, names)))?));
             }
             if !all.is_empty() {
-                response.node_changes.extend(changes(study.play_out(true, &|scene| Ok(nodes::shared(scene, &shared, &all)))?));
+                response
+                    .node_changes
+                    .extend(changes(study.play_out(true, &|scene| Ok(nodes::shared(scene, &shared, &all)))?));
             }
         }
         for request in requests {
-            response.results.push(match request.and_then(|request| self.preview(&mut study, &shared, &request)) {
-                Ok(mut plan) => PlanResult { warnings: std::mem::take(&mut plan.warnings), changes: changes(plan), error: None },
-                Err(failure) => PlanResult { error: Some(failure.into()), ..PlanResult::default() },
-            });
+            response.results.push(
+                match request.and_then(|request| self.preview(&mut study, &shared, &request)) {
+                    Ok(mut plan) => PlanResult {
+                        warnings: std::mem::take(&mut plan.warnings),
+                        changes: changes(plan),
+                        error: None,
+                    },
+                    Err(failure) => PlanResult { error: Some(failure.into()), ..PlanResult::default() },
+                },
+            );
             tokio::task::consume_budget().await;
         }
         Ok(response)
@@ -100,9 +125,15 @@ impl Gce {
         with_sweep(study, shared, plan)
     }
 
-    pub(super) async fn search(&self, shared: &Shared, live: &[Service], nodes: Option<Arc<Nodes>>) -> Result<Vec<Found>, Failure> {
+    pub(super) async fn search(
+        &self,
+        shared: &Shared,
+        live: &[Service],
+        nodes: Option<Arc<Nodes>>,
+    ) -> Result<Vec<Found>, Failure> {
         let (group, claims) = (shared.group(), self.sharing.claims());
-        let roster = if nodes.is_some() { Roster { nodes, ..Roster::default() } } else { self.whole_roster(shared) };
+        let roster =
+            if nodes.is_some() { Roster { nodes, ..Roster::default() } } else { self.whole_roster(shared) };
         let study = self.executor.study(Sight { groups: Some(&group), ..Sight::default() }, &roster).await?;
         Ok(orphans::list(study.scene(), shared, live, &claims))
     }
@@ -116,7 +147,9 @@ impl Gce {
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let found = self.search(shared, live, nodes).await?;
-        let Some(found) = found.into_iter().find(|found| found.orphan.resource.eq_ignore_ascii_case(resource)) else {
+        let Some(found) =
+            found.into_iter().find(|found| found.orphan.resource.eq_ignore_ascii_case(resource))
+        else {
             let message = format!("resource: {resource:.300} is not an orphan of this cluster");
             return Err(Failure::new(Code::NotFound, "NotAnOrphan", message).at("resource"));
         };
@@ -132,8 +165,15 @@ impl Gce {
                 }
             })
         };
-        let task = Task { sight: Sight { groups: Some(&group), ..Sight::default() }, roster: &Roster::default, planner: &planner };
+        let task = Task {
+            sight: Sight { groups: Some(&group), ..Sight::default() },
+            roster: &Roster::default,
+            planner: &planner,
+        };
         self.executor.converge(task, &mut whole, cancel).await?;
-        whole.warnings.pop().map_or(Ok(()), |warning| Err(Failure::precondition(&warning.reason, warning.message)))
+        whole
+            .warnings
+            .pop()
+            .map_or(Ok(()), |warning| Err(Failure::precondition(&warning.reason, warning.message)))
     }
 }

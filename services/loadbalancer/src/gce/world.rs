@@ -64,7 +64,9 @@ impl World {
     /// Of every place that was read.
     pub fn all<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (Link, &'a Value)> {
         let lists = self.lists.iter().filter(move |(collection, _)| collection.kind() == kind);
-        let listed = lists.flat_map(|(collection, list)| list.iter().map(|item| (collection.at(text(&item["name"])), item)));
+        let listed = lists.flat_map(|(collection, list)| {
+            list.iter().map(|item| (collection.at(text(&item["name"])), item))
+        });
         let edited = self.edits.iter().filter(move |(link, _)| link.kind() == kind);
         let edited = edited.filter_map(|(link, item)| Some((link.clone(), item.as_ref()?)));
         listed.filter(|(link, _)| !self.edits.contains_key(link)).chain(edited)
@@ -82,9 +84,9 @@ impl World {
         fn mentions(value: &Value, link: &str) -> bool {
             match value {
                 Value::Array(items) => items.iter().any(|item| mentions(item, link)),
-                Value::Object(fields) => {
-                    fields.iter().any(|(key, field)| !matches!(key.as_str(), "instances" | "selfLink") && mentions(field, link))
-                }
+                Value::Object(fields) => fields.iter().any(|(key, field)| {
+                    !matches!(key.as_str(), "instances" | "selfLink") && mentions(field, link)
+                }),
                 other => other == link,
             }
         }
@@ -117,8 +119,10 @@ impl World {
                 }
                 (Verb::Call("removeHealthCheck"), Some(pool)) => pool["healthChecks"] = json!([]),
                 (Verb::Call(method), Some(group)) if !method.starts_with("set") => {
-                    let mut members = BTreeSet::from_iter(self.members_of(link).into_iter().map(String::from));
-                    let named = items(&body["instances"]).iter().chain(items(&body["networkEndpoints"])).map(member);
+                    let mut members =
+                        BTreeSet::from_iter(self.members_of(link).into_iter().map(String::from));
+                    let named =
+                        items(&body["instances"]).iter().chain(items(&body["networkEndpoints"])).map(member);
                     if method.starts_with("add") || method.starts_with("attach") {
                         members.extend(named);
                     } else {
@@ -131,7 +135,9 @@ impl World {
                         self.members.insert(link.clone(), members.into_iter().collect());
                     }
                 }
-                (_, Some(Value::Object(fields))) => fields.extend(body.as_object().cloned().unwrap_or_default()),
+                (_, Some(Value::Object(fields))) => {
+                    fields.extend(body.as_object().cloned().unwrap_or_default())
+                }
                 _ => {}
             }
         }

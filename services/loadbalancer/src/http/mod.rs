@@ -8,10 +8,12 @@ use cloudgate_proto::{
     common::v1::{Cluster, Order},
     loadbalancer::v1::{
         HttpLoadBalancer, HttpLoadBalancerServiceDeleteRequest as DeleteRequest,
-        HttpLoadBalancerServiceDeleteResponse as Deleted, HttpLoadBalancerServiceEnsureRequest as EnsureRequest,
+        HttpLoadBalancerServiceDeleteResponse as Deleted,
+        HttpLoadBalancerServiceEnsureRequest as EnsureRequest,
         HttpLoadBalancerServiceEnsureResponse as Ensured, HttpLoadBalancerServiceGetRequest as GetRequest,
         HttpLoadBalancerServiceGetResponse as Found, HttpLoadBalancerServicePlanRequest as PlanRequest,
-        HttpLoadBalancerServicePlanResponse as Planned, http_load_balancer_service_server::HttpLoadBalancerService,
+        HttpLoadBalancerServicePlanResponse as Planned,
+        http_load_balancer_service_server::HttpLoadBalancerService,
     },
 };
 use cloudgate_runtime::{CancellationToken, Failure, ledger::Ledger};
@@ -58,7 +60,8 @@ impl<B: Backend> HttpLoadBalancers<B> {
     }
 
     async fn apply(&self, request: HttpRequest, order: Option<Order>) -> Result<Ensured, Failure> {
-        let (backend, key) = (self.backend.clone(), format!("{}/{}", request.balancer.namespace, request.balancer.name));
+        let (backend, key) =
+            (self.backend.clone(), format!("{}/{}", request.balancer.namespace, request.balancer.name));
         let span = tracing::info_span!("apply", ingress = key, delete = request.delete);
         let work = move |cancel| async move { offered(&*backend)?.apply(request, &cancel).await };
         self.ledger.run(&key, order.unwrap_or_default(), work).instrument(span).await?
@@ -75,18 +78,25 @@ impl<B: Backend> HttpLoadBalancerService for HttpLoadBalancers<B> {
     async fn ensure(&self, call: Request<EnsureRequest>) -> Result<Response<Ensured>, Status> {
         offered(&*self.backend)?;
         let EnsureRequest { cluster, load_balancer, nodes, order } = call.into_inner();
-        Ok(self.apply(validate::request(cluster, load_balancer, nodes, Purpose::Ensure)?, order).await?.into())
+        Ok(self
+            .apply(validate::request(cluster, load_balancer, nodes, Purpose::Ensure)?, order)
+            .await?
+            .into())
     }
 
     async fn delete(&self, call: Request<DeleteRequest>) -> Result<Response<Deleted>, Status> {
         offered(&*self.backend)?;
         let DeleteRequest { cluster, load_balancer, order } = call.into_inner();
-        let warnings = self.apply(validate::request(cluster, load_balancer, None, Purpose::Find)?, order).await?.warnings;
+        let warnings = self
+            .apply(validate::request(cluster, load_balancer, None, Purpose::Find)?, order)
+            .await?
+            .warnings;
         Ok(Deleted { warnings }.into())
     }
 
     async fn plan(&self, call: Request<PlanRequest>) -> Result<Response<Planned>, Status> {
-        let (backend, PlanRequest { cluster, load_balancer, nodes, delete }) = (offered(&*self.backend)?, call.into_inner());
+        let (backend, PlanRequest { cluster, load_balancer, nodes, delete }) =
+            (offered(&*self.backend)?, call.into_inner());
         let purpose = if delete { Purpose::Find } else { Purpose::Preview };
         Ok(backend.plan(validate::request(cluster, load_balancer, nodes, purpose)?).await?.into())
     }

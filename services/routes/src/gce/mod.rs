@@ -41,7 +41,11 @@ impl Gce {
     /// The cluster's routes, and whether each leads nowhere.
     async fn observe(&self, prefix: &str) -> Result<Vec<(Route, bool)>, Failure> {
         let (site, filter) = (self.compute.site(), format!("description eq {DESCRIPTION}"));
-        let query = Query { filter: &filter, fields: "name,network,destRange,nextHopInstance,warnings", page_size: None };
+        let query = Query {
+            filter: &filter,
+            fields: "name,network,destRange,nextHopInstance,warnings",
+            page_size: None,
+        };
         let listed: Vec<Value> = self.compute.list(&site.global("routes"), query).await.map_err(failure)?;
         let read = |route: &Value| {
             let link = |key: &str| site.link(route[key].as_str()?);
@@ -99,7 +103,8 @@ impl Gce {
             true => format!("{name}: {value} -> none"),
             false => format!("{name}: none -> {value}"),
         };
-        let values = [("destRange", route.range.to_string()), ("nextHopInstance", route.instance.name().into())];
+        let values =
+            [("destRange", route.range.to_string()), ("nextHopInstance", route.instance.name().into())];
         let (resource, details) = (self.link(route).to_string(), values.map(detail).into());
         Change { action: action.into(), resource, details, can_cut_traffic, ..Change::default() }
     }

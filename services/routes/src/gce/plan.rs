@@ -48,14 +48,18 @@ fn is_uid(text: &str) -> bool {
 
 /// Stock takes any name with the prefix, and so cluster `prod` takes the routes of `prod-2`.
 pub fn is_ours(name: &str, prefix: &str) -> bool {
-    let is_second = |rest: &str| {
-        rest.strip_suffix("-v4").or(rest.strip_suffix("-v6")).is_some_and(|uid| is_hex(uid, 32))
-    };
+    let is_second =
+        |rest: &str| rest.strip_suffix("-v4").or(rest.strip_suffix("-v6")).is_some_and(|uid| is_hex(uid, 32));
     name.strip_prefix(prefix).is_some_and(|rest| is_uid(rest) || is_second(rest))
 }
 
 /// Stock's name has no room for the family, so it goes to the first range alone.
-fn new_name(prefix: &str, node: &Node, range: IpNet, is_free: impl Fn(&str) -> bool) -> Result<String, Failure> {
+fn new_name(
+    prefix: &str,
+    node: &Node,
+    range: IpNet,
+    is_free: impl Fn(&str) -> bool,
+) -> Result<String, Failure> {
     let uid = node.uid.to_ascii_lowercase();
     if !is_uid(&uid) {
         return Err(Failure::invalid("node.uid", "must be a UUID, as in metadata.uid"));
@@ -89,7 +93,8 @@ pub fn plan(
             route.instance.name() == Instance::name_of(&node.name)
                 && instance.as_ref().ok().is_none_or(|instance| instance.zone() == route.instance.zone())
         };
-        let holder = claimants.iter().find(|claimant| present.iter().any(|route| leads_to(route, **claimant)));
+        let holder =
+            claimants.iter().find(|claimant| present.iter().any(|route| leads_to(route, **claimant)));
         let Some(&(node, instance)) = holder.or(claimants.first()) else { continue };
         for (other, _) in claimants.iter().filter(|(other, _)| other.name != node.name) {
             outcome.failures.insert(other.name.clone(), conflict(range, &format!("node {}", node.name)));
@@ -101,14 +106,16 @@ pub fn plan(
             edits.push(edit(own, None));
             continue;
         }
-        let is_inside = request.cluster_ranges.is_empty() || request.cluster_ranges.iter().any(|all| all.contains(&range));
+        let is_inside = request.cluster_ranges.is_empty()
+            || request.cluster_ranges.iter().any(|all| all.contains(&range));
         let planned = match others.iter().find(|route| !is_inside || spared.contains(route.instance.name())) {
             _ if !own.is_empty() && !is_inside => continue,
             Some(route) => Err(conflict(range, &format!("route {}", route.name))),
             // Two routes for one range would share its traffic.
             None if !own.is_empty() => Ok(edit(others, None)),
             None => instance.clone().and_then(|instance| {
-                let is_free = |name: &str| !taken.contains(name) || others.iter().any(|route| route.name == name);
+                let is_free =
+                    |name: &str| !taken.contains(name) || others.iter().any(|route| route.name == name);
                 let name = new_name(prefix, node, range, is_free)?;
                 Ok(edit(others, Some(Route { name, range, instance })))
             }),
@@ -119,7 +126,8 @@ pub fn plan(
         }
     }
     let is_pruned = |route: &&Route| {
-        !spared.contains(route.instance.name()) && request.prune_within.iter().any(|all| all.contains(&route.range))
+        !spared.contains(route.instance.name())
+            && request.prune_within.iter().any(|all| all.contains(&route.range))
     };
     let unclaimed = by_range.into_values().flatten().filter(is_pruned);
     edits.extend(unclaimed.map(|route| Edit { remove: vec![route.clone()], ..Edit::default() }));

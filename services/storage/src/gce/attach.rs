@@ -26,7 +26,11 @@ impl PersistentDisks {
         let link = match site.link(&node.name).filter(|link| link.kind() == "instances") {
             Some(link) => Some(link),
             None if !node.provider_id.is_empty() => Some(self.inventory.link_of(&node.provider_id)?),
-            None => match disk.users.iter().find(|user| user.name() == cloudgate_gce::Instance::name_of(&node.name)) {
+            None => match disk
+                .users
+                .iter()
+                .find(|user| user.name() == cloudgate_gce::Instance::name_of(&node.name))
+            {
                 Some(user) => Some(user.clone()),
                 None => self.inventory.find(&node.name, "", Freshness::recent()).await?.map(|(link, _)| link),
             },
@@ -35,7 +39,9 @@ impl PersistentDisks {
         let Some(instance) = self.compute.get::<Value>(&link, "name,disks").await.map_err(failure)? else {
             return Ok(None);
         };
-        let is_it = |entry: &&Value| entry["source"].as_str().and_then(|it| site.link(it)).as_ref() == Some(&disk.link);
+        let is_it = |entry: &&Value| {
+            entry["source"].as_str().and_then(|it| site.link(it)).as_ref() == Some(&disk.link)
+        };
         let attachment = instance["disks"].as_array().into_iter().flatten().find(is_it).cloned();
         Ok(Some(Machine { link, attachment }))
     }
@@ -43,23 +49,32 @@ impl PersistentDisks {
     pub(super) async fn attach_to(&self, request: AttachVolumeRequest, run: &Run) -> Result<(), Failure> {
         let (node, access) = (request.node.unwrap_or_default(), request.access.unwrap_or_default());
         let disk = self.find(&request.handle).await?.ok_or_else(|| missing(&request.handle))?;
-        let Machine { link, attachment } = self.machine(&node, &disk).await?.ok_or_else(|| no_instance(&node.name))?;
+        let Machine { link, attachment } =
+            self.machine(&node, &disk).await?.ok_or_else(|| no_instance(&node.name))?;
         let mode = if access.read_only { "READ_ONLY" } else { "READ_WRITE" };
         if let Some(attachment) = attachment {
             let difference = format!("is not {mode}");
             let subject = format!("the attachment of {} to {}", disk.link.name(), link.name());
-            return if attachment["mode"] == mode { Ok(()) } else { Err(already_exists(subject, difference)) };
+            return if attachment["mode"] == mode {
+                Ok(())
+            } else {
+                Err(already_exists(subject, difference))
+            };
         }
         let takes_many_writers = disk.fields.access_mode == "READ_WRITE_MANY";
         if let Some(problem) = refusal(&[access], takes_many_writers) {
             return Err(Failure::invalid("access", problem));
         }
         if !disk.zones().contains(&link.zone().unwrap_or_default()) {
-            let message = format!("{} is in {}, and {link} is not", disk.link.name(), disk.zones().join(" and "));
+            let message =
+                format!("{} is in {}, and {link} is not", disk.link.name(), disk.zones().join(" and "));
             return Err(Failure::precondition("WrongZone", message));
         }
-        let forces = disk.link.zone().is_none() && request.context.get(FORCE_ATTACH).is_some_and(|it| it == "true");
-        if let Some(holder) = disk.users.first().filter(|_| !(access.read_only || takes_many_writers || forces)) {
+        let forces =
+            disk.link.zone().is_none() && request.context.get(FORCE_ATTACH).is_some_and(|it| it == "true");
+        if let Some(holder) =
+            disk.users.first().filter(|_| !(access.read_only || takes_many_writers || forces))
+        {
             let message = format!("{} is attached to {}", disk.link.name(), holder.name());
             return Err(Failure::new(Code::FailedPrecondition, ATTACHED_ELSEWHERE, message));
         }
@@ -74,7 +89,10 @@ impl PersistentDisks {
             return Ok(());
         };
         let device = attachment["deviceName"].as_str().map_or_else(|| disk.device_name(), Into::into);
-        let (verb, details) = (Verb::CallWith("detachDisk", "deviceName", device), vec![format!("disks: {} -> none", disk.link)]);
+        let (verb, details) = (
+            Verb::CallWith("detachDisk", "deviceName", device),
+            vec![format!("disks: {} -> none", disk.link)],
+        );
         self.write(run, &link, verb, Value::Null, details).await.map(drop)
     }
 }

@@ -36,11 +36,14 @@ pub struct Class {
 fn labels(text: &str) -> Option<BTreeMap<String, String>> {
     let is_word = |word: &str| {
         word.chars().count() <= 63
-            && word.chars().all(|letter| letter.is_lowercase() || letter.is_ascii_digit() || "-_".contains(letter))
+            && word
+                .chars()
+                .all(|letter| letter.is_lowercase() || letter.is_ascii_digit() || "-_".contains(letter))
     };
     let label = |pair: &str| {
         let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
-        (key.starts_with(char::is_lowercase) && is_word(key) && is_word(value)).then(|| (key.into(), value.into()))
+        (key.starts_with(char::is_lowercase) && is_word(key) && is_word(value))
+            .then(|| (key.into(), value.into()))
     };
     text.split(',').map(label).collect::<Option<BTreeMap<_, _>>>().filter(|all| all.len() <= MOST_LABELS)
 }
@@ -68,11 +71,14 @@ impl Class {
             }
         }
         let as_kind = |text: &str| Some(text.to_ascii_lowercase()).filter(|kind| is_name(kind));
-        let kind = parameters.parsed("type", "a disk type, such as pd-balanced", as_kind)?.unwrap_or("pd-standard".into());
+        let kind = parameters
+            .parsed("type", "a disk type, such as pd-balanced", as_kind)?
+            .unwrap_or("pd-standard".into());
         if kind == "dynamic" {
             return Err(Failure::unsupported(&field("type"), "dynamic volumes"));
         }
-        let is_regional = parameters.choice("replication-type", &["none", "regional-pd"])? == Some("regional-pd")
+        let is_regional = parameters.choice("replication-type", &["none", "regional-pd"])?
+            == Some("regional-pd")
             || kind == ALWAYS_REGIONAL;
         let forces = parameters.choice("availability-class", &["none", "regional-hard-failover"])?;
         let forces = forces == Some("regional-hard-failover");
@@ -85,7 +91,8 @@ impl Class {
             return Err(invalid("enable-confidential-storage", "needs disk-encryption-kms-key"));
         }
         let is_shared = accesses.iter().any(|access| access.many_nodes && !access.read_only);
-        let mode = parameters.choice("access-mode", &["READ_WRITE_SINGLE", MANY_WRITERS, "READ_ONLY_MANY"])?;
+        let mode =
+            parameters.choice("access-mode", &["READ_WRITE_SINGLE", MANY_WRITERS, "READ_ONLY_MANY"])?;
         let mode = mode.or((is_shared && kind.starts_with("hyperdisk-")).then_some(MANY_WRITERS));
         if let Some(problem) = refusal(accesses, mode == Some(MANY_WRITERS)) {
             return Err(Failure::invalid("accesses", problem));
@@ -115,7 +122,10 @@ fn description(parameters: &mut Parameters, is_regional: bool) -> String {
     let tag = |(name, tag)| Some((format!("kubernetes.io/created-for/{tag}"), parameters.text(name)?));
     let mut tags = BTreeMap::from_iter(names.into_iter().filter_map(tag));
     if tags.is_empty() {
-        return format!("{} created by GCE-PD CSI Driver", if is_regional { "Regional disk" } else { "Disk" });
+        return format!(
+            "{} created by GCE-PD CSI Driver",
+            if is_regional { "Regional disk" } else { "Disk" }
+        );
     }
     tags.insert("storage.gke.io/created-by".into(), PLUGIN.into());
     json!(tags).to_string()

@@ -20,7 +20,11 @@ const MOST_ZONES: usize = 16;
 
 /// The provisioner's names fit as they are. CSI allows any, and the others get a hash.
 fn disk_name(name: &str) -> String {
-    if is_name(name) { name.into() } else { format!("pv-{:032x}", u128::from_be_bytes(Md5::digest(name).into())) }
+    if is_name(name) {
+        name.into()
+    } else {
+        format!("pv-{:032x}", u128::from_be_bytes(Md5::digest(name).into()))
+    }
 }
 
 /// The preferred zones, then the other requisite ones from a place that the name decides.
@@ -28,7 +32,9 @@ fn zones_in(request: &CreateVolumeRequest) -> Result<Vec<String>, Failure> {
     let read = |field: &str, places: &[Topology]| {
         let zone = |place: &Topology| {
             let zone = place.segments.get(ZONE_KEY).filter(|zone| is_name(zone)).cloned();
-            zone.ok_or_else(|| Failure::invalid(field, format!("each place must have a zone under {ZONE_KEY}")))
+            zone.ok_or_else(|| {
+                Failure::invalid(field, format!("each place must have a zone under {ZONE_KEY}"))
+            })
         };
         places.iter().map(zone).collect::<Result<Vec<_>, _>>()
     };
@@ -61,14 +67,16 @@ fn difference(disk: &Disk, class: &Class, size: Size) -> Option<String> {
 
 impl PersistentDisks {
     pub(super) async fn provide(&self, request: CreateVolumeRequest, run: &Run) -> Result<Volume, Failure> {
-        let (site, name, size) = (self.compute.site(), disk_name(&request.name), Size::from(request.capacity));
+        let (site, name, size) =
+            (self.compute.site(), disk_name(&request.name), Size::from(request.capacity));
         let mut zones = zones_in(&request)?;
         let class = Class::read(request.parameters, &request.accesses)?;
         let gibibytes = size.choose(1, 1..=LARGEST)?;
         if zones.is_empty() {
             zones.push(site.zone.clone());
             if class.is_regional {
-                zones.extend(self.inventory.zones().await?.iter().filter(|zone| **zone != site.zone).cloned());
+                zones
+                    .extend(self.inventory.zones().await?.iter().filter(|zone| **zone != site.zone).cloned());
             }
         }
         let region = zones.first().map(|zone| region_of(zone).to_owned()).unwrap_or_default();
@@ -82,16 +90,22 @@ impl PersistentDisks {
                 return Err(Failure::invalid("requisite", "a regional disk needs two zones of one region"));
             }
             places = vec![Collection::regional(&site.project, &region, "disks").at(&name)];
-            body["replicaZones"] = zones.iter().map(|zone| format!("projects/{}/zones/{zone}", site.project)).collect();
+            body["replicaZones"] =
+                zones.iter().map(|zone| format!("projects/{}/zones/{zone}", site.project)).collect();
         }
         let link = places.first().cloned().ok_or_else(|| Failure::invalid("requisite", "names no zone"))?;
         let mut found = self.only_one(places).await?;
         if found.is_none() {
             (body["name"], body["sizeGb"]) = (json!(name), json!(gibibytes.to_string()));
             body["type"] = json!(link.collection().beside("diskTypes").at(&class.kind));
-            let details = vec![format!("type: none -> {}", class.kind), format!("sizeGb: none -> {gibibytes}")];
+            let details =
+                vec![format!("type: none -> {}", class.kind), format!("sizeGb: none -> {gibibytes}")];
             if !self.write(run, &link, Verb::Insert, body, details).await? {
-                return Ok(Volume { handle: link.to_string(), capacity_bytes: bytes(gibibytes), ..Volume::default() });
+                return Ok(Volume {
+                    handle: link.to_string(),
+                    capacity_bytes: bytes(gibibytes),
+                    ..Volume::default()
+                });
             }
             found = self.read(link.clone()).await?;
         }

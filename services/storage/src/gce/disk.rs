@@ -87,16 +87,21 @@ impl PersistentDisks {
 
     /// `None` too for a handle that can be no disk's.
     pub(super) async fn find(&self, handle: &str) -> Result<Option<Disk>, Failure> {
-        let ["projects", project, level, place, "disks", name] = Vec::from_iter(handle.splitn(7, '/'))[..] else {
+        let ["projects", project, level, place, "disks", name] = Vec::from_iter(handle.splitn(7, '/'))[..]
+        else {
             return Ok(None);
         };
         let site = self.compute.site();
         let project = if project == UNSPECIFIED { &site.project } else { project };
         let places = match (level, place) {
             ("zones", "multi-zone") => return Err(Failure::unsupported("handle", "multi-zone volumes")),
-            ("zones", UNSPECIFIED) if is_name(name) => {
-                self.inventory.zones().await?.iter().map(|zone| Collection::zonal(project, zone, "disks")).collect()
-            }
+            ("zones", UNSPECIFIED) if is_name(name) => self
+                .inventory
+                .zones()
+                .await?
+                .iter()
+                .map(|zone| Collection::zonal(project, zone, "disks"))
+                .collect(),
             ("zones", zone) => vec![Collection::zonal(project, zone, "disks")],
             ("regions", UNSPECIFIED) => vec![Collection::regional(project, &site.region, "disks")],
             ("regions", region) => vec![Collection::regional(project, region, "disks")],
@@ -110,9 +115,10 @@ impl PersistentDisks {
         let reads = Vec::from_iter(links.into_iter().map(|link| self.read(link)));
         let mut found = try_join_all(reads).await?.into_iter().flatten();
         match (found.next(), found.next()) {
-            (Some(one), Some(other)) => {
-                Err(Failure::precondition("VolumeAmbiguous", format!("it may be {} or {}", one.link, other.link)))
-            }
+            (Some(one), Some(other)) => Err(Failure::precondition(
+                "VolumeAmbiguous",
+                format!("it may be {} or {}", one.link, other.link),
+            )),
             (one, _) => Ok(one),
         }
     }

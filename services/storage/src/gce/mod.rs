@@ -50,13 +50,21 @@ impl PersistentDisks {
     }
 
     /// Says whether it was written, which in a preview it is not.
-    async fn write(&self, run: &Run, link: &Link, verb: Verb, body: Value, details: Vec<String>) -> Result<bool, Failure> {
+    async fn write(
+        &self,
+        run: &Run,
+        link: &Link,
+        verb: Verb,
+        body: Value,
+        details: Vec<String>,
+    ) -> Result<bool, Failure> {
         let action = match verb {
             Verb::Insert => Action::Create,
             Verb::Delete => Action::Delete,
             _ => Action::Update,
         };
-        let change = Change { action: action.into(), resource: link.to_string(), details, ..Change::default() };
+        let change =
+            Change { action: action.into(), resource: link.to_string(), details, ..Change::default() };
         if !run.goes_ahead(change)? {
             return Ok(false);
         }
@@ -71,7 +79,13 @@ impl Backend for PersistentDisks {
             return Ok(all);
         }
         require_driver(&request.driver)?;
-        Ok(DescribeResponse { plugin_name: PLUGIN.into(), attaches: true, attaches_read_only: true, has_topology: true, ..all })
+        Ok(DescribeResponse {
+            plugin_name: PLUGIN.into(),
+            attaches: true,
+            attaches_read_only: true,
+            has_topology: true,
+            ..all
+        })
     }
 
     async fn get(&self, request: GetVolumeRequest) -> Result<GetVolumeResponse, Failure> {
@@ -95,7 +109,8 @@ impl Backend for PersistentDisks {
         let size = Size::from(request.capacity).grow(disk.size(), LARGEST)?;
         if size > disk.size() {
             let details = vec![format!("sizeGb: {} -> {size}", disk.size())];
-            self.write(run, &disk.link, Verb::Call("resize"), json!({"sizeGb": size.to_string()}), details).await?;
+            self.write(run, &disk.link, Verb::Call("resize"), json!({"sizeGb": size.to_string()}), details)
+                .await?;
         }
         Ok(ExpandVolumeResponse { capacity_bytes: bytes(size), node_expansion_required: true })
     }

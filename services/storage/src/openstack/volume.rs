@@ -91,7 +91,8 @@ pub fn goes_ahead(
     details: impl IntoIterator<Item = String>,
 ) -> Result<bool, Failure> {
     let (resource, details) = (format!("volumes/{volume}"), details.into_iter().collect());
-    let is_live = run.goes_ahead(Change { action: action.into(), resource, details, ..Default::default() })?;
+    let is_live =
+        run.goes_ahead(Change { action: action.into(), resource, details, ..Default::default() })?;
     if is_live {
         tracing::info!(volume, ?action, "writing");
     }

@@ -20,8 +20,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
-pub use self::{reader::Sight, sharing::Sharing};
 use self::reader::Reader;
+pub use self::{reader::Sight, sharing::Sharing};
 use super::{
     hosts::{Finder, Hosts, Roster},
     plan::{Plan, Scene, Step, firewalls, play_out},
@@ -66,12 +66,20 @@ pub struct Study<'a> {
 
 impl Study<'_> {
     pub fn scene(&self) -> Scene<'_> {
-        Scene { settings: self.settings, world: &self.world, hosts: &self.hosts, is_whole: false, is_preview: true }
+        Scene {
+            settings: self.settings,
+            world: &self.world,
+            hosts: &self.hosts,
+            is_whole: false,
+            is_preview: true,
+        }
     }
 
     pub fn play_out(&mut self, is_whole: bool, planner: Planner<'_>) -> Result<Plan, Failure> {
         let (settings, hosts) = (self.settings, &*self.hosts);
-        play_out(&mut self.world, |world| planner(Scene { settings, world, hosts, is_whole, is_preview: true }))
+        play_out(&mut self.world, |world| {
+            planner(Scene { settings, world, hosts, is_whole, is_preview: true })
+        })
     }
 }
 
@@ -84,7 +92,11 @@ struct Excused {
 }
 
 impl Excused {
-    fn plan(&self, world: &mut World, planner: impl Fn(&World) -> Result<Plan, Failure>) -> Result<Plan, Failure> {
+    fn plan(
+        &self,
+        world: &mut World,
+        planner: impl Fn(&World) -> Result<Plan, Failure>,
+    ) -> Result<Plan, Failure> {
         let mut plan = planner(world)?;
         for _ in 0..=self.by_hand.len() {
             let assumed = Vec::from_iter(plan.steps.iter().filter(|step| self.by_hand.contains(&step.link)));
@@ -105,9 +117,16 @@ impl Executor {
         Self { reader: Reader::new(compute.clone(), finder), compute, settings, turns: Mutex::default() }
     }
 
-    async fn observe(&self, sight: Sight<'_>, roster: &Roster, freshness: Freshness) -> Result<Study<'_>, Failure> {
-        let (world, hosts) =
-            tokio::try_join!(self.reader.world(sight, freshness.strict()), self.reader.finder.hosts(roster, freshness))?;
+    async fn observe(
+        &self,
+        sight: Sight<'_>,
+        roster: &Roster,
+        freshness: Freshness,
+    ) -> Result<Study<'_>, Failure> {
+        let (world, hosts) = tokio::try_join!(
+            self.reader.world(sight, freshness.strict()),
+            self.reader.finder.hosts(roster, freshness)
+        )?;
         Ok(Study { settings: &self.settings, world, hosts })
     }
 
@@ -116,31 +135,45 @@ impl Executor {
     }
 
     /// Fills in `whole` even if it then fails.
-    pub async fn converge(&self, task: Task<'_>, whole: &mut Plan, cancel: &CancellationToken) -> Result<(), Failure> {
+    pub async fn converge(
+        &self,
+        task: Task<'_>,
+        whole: &mut Plan,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
         let (mut excused, mut written, mut retries) = (Excused::default(), Vec::<Change>::new(), 0);
         loop {
-            let (roster, freshness) = ((task.roster)(), Freshness { allows_recent: retries == 0, ..Freshness::recent() });
-            let observing = cancel.run_until_cancelled(Box::pin(self.observe(task.sight, &roster, freshness)));
+            let (roster, freshness) =
+                ((task.roster)(), Freshness { allows_recent: retries == 0, ..Freshness::recent() });
+            let observing =
+                cancel.run_until_cancelled(Box::pin(self.observe(task.sight, &roster, freshness)));
             let Study { settings, mut world, hosts } = observing.await.ok_or_else(Failure::cancelled)??;
             let is_whole = roster.is_whole;
-            let planned = excused
-                .plan(&mut world, |world| (task.planner)(Scene { settings, world, hosts: &hosts, is_whole, is_preview: false }));
+            let planned = excused.plan(&mut world, |world| {
+                (task.planner)(Scene { settings, world, hosts: &hosts, is_whole, is_preview: false })
+            });
             drop(world);
             // Each failure, with how many retries it is worth.
             let mut failures = Vec::new();
             match planned {
-                Err(failure) => failures.push((if failure.code() == Code::Aborted { MOST_CONFLICTS } else { 0 }, failure)),
+                Err(failure) => {
+                    failures.push((if failure.code() == Code::Aborted { MOST_CONFLICTS } else { 0 }, failure))
+                }
                 Ok(mut plan) => {
                     whole.absorb(&mut plan);
                     if plan.steps.is_empty() {
                         whole.warn(hosts.warning());
                         return Ok(());
                     }
-                    let is_repeated = |step: &&Step| written.iter().filter(|it| **it == step.change).count() >= MOST_REPEATS;
+                    let is_repeated = |step: &&Step| {
+                        written.iter().filter(|it| **it == step.change).count() >= MOST_REPEATS
+                    };
                     if let Some(step) = plan.steps.iter().find(is_repeated) {
                         return Err(does_not_hold(&step.change));
                     }
-                    let runs = Vec::from_iter(plan.steps.iter().map(|step| self.run(step, freshness.asked_at, cancel)));
+                    let runs = Vec::from_iter(
+                        plan.steps.iter().map(|step| self.run(step, freshness.asked_at, cancel)),
+                    );
                     for (step, result) in plan.steps.iter().zip(join_all(runs).await) {
                         match result {
                             Ok(is_written) => written.extend(is_written.then(|| step.change.clone())),
@@ -148,7 +181,9 @@ impl Executor {
                                 whole.warn([firewalls::by_hand(step)]);
                                 excused.by_hand.insert(step.link.clone());
                             }
-                            Err(error) if step.is_optional && error.is_in_use() => drop(excused.in_use.insert(step.link.clone())),
+                            Err(error) if step.is_optional && error.is_in_use() => {
+                                drop(excused.in_use.insert(step.link.clone()))
+                            }
                             Err(error) => failures.push((retries_for(&error), failure(error))),
                         }
                     }
@@ -171,14 +206,17 @@ impl Executor {
 
     fn is_for_admin(&self, step: &Step, error: &ApiError) -> bool {
         // A login that fails has no code.
-        let is_forbidden = error.class == ErrorClass::Denied && !error.code.is_empty() && error.code != "authError";
+        let is_forbidden =
+            error.class == ErrorClass::Denied && !error.code.is_empty() && error.code != "authError";
         is_forbidden && step.link.kind() == "firewalls" && self.settings.site.is_shared_vpc()
     }
 
     fn turn(&self, link: &Link) -> Turn {
         let mut turns = lock(&self.turns);
         if turns.len().is_power_of_two() {
-            let is_recent = |turn: &Turn| turn.try_lock().is_ok_and(|last| last.is_some_and(|ended| ended.elapsed() < MAX_AGE));
+            let is_recent = |turn: &Turn| {
+                turn.try_lock().is_ok_and(|last| last.is_some_and(|ended| ended.elapsed() < MAX_AGE))
+            };
             turns.retain(|_, turn| Arc::strong_count(turn) > 1 || is_recent(turn));
         }
         turns.entry(link.clone()).or_default().clone()
@@ -187,7 +225,9 @@ impl Executor {
     /// Says whether it wrote. It does not if another request has written the resource since `read_at`: so a
     /// burst of Services makes what they share once.
     async fn run(&self, step: &Step, read_at: Instant, cancel: &CancellationToken) -> Result<bool, ApiError> {
-        let Some(mut last) = cancel.run_until_cancelled(self.turn(&step.link).lock_owned()).await else { return Ok(false) };
+        let Some(mut last) = cancel.run_until_cancelled(self.turn(&step.link).lock_owned()).await else {
+            return Ok(false);
+        };
         if last.is_some_and(|ended| ended > read_at) {
             return Ok(false);
         }
@@ -211,12 +251,15 @@ impl Executor {
 fn retries_for(error: &ApiError) -> u32 {
     match error.class {
         ErrorClass::Conflict => MOST_CONFLICTS,
-        _ if error.lacks_something() || error.is_in_use() || error.message.contains("does not exist") => MOST_DOUBTS,
+        _ if error.lacks_something() || error.is_in_use() || error.message.contains("does not exist") => {
+            MOST_DOUBTS
+        }
         _ => 0,
     }
 }
 
 fn does_not_hold(Change { resource, details, .. }: &Change) -> Failure {
-    let message = format!("{resource} was written {MOST_REPEATS} times, and did not stay so: {}", details.join(", "));
+    let message =
+        format!("{resource} was written {MOST_REPEATS} times, and did not stay so: {}", details.join(", "));
     Failure::new(Code::Unavailable, "CloudOperationFailed", message)
 }

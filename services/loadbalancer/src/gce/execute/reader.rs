@@ -72,15 +72,22 @@ impl Reader {
         Ok(found)
     }
 
-    async fn list(&self, collection: Collection, freshness: Freshness) -> Result<(Collection, Arc<[Value]>), Failure> {
+    async fn list(
+        &self,
+        collection: Collection,
+        freshness: Freshness,
+    ) -> Result<(Collection, Arc<[Value]>), Failure> {
         let query = match collection.kind() {
             "targetPools" => Query { page_size: Some(POOLS_PER_PAGE), ..Query::default() },
             "sslCertificates" => Query { fields: "name", ..Query::default() },
-            "instanceGroups" | "networkEndpointGroups" => Query { filter: "name eq k8s.*", ..Query::default() },
+            "instanceGroups" | "networkEndpointGroups" => {
+                Query { filter: "name eq k8s.*", ..Query::default() }
+            }
             _ => Query::default(),
         };
         let reading = async {
-            let mut all: Vec<Value> = Box::pin(self.compute.list(&collection, query)).await.map_err(failure)?;
+            let mut all: Vec<Value> =
+                Box::pin(self.compute.list(&collection, query)).await.map_err(failure)?;
             all.retain(Value::is_object);
             all.iter_mut().for_each(|resource| canonical::rewrite("", resource, self.compute.site()));
             all.sort_by(|one, other| text(&one["name"]).cmp(text(&other["name"])));
@@ -107,12 +114,15 @@ impl Reader {
     /// The config's, or else the one that a network in auto mode has made for the region.
     async fn find_default_subnet(&self) -> Result<Option<Link>, Failure> {
         let site = self.compute.site();
-        if site.subnet.is_some() || self.get(&site.network).await?.is_none_or(|it| it["autoCreateSubnetworks"] != true) {
+        if site.subnet.is_some()
+            || self.get(&site.network).await?.is_none_or(|it| it["autoCreateSubnetworks"] != true)
+        {
             return Ok(site.subnet.clone());
         }
         let is_automatic = |subnet: &&Value| {
             let range = text(&subnet["ipCidrRange"]).parse::<Ipv4Net>();
-            subnet["network"] == site.network.as_str() && range.is_ok_and(|range| matches!(range.addr().octets(), [10, 128.., ..]))
+            subnet["network"] == site.network.as_str()
+                && range.is_ok_and(|range| matches!(range.addr().octets(), [10, 128..=255, ..]))
         };
         let (subnets, all) = self.list(site.subnets(), Freshness::recent()).await?;
         Ok(all.iter().find(is_automatic).map(|subnet| subnets.at(text(&subnet["name"]))))
@@ -123,10 +133,19 @@ impl Reader {
         let site = self.compute.site();
         let (global, regional): (&[&str], &[&str]) = match sight.http {
             Some(_) => (
-                &["forwardingRules", "addresses", "targetHttpProxies", "targetHttpsProxies", "sslCertificates", "urlMaps"],
+                &[
+                    "forwardingRules",
+                    "addresses",
+                    "targetHttpProxies",
+                    "targetHttpsProxies",
+                    "sslCertificates",
+                    "urlMaps",
+                ],
                 &[],
             ),
-            None => (&["httpHealthChecks"], &["forwardingRules", "addresses", "targetPools", "backendServices"]),
+            None => {
+                (&["httpHealthChecks"], &["forwardingRules", "addresses", "targetPools", "backendServices"])
+            }
         };
         let mut collections = Vec::from_iter(regional.iter().map(|kind| site.regional(kind)));
         collections.extend(global.iter().chain(&["firewalls", "healthChecks"]).map(|kind| site.global(kind)));
@@ -138,14 +157,22 @@ impl Reader {
             }
         }
         let mut world = World::default();
-        world.lists.extend(try_join_all(Vec::from_iter(collections.into_iter().map(|it| self.list(it, freshness)))).await?);
+        world.lists.extend(
+            try_join_all(Vec::from_iter(collections.into_iter().map(|it| self.list(it, freshness)))).await?,
+        );
         if sight.members {
-            let groups = world.all("instanceGroups").map(|(link, _)| link).filter(|link| Some(link.name()) == sight.groups);
+            let groups = world
+                .all("instanceGroups")
+                .map(|(link, _)| link)
+                .filter(|link| Some(link.name()) == sight.groups);
             let endpoints = world.all("networkEndpointGroups").map(|(link, _)| link);
-            let endpoints = endpoints.filter(|link| sight.http.is_some_and(|prefix| link.name().starts_with(prefix)));
+            let endpoints =
+                endpoints.filter(|link| sight.http.is_some_and(|prefix| link.name().starts_with(prefix)));
             let reads = Vec::from_iter(groups.chain(endpoints).map(|group| self.members(group, freshness)));
             world.members.extend(try_join_all(reads).await?);
-            world.default_subnet.clone_from(self.default_subnet.get_or_try_init(|| self.find_default_subnet()).await?);
+            world
+                .default_subnet
+                .clone_from(self.default_subnet.get_or_try_init(|| self.find_default_subnet()).await?);
         }
         Ok(world)
     }

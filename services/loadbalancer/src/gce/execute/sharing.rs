@@ -32,7 +32,11 @@ struct State {
 
 impl State {
     fn claims(&self) -> Claims {
-        lock(&self.claims).iter().filter_map(Weak::upgrade).flat_map(|claims| Claims::clone(&claims)).collect()
+        lock(&self.claims)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .flat_map(|claims| Claims::clone(&claims))
+            .collect()
     }
 }
 
@@ -68,8 +72,17 @@ impl Sharing {
         self.state.gate.read().await
     }
 
-    pub async fn sweep(&self, shared: &Shared, sweep: Sweep, cancel: &CancellationToken) -> Result<Vec<Warning>, Failure> {
-        if sweep.is_empty() { Ok(Vec::new()) } else { self.sweeps.submit((shared.clone(), sweep), cancel).await }
+    pub async fn sweep(
+        &self,
+        shared: &Shared,
+        sweep: Sweep,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<Warning>, Failure> {
+        if sweep.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.sweeps.submit((shared.clone(), sweep), cancel).await
+        }
     }
 }
 
@@ -91,7 +104,11 @@ impl Sweeper {
         let _closed = self.state.gate.write().await;
         // Taken before the cloud is read, so that a request is among the claims or its work is in the reading.
         let (claims, mut whole) = (self.state.claims(), Plan::default());
-        let task = Task { sight, roster: &Roster::default, planner: &|scene| Ok(sweep::plan(scene, shared, sweep, &claims)) };
+        let task = Task {
+            sight,
+            roster: &Roster::default,
+            planner: &|scene| Ok(sweep::plan(scene, shared, sweep, &claims)),
+        };
         self.executor.converge(task, &mut whole, &CancellationToken::new()).await?;
         Ok(whole.warnings)
     }

@@ -39,14 +39,21 @@ struct Job {
 
 impl Job {
     fn new(gce: &Gce, request: HttpRequest) -> Result<Self, Failure> {
-        let uses_nodes = !request.delete && request.balancer.backends.iter().any(|backend| node_port(backend).is_some());
-        let shared = (uses_nodes || !request.cluster.stored_id.is_empty()).then(|| Shared::of(&request.cluster)).transpose()?;
+        let uses_nodes =
+            !request.delete && request.balancer.backends.iter().any(|backend| node_port(backend).is_some());
+        let shared = (uses_nodes || !request.cluster.stored_id.is_empty())
+            .then(|| Shared::of(&request.cluster))
+            .transpose()?;
         let names = Names::of(&gce.settings().site, &request.cluster, &request.balancer)?;
         Ok(Self { group: shared.as_ref().filter(|_| uses_nodes).map(Shared::group), shared, names, request })
     }
 
     fn sight(&self) -> Sight<'_> {
-        Sight { http: Some(&self.names.backend_prefix), groups: self.group.as_deref(), members: !self.request.delete }
+        Sight {
+            http: Some(&self.names.backend_prefix),
+            groups: self.group.as_deref(),
+            members: !self.request.delete,
+        }
     }
 
     fn roster(&self) -> Roster {
@@ -58,7 +65,10 @@ impl Job {
     fn plan(&self, scene: Scene<'_>) -> Result<Plan, Failure> {
         let (balancer, names) = (&self.request.balancer, &self.names);
         if !self.request.delete {
-            return plan::ensure(scene, &Wish { balancer, names, shared: self.shared.as_ref().filter(|_| self.group.is_some()) });
+            return plan::ensure(
+                scene,
+                &Wish { balancer, names, shared: self.shared.as_ref().filter(|_| self.group.is_some()) },
+            );
         }
         let is_users = |link: &Link| *link == names.address && link.name() == balancer.address_name;
         let mut plan = Plan::default();
@@ -91,7 +101,10 @@ impl HttpBackend for Gce {
         if let Some(shared) = &job.shared {
             // Whether the groups go depends on the internal load balancers too.
             let group = shared.group();
-            let others = self.executor.study(Sight { groups: Some(&group), ..Sight::default() }, &Roster::default()).await?;
+            let others = self
+                .executor
+                .study(Sight { groups: Some(&group), ..Sight::default() }, &Roster::default())
+                .await?;
             for (collection, list) in others.world.lists {
                 if matches!(collection.kind(), "backendServices" | "instanceGroups") {
                     study.world.lists.entry(collection).or_insert(list);
@@ -108,7 +121,9 @@ impl HttpBackend for Gce {
 
     async fn apply(&self, request: HttpRequest, cancel: &CancellationToken) -> Result<Ensured, Failure> {
         let (job, mut whole) = (Job::new(self, request)?, Plan::default());
-        let claims = Claims::from_iter(job.group.clone().into_iter().chain(job.ports().filter(|_| !job.request.delete)));
+        let claims = Claims::from_iter(
+            job.group.clone().into_iter().chain(job.ports().filter(|_| !job.request.delete)),
+        );
         let claim = self.sharing.claim(claims).await;
         let task = Task { sight: job.sight(), roster: &|| job.roster(), planner: &|scene| job.plan(scene) };
         self.executor.converge(task, &mut whole, cancel).await?;

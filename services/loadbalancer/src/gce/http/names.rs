@@ -33,7 +33,12 @@ pub struct Names {
 
 fn hash(text: &str, length: usize) -> String {
     let digest = digest(&SHA256, text.as_bytes());
-    digest.as_ref().iter().take(length).filter_map(|byte| char::from_digit(u32::from(byte % 36), 36)).collect()
+    digest
+        .as_ref()
+        .iter()
+        .take(length)
+        .filter_map(|byte| char::from_digit(u32::from(byte % 36), 36))
+        .collect()
 }
 
 /// Cuts both in proportion, if together they are too long.
@@ -41,7 +46,8 @@ fn shortened(namespace: &str, name: &str) -> String {
     let total = namespace.len() + name.len();
     let mut lengths = [namespace.len(), name.len()];
     if total > ROOM_FOR_NAMES {
-        lengths = lengths.map(|length| (length - length * (total - ROOM_FOR_NAMES) / total).saturating_sub(1));
+        lengths =
+            lengths.map(|length| (length - length * (total - ROOM_FOR_NAMES) / total).saturating_sub(1));
         let spare = ROOM_FOR_NAMES.saturating_sub(lengths.iter().sum());
         lengths.iter_mut().take(spare).for_each(|length| *length += 1);
     }
@@ -55,14 +61,27 @@ impl Names {
         if uid.is_empty() {
             return Err(Failure::invalid("cluster.id", "must be the UID of the namespace kube-system"));
         }
-        let base = format!("{}-{}-{}", hash(uid, 8), shortened(namespace, name), hash(&format!("{uid};{namespace};{name}"), 8));
+        let base = format!(
+            "{}-{}-{}",
+            hash(uid, 8),
+            shortened(namespace, name),
+            hash(&format!("{uid};{namespace};{name}"), 8)
+        );
         let part = |kind, letters| site.global(kind).at(&format!("k8s2-{letters}-{base}"));
         let prefix = |letters| format!("k8s2-{letters}-{}-{}-", hash(uid, 8), hash(&base, 16));
         Ok(Self {
             description: format!(r#"{{"kubernetes.io/ingress-name": "{namespace}/{name}"}}"#),
             address: part("addresses", "fr"),
-            plain: Front { rule: part("forwardingRules", "fr"), proxy: part("targetHttpProxies", "tp"), ports: "80-80" },
-            secure: Front { rule: part("forwardingRules", "fs"), proxy: part("targetHttpsProxies", "ts"), ports: "443-443" },
+            plain: Front {
+                rule: part("forwardingRules", "fr"),
+                proxy: part("targetHttpProxies", "tp"),
+                ports: "80-80",
+            },
+            secure: Front {
+                rule: part("forwardingRules", "fs"),
+                proxy: part("targetHttpsProxies", "ts"),
+                ports: "443-443",
+            },
             map: part("urlMaps", "um"),
             firewall: part("firewalls", "fw"),
             certificate_prefix: prefix("cr"),
@@ -91,7 +110,10 @@ mod tests {
                 assert!(shortened(&"s".repeat(namespace), &"n".repeat(name)).len() <= ROOM_FOR_NAMES + 1);
             }
         }
-        assert_eq!(shortened(&"s".repeat(40), &"n".repeat(40)), format!("{}-{}", "s".repeat(18), "n".repeat(18)));
+        assert_eq!(
+            shortened(&"s".repeat(40), &"n".repeat(40)),
+            format!("{}-{}", "s".repeat(18), "n".repeat(18))
+        );
         assert_eq!(shortened("shop", "www.example.com"), "shop-www-example-com");
     }
 }

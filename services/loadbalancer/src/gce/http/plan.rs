@@ -39,7 +39,10 @@ fn by_name(scene: Scene<'_>, kind: &str, field: &str, name: &str) -> Result<Link
 /// The address, once it is reserved. A rule's own is reserved as it is, so that it can never be lost.
 fn address(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Option<(Link, String)>, Failure> {
     let (names, world) = (wish.names, scene.world);
-    let current = [&names.plain, &names.secure].into_iter().find_map(|front| world.get(&front.rule)).map(|rule| &rule["IPAddress"]);
+    let current = [&names.plain, &names.secure]
+        .into_iter()
+        .find_map(|front| world.get(&front.rule))
+        .map(|rule| &rule["IPAddress"]);
     let link = match wish.balancer.address_name.as_str() {
         "" if world.has(&names.address) => names.address.clone(),
         "" => match world.all("addresses").find(|(_, address)| Some(&address["address"]) == current) {
@@ -51,14 +54,19 @@ fn address(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Option<
         },
         name => by_name(scene, "addresses", "load_balancer.address_name", name)?,
     };
-    let reserved = world.get(&link).filter(|address| address["status"] != "RESERVING").map(|it| text(&it["address"]));
-    let ip = reserved.ok_or_else(|| Failure::new(Code::Aborted, "CloudConflict", "its address is still being reserved"))?;
+    let reserved =
+        world.get(&link).filter(|address| address["status"] != "RESERVING").map(|it| text(&it["address"]));
+    let ip = reserved
+        .ok_or_else(|| Failure::new(Code::Aborted, "CloudConflict", "its address is still being reserved"))?;
     let is_rival = |(other, rule): &(Link, &Value)| {
         let clashes = |front: &&Front| *other != front.rule && rule["portRange"] == front.ports;
         !wish.balancer.address_name.is_empty() && rule["IPAddress"] == ip && fronts(wish).iter().any(clashes)
     };
     if let Some((rival, _)) = world.all("forwardingRules").find(is_rival) {
-        return Err(Failure::precondition("AddressInUse", format!("load_balancer.address_name: {ip} is in use by {rival}")));
+        return Err(Failure::precondition(
+            "AddressInUse",
+            format!("load_balancer.address_name: {ip} is in use by {rival}"),
+        ));
     }
     Ok(Some((link, ip.into())))
 }
@@ -87,7 +95,11 @@ fn certificates(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Ve
 
 fn url_map(scene: Scene<'_>, wish: &Wish<'_>) -> Value {
     let services = scene.settings.site.global("backendServices");
-    let named = wish.balancer.backends.iter().map(|backend| (&backend.name, services.at(&backends::name(wish.names, backend))));
+    let named = wish
+        .balancer
+        .backends
+        .iter()
+        .map(|backend| (&backend.name, services.at(&backends::name(wish.names, backend))));
     let services = BTreeMap::from_iter(named);
     let default = services.get(&wish.balancer.default_backend);
     let (mut hosts, mut matchers) = (Vec::new(), Vec::new());
@@ -97,10 +109,17 @@ fn url_map(scene: Scene<'_>, wish: &Wish<'_>) -> Value {
         // A pattern may stand only once, and an exact rule wins over a prefix.
         for rule in paths.iter().filter(|rule| !rule.exact).chain(paths.iter().filter(|rule| rule.exact)) {
             let stem = rule.path.trim_end_matches('/');
-            let own = if rule.exact { vec![rule.path.clone()] } else { vec![stem.into(), format!("{stem}/*")] };
-            patterns.extend(own.into_iter().filter(|pattern| !pattern.is_empty()).map(|it| (it, services.get(&rule.backend))));
+            let own =
+                if rule.exact { vec![rule.path.clone()] } else { vec![stem.into(), format!("{stem}/*")] };
+            patterns.extend(
+                own.into_iter()
+                    .filter(|pattern| !pattern.is_empty())
+                    .map(|it| (it, services.get(&rule.backend))),
+            );
         }
-        let rules = Vec::from_iter(patterns.iter().map(|(pattern, service)| json!({"paths": [pattern], "service": service})));
+        let rules = Vec::from_iter(
+            patterns.iter().map(|(pattern, service)| json!({"paths": [pattern], "service": service})),
+        );
         hosts.push(json!({"hosts": [host], "pathMatcher": name}));
         matchers.push(json!({"name": name, "defaultService": default, "pathRules": rules}));
     }
@@ -108,7 +127,13 @@ fn url_map(scene: Scene<'_>, wish: &Wish<'_>) -> Value {
 }
 
 /// Says whether a rule may lead to it.
-fn proxy(plan: &mut Plan, world: &World, wish: &Wish<'_>, link: &Link, certificates: Option<&[Link]>) -> bool {
+fn proxy(
+    plan: &mut Plan,
+    world: &World,
+    wish: &Wish<'_>,
+    link: &Link,
+    certificates: Option<&[Link]>,
+) -> bool {
     let (map, listed) = (json!({"urlMap": wish.names.map}), json!({"sslCertificates": certificates}));
     let Some(present) = world.get(link) else {
         plan.insert(link, json!({"description": wish.names.description, "urlMap": wish.names.map, "sslCertificates": certificates}));
@@ -127,7 +152,8 @@ fn proxy(plan: &mut Plan, world: &World, wish: &Wish<'_>, link: &Link, certifica
 }
 
 fn rule(plan: &mut Plan, world: &World, wish: &Wish<'_>, front: &Front, ip: &str) {
-    let wanted = json!({"IPAddress": ip, "IPProtocol": "TCP", "portRange": front.ports, "target": front.proxy});
+    let wanted =
+        json!({"IPAddress": ip, "IPProtocol": "TCP", "portRange": front.ports, "target": front.proxy});
     match world.get(&front.rule).map(|rule| (differences(&wanted, rule), rule["IPAddress"] != ip)) {
         None => {
             let rest = json!({"description": wish.names.description, "loadBalancingScheme": "EXTERNAL"});
@@ -136,7 +162,8 @@ fn rule(plan: &mut Plan, world: &World, wish: &Wish<'_>, front: &Front, ip: &str
         Some((details, _)) if details.is_empty() => {}
         Some((details, changes_address)) => {
             let change = &mut plan.delete(&front.rule).change;
-            (change.details, change.can_cut_traffic, change.changes_address) = (details, true, changes_address);
+            (change.details, change.can_cut_traffic, change.changes_address) =
+                (details, true, changes_address);
         }
     }
 }
@@ -145,12 +172,19 @@ fn rule(plan: &mut Plan, world: &World, wish: &Wish<'_>, front: &Front, ip: &str
 fn firewall(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, at_last: bool) -> Result<(), Failure> {
     let (link, all) = (&wish.names.firewall, &wish.balancer.backends);
     let pods = all.iter().flat_map(endpoints).filter(|pod| scene.hosts.carriers.contains_key(&pod.node_name));
-    let ports = BTreeSet::from_iter(all.iter().filter_map(node_port).chain(pods.filter_map(|pod| pod.port.try_into().ok())));
+    let ports = BTreeSet::from_iter(
+        all.iter().filter_map(node_port).chain(pods.filter_map(|pod| pod.port.try_into().ok())),
+    );
     // A rule with no ports would open them all.
     if ports.is_empty() {
         return Ok(());
     }
-    let open = scene.world.get(link).filter(|_| !at_last).into_iter().flat_map(|rule| texts(&rule["allowed"][0]["ports"]));
+    let open = scene
+        .world
+        .get(link)
+        .filter(|_| !at_last)
+        .into_iter()
+        .flat_map(|rule| texts(&rule["allowed"][0]["ports"]));
     let ports = runs(ports.into_iter().map(|port| (port, port)).chain(open.filter_map(port_range)));
     let wanted = json!({"allowed": [{"IPProtocol": "tcp", "ports": ports}], "sourceRanges": scene.settings.proxy_ranges()});
     firewalls::want(plan, scene, link, wanted, json!({"description": wish.names.description})).map(drop)
@@ -159,10 +193,12 @@ fn firewall(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, at_last: bool) -
 /// Everything of the load balancer's own that exists, from the front to the back.
 pub fn parts(world: &World, names: &Names) -> Vec<Link> {
     let Names { plain, secure, .. } = names;
-    let single = [&plain.rule, &secure.rule, &plain.proxy, &secure.proxy, &names.map, &names.address, &names.firewall];
+    let single =
+        [&plain.rule, &secure.rule, &plain.proxy, &secure.proxy, &names.map, &names.address, &names.firewall];
     let mut parts = Vec::from_iter(single.into_iter().filter(|link| world.has(link)).cloned());
     for kind in ["sslCertificates", "backendServices", "healthChecks", "networkEndpointGroups"] {
-        let prefix = if kind == "sslCertificates" { &names.certificate_prefix } else { &names.backend_prefix };
+        let prefix =
+            if kind == "sslCertificates" { &names.certificate_prefix } else { &names.backend_prefix };
         parts.extend(world.all(kind).map(|(link, _)| link).filter(|link| link.name().starts_with(prefix)));
     }
     parts
@@ -179,7 +215,9 @@ pub fn clear(plan: &mut Plan, world: &World, names: &Names, kept: impl Fn(&Link)
         if let Some(step) = plan.discard(world, link) {
             step.change.can_cut_traffic = matches!(link.kind(), "forwardingRules" | "firewalls");
             step.change.changes_address = *link == names.address;
-            plan.frees.ports.extend(resource["portName"].as_str().filter(|name| name.starts_with("port")).map(Into::into));
+            plan.frees.ports.extend(
+                resource["portName"].as_str().filter(|name| name.starts_with("port")).map(Into::into),
+            );
         }
     }
 }
@@ -195,7 +233,8 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
     if groups.as_ref().is_some_and(BTreeSet::is_empty) && !scene.is_preview {
         return Err(Failure::precondition("NoNodes", "nodes: a backend with a node port needs a node"));
     }
-    let ready = all.iter().filter(|backend| backends::want(&mut plan, scene, wish, backend, groups.as_ref())).count();
+    let ready =
+        all.iter().filter(|backend| backends::want(&mut plan, scene, wish, backend, groups.as_ref())).count();
     if is_open && ready == all.len() {
         plan.want(world, &names.map, url_map(scene, wish), json!({"description": names.description}));
     }
@@ -213,7 +252,11 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
     if let Some((reservation, ip)) = address.filter(|_| plan.steps.is_empty()) {
         let backends = BTreeSet::from_iter(all.iter().map(|backend| backends::name(names, backend)));
         let fronts = fronts(wish).into_iter().flat_map(|front| [&front.rule, &front.proxy]);
-        let kept = BTreeSet::from_iter(fronts.chain(&certificates).chain([&reservation, &names.map, &names.firewall]));
+        let kept = BTreeSet::from_iter(fronts.chain(&certificates).chain([
+            &reservation,
+            &names.map,
+            &names.firewall,
+        ]));
         clear(&mut plan, world, names, |link| kept.contains(link) || backends.contains(link.name()));
         firewall(&mut plan, scene, wish, true)?;
         plan.address = ip;

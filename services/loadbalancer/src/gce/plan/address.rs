@@ -47,21 +47,33 @@ fn place_of(resource: &Value) -> &str {
 /// The rule or machine that has the address, and would not share it.
 fn rival(scene: Scene<'_>, wish: &Wish<'_>, ip: &str, reserved: Option<&Value>) -> Option<String> {
     let (first, last) = (wish.intent.ports.first()?, wish.intent.ports.last()?);
-    let is_shareable = reserved.is_some_and(|it| wish.intent.side == Side::External || it["purpose"] == "SHARED_LOADBALANCER_VIP");
+    let is_shareable = reserved
+        .is_some_and(|it| wish.intent.side == Side::External || it["purpose"] == "SHARED_LOADBALANCER_VIP");
     let overlaps = |rule: &Value| match port_range(text(&rule["portRange"])) {
         Some((from, to)) => from <= *last && *first <= to,
         None if rule["allPorts"] == true => true,
-        None => texts(&rule["ports"]).filter_map(|port| port.parse().ok()).any(|port| wish.intent.ports.contains(&port)),
+        None => texts(&rule["ports"])
+            .filter_map(|port| port.parse().ok())
+            .any(|port| wish.intent.ports.contains(&port)),
     };
     let clashes = |(link, rule): &(Link, &Value)| {
-        let is_near = side_of(rule) == Side::External || rule["network"] == scene.settings.site.network.as_str();
+        let is_near =
+            side_of(rule) == Side::External || rule["network"] == scene.settings.site.network.as_str();
         *link != wish.names.rule
             && ip_of(rule) == ip
             && is_near
             && (!is_shareable || rule["IPProtocol"] == wish.intent.protocol && overlaps(rule))
     };
-    let other = reserved.into_iter().flat_map(|it| texts(&it["users"])).find(|user| !user.contains("/forwardingRules/"));
-    scene.world.all("forwardingRules").find(clashes).map(|(link, _)| link.to_string()).or(other.map(Into::into))
+    let other = reserved
+        .into_iter()
+        .flat_map(|it| texts(&it["users"]))
+        .find(|user| !user.contains("/forwardingRules/"));
+    scene
+        .world
+        .all("forwardingRules")
+        .find(clashes)
+        .map(|(link, _)| link.to_string())
+        .or(other.map(Into::into))
 }
 
 impl Address {
@@ -77,7 +89,8 @@ impl Address {
             Vec::from_iter(all.filter(|address| side_of(address) == intent.side && ip_of(address) == ip))
         };
         let asked = intent.address.as_deref().map(reservations).unwrap_or_default();
-        let default_subnet = intent.subnet.as_ref().map(|name| site.subnets().at(name)).or(world.default_subnet.clone());
+        let default_subnet =
+            intent.subnet.as_ref().map(|name| site.subnets().at(name)).or(world.default_subnet.clone());
         let place = match intent.side {
             Side::External => intent.tier,
             Side::Internal => default_subnet.as_ref().map(Link::as_str),
@@ -86,7 +99,9 @@ impl Address {
             None if intent.side == Side::External => "PREMIUM",
             Some(place) if !place.is_empty() => place,
             _ => {
-                let message = format!("the network is not in auto mode, so set subnetwork-name in the cloud config, or {SUBNET}");
+                let message = format!(
+                    "the network is not in auto mode, so set subnetwork-name in the cloud config, or {SUBNET}"
+                );
                 return Err(Failure::precondition("NoSubnetwork", message));
             }
         };
@@ -97,8 +112,17 @@ impl Address {
             let reservation = reserved(ip);
             if intent.side == Side::External && reservation.is_none() && !is_current(ip) {
                 return Err(match asked.first() {
-                    Some(other) => refusal("AddressUnusable", format!("{ip} is of tier {}; set {TIER} to match", place_of(other))),
-                    None => refusal("AddressNotFound", format!("{ip} is not reserved in {}; reserve it, or leave the field out", site.region)),
+                    Some(other) => refusal(
+                        "AddressUnusable",
+                        format!("{ip} is of tier {}; set {TIER} to match", place_of(other)),
+                    ),
+                    None => refusal(
+                        "AddressNotFound",
+                        format!(
+                            "{ip} is not reserved in {}; reserve it, or leave the field out",
+                            site.region
+                        ),
+                    ),
                 });
             }
             if let Some(rival) = rival(scene, wish, ip, reservation) {
@@ -106,7 +130,9 @@ impl Address {
             }
         }
         // One that its user has reserved under another name is known only from the status once the rule is gone.
-        let is_left = |ip: &&str| rule.is_none() && reserved(ip).is_some_and(|it| rival(scene, wish, ip, Some(it)).is_none());
+        let is_left = |ip: &&str| {
+            rule.is_none() && reserved(ip).is_some_and(|it| rival(scene, wish, ip, Some(it)).is_none())
+        };
         let ip = (intent.address.as_deref())
             .or(rule.filter(fits).or(held.filter(fits)).map(ip_of))
             .or_else(|| intent.published.iter().map(String::as_str).find(is_left));

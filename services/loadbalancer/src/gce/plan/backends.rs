@@ -31,7 +31,9 @@ fn check(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> bool {
         }
     };
     // Larger values are somebody's choice, and stay.
-    for (key, least) in [("checkIntervalSec", 8), ("timeoutSec", 1), ("healthyThreshold", 1), ("unhealthyThreshold", 3)] {
+    for (key, least) in
+        [("checkIntervalSec", 8), ("timeoutSec", 1), ("healthyThreshold", 1), ("unhealthyThreshold", 3)]
+    {
         let present = scene.world.get(link).and_then(|check| check[key].as_u64());
         wanted[key] = present.unwrap_or_default().max(least).into();
     }
@@ -40,8 +42,11 @@ fn check(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> bool {
 
 /// New nodes join before old ones leave.
 pub fn fill_pool(plan: &mut Plan, scene: Scene<'_>, pool: &Link) {
-    let (members, hosts) = (scene.world.members_of(pool), BTreeSet::from_iter(scene.hosts.serving.keys().map(Link::as_str)));
-    let leaving = BTreeSet::from_iter(members.difference(&hosts).copied().filter(|member| groups::is_unwanted(scene, member)));
+    let (members, hosts) =
+        (scene.world.members_of(pool), BTreeSet::from_iter(scene.hosts.serving.keys().map(Link::as_str)));
+    let leaving = BTreeSet::from_iter(
+        members.difference(&hosts).copied().filter(|member| groups::is_unwanted(scene, member)),
+    );
     let joining = &hosts - &members;
     if !joining.is_empty() {
         plan.move_instances(pool, "addInstance", &joining);
@@ -56,8 +61,7 @@ fn pool(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, has_check: bool) -> 
         if has_check {
             let instances = Vec::from_iter(scene.hosts.serving.keys().take(MOST_AT_CREATION));
             let description = description(&wish.names.service);
-            let body =
-                json!({"description": description, "sessionAffinity": affinity, "healthChecks": [check], "instances": instances});
+            let body = json!({"description": description, "sessionAffinity": affinity, "healthChecks": [check], "instances": instances});
             plan.insert(link, body);
         }
         return Backend::Pending;
@@ -82,7 +86,8 @@ fn pool(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, has_check: bool) -> 
             let body = json!({"healthChecks": [{"healthCheck": present.unwrap_or(check.as_str())}]});
             let after = Vec::from_iter(present.is_none().then_some(check));
             let details = differences(&json!({"healthChecks": after}), pool);
-            plan.push(link, Verb::Call(method), vec![body], details).change.can_cut_traffic = present.is_some();
+            plan.push(link, Verb::Call(method), vec![body], details).change.can_cut_traffic =
+                present.is_some();
             plan.frees.sides.insert(Side::External);
         }
     }

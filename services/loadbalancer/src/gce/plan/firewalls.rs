@@ -21,7 +21,8 @@ pub fn allowing(protocol: &str, ports: impl IntoIterator<Item = u16>) -> Value {
 
 /// The tags that a rule should have. Never none, which would mean every instance of the network.
 pub fn tags(scene: Scene<'_>, link: &Link) -> Result<Value, Failure> {
-    let present = scene.world.get(link).map(|rule| BTreeSet::from_iter(texts(&rule["targetTags"]))).unwrap_or_default();
+    let present =
+        scene.world.get(link).map(|rule| BTreeSet::from_iter(texts(&rule["targetTags"]))).unwrap_or_default();
     let configured = BTreeSet::from_iter(scene.settings.config.node_tags.iter().map(String::as_str));
     let tags = match configured.is_empty() {
         // A pool of nodes may be empty for now, so its tag stays.
@@ -32,7 +33,10 @@ pub fn tags(scene: Scene<'_>, link: &Link) -> Result<Value, Failure> {
     match &scene.hosts.untagged[..] {
         _ if !tags.is_empty() => Ok(json!(tags)),
         [] if scene.is_preview => Ok(json!(["(the nodes' tags)"])),
-        [] => Err(Failure::precondition("NoNodes", "a firewall rule needs a node to take its tag from, or node-tags in the cloud config")),
+        [] => Err(Failure::precondition(
+            "NoNodes",
+            "a firewall rule needs a node to take its tag from, or node-tags in the cloud config",
+        )),
         untagged => Err(Failure::precondition("NoNodeTags", untagged_message(untagged))),
     }
 }
@@ -51,7 +55,13 @@ pub fn warning(scene: Scene<'_>) -> Option<Warning> {
 }
 
 /// As [`Plan::want`], with what every rule has.
-pub fn want(plan: &mut Plan, scene: Scene<'_>, link: &Link, wanted: Value, also: Value) -> Result<bool, Failure> {
+pub fn want(
+    plan: &mut Plan,
+    scene: Scene<'_>,
+    link: &Link,
+    wanted: Value,
+    also: Value,
+) -> Result<bool, Failure> {
     let wanted = merged(wanted, json!({"targetTags": tags(scene, link)?, "disabled": false}));
     let network = (!scene.world.has(link)).then_some(&scene.settings.site.network);
     Ok(plan.want(scene.world, link, wanted, merged(json!({}), merged(also, json!({"network": network})))))
@@ -64,7 +74,11 @@ pub fn by_hand(step: &Step) -> Warning {
         Verb::Delete => "delete",
         _ => "update",
     };
-    let mut command = format!("gcloud compute firewall-rules {verb} {} --project {}", step.link.name(), step.link.project());
+    let mut command = format!(
+        "gcloud compute firewall-rules {verb} {} --project {}",
+        step.link.name(),
+        step.link.project()
+    );
     let rule = step.bodies.first().unwrap_or(&Value::Null);
     let ports = |entry: &Value| match text(&entry["IPProtocol"]) {
         protocol if items(&entry["ports"]).is_empty() => protocol.to_owned(),
@@ -85,6 +99,7 @@ pub fn by_hand(step: &Step) -> Warning {
     ] {
         command.extend(value.map(|value| format!(" --{flag} '{}'", value.replace('\'', r"'\''"))));
     }
-    let message = format!("Firewall change required by security admin, in the shared VPC's host project: `{command}`");
+    let message =
+        format!("Firewall change required by security admin, in the shared VPC's host project: `{command}`");
     Warning::new("LoadBalancerManualChange", message)
 }

@@ -34,7 +34,10 @@ fn hosts_by_zone(scene: Scene<'_>) -> BTreeMap<&str, BTreeSet<&str>> {
 
 pub fn warning(scene: Scene<'_>) -> Option<Warning> {
     let (zone, hosts) = hosts_by_zone(scene).into_iter().find(|(_, hosts)| hosts.len() > MOST_MEMBERS)?;
-    let message = format!("{zone} has {} nodes, and only {MOST_MEMBERS} fit in its instance group and get traffic", hosts.len());
+    let message = format!(
+        "{zone} has {} nodes, and only {MOST_MEMBERS} fit in its instance group and get traffic",
+        hosts.len()
+    );
     (!scene.settings.config.leaves_groups).then(|| Warning::new("InstanceGroupFull", message))
 }
 
@@ -51,9 +54,12 @@ pub fn set_ports(plan: &mut Plan, link: &Link, group: &Value, ports: Vec<Value>)
 
 fn fill(plan: &mut Plan, scene: Scene<'_>, link: &Link, hosts: &BTreeSet<&str>) {
     let members = scene.world.members_of(link);
-    let leaving = BTreeSet::from_iter(members.difference(hosts).copied().filter(|member| is_unwanted(scene, member)));
+    let leaving =
+        BTreeSet::from_iter(members.difference(hosts).copied().filter(|member| is_unwanted(scene, member)));
     // Members keep their places, so the choice among too many nodes is stable.
-    let joining = BTreeSet::from_iter(hosts.difference(&members).copied().take(MOST_MEMBERS.saturating_sub(members.len())));
+    let joining = BTreeSet::from_iter(
+        hosts.difference(&members).copied().take(MOST_MEMBERS.saturating_sub(members.len())),
+    );
     if !joining.is_empty() {
         plan.move_instances(link, "addInstances", &joining);
     } else if !leaving.is_empty() {
@@ -62,7 +68,12 @@ fn fill(plan: &mut Plan, scene: Scene<'_>, link: &Link, hosts: &BTreeSet<&str>) 
 }
 
 /// The groups to send traffic to, once they are all as they should be. Each gets a name for each of `ports`.
-pub fn want(plan: &mut Plan, scene: Scene<'_>, shared: &Shared, ports: &BTreeSet<u16>) -> Option<BTreeSet<Link>> {
+pub fn want(
+    plan: &mut Plan,
+    scene: Scene<'_>,
+    shared: &Shared,
+    ports: &BTreeSet<u16>,
+) -> Option<BTreeSet<Link>> {
     let (name, world, zones, before) = (shared.group(), scene.world, hosts_by_zone(scene), plan.steps.len());
     let is_managed = !scene.settings.config.leaves_groups;
     let is_ours = |link: &Link| link.name() == name || !is_managed && link.name().starts_with(&name);
@@ -72,13 +83,19 @@ pub fn want(plan: &mut Plan, scene: Scene<'_>, shared: &Shared, ports: &BTreeSet
     }
     for link in &groups {
         let present = world.get(link).map_or(&[][..], |group| items(&group["namedPorts"]));
-        let missing = ports.iter().filter(|port| present.iter().all(|named| text(&named["name"]) != port_name(**port)));
+        let missing =
+            ports.iter().filter(|port| present.iter().all(|named| text(&named["name"]) != port_name(**port)));
         let missing = Vec::from_iter(missing.map(|port| json!({"name": port_name(*port), "port": port})));
         match world.get(link) {
             None => plan.insert(link, json!({"namedPorts": Some(missing).filter(|ports| !ports.is_empty())})),
             Some(group) if !missing.is_empty() => set_ports(plan, link, group, [present, &missing].concat()),
             Some(_) if is_managed => {
-                fill(plan, scene, link, zones.get(link.zone().unwrap_or_default()).unwrap_or(&BTreeSet::new()));
+                fill(
+                    plan,
+                    scene,
+                    link,
+                    zones.get(link.zone().unwrap_or_default()).unwrap_or(&BTreeSet::new()),
+                );
             }
             Some(_) => {}
         }

@@ -67,7 +67,9 @@ pub struct Plan {
 fn shown(value: &Value) -> String {
     match value {
         Value::Null => "none".into(),
-        Value::String(text) if text.starts_with("projects/") => text.rsplit('/').next().unwrap_or_default().into(),
+        Value::String(text) if text.starts_with("projects/") => {
+            text.rsplit('/').next().unwrap_or_default().into()
+        }
         Value::String(text) => text.clone(),
         Value::Array(items) => format!("[{}]", some_of(&Vec::from_iter(items.iter().map(shown)), ", ")),
         Value::Object(fields) => Vec::from_iter(fields.values().map(shown)).join(" "),
@@ -96,8 +98,16 @@ impl Plan {
             Verb::Delete => Action::Delete,
             _ => Action::Update,
         };
-        let change = Change { action: action.into(), resource: link.to_string(), details, ..Change::default() };
-        self.steps.push_mut(Step { link: link.clone(), verb, bodies, change, needs_at_rest: None, is_optional: false })
+        let change =
+            Change { action: action.into(), resource: link.to_string(), details, ..Change::default() };
+        self.steps.push_mut(Step {
+            link: link.clone(),
+            verb,
+            bodies,
+            change,
+            needs_at_rest: None,
+            is_optional: false,
+        })
     }
 
     pub fn insert(&mut self, link: &Link, body: Value) {
@@ -121,7 +131,8 @@ impl Plan {
         if details.is_empty() {
             return true;
         }
-        let is_harmless = |detail: &String| detail.starts_with("description") || detail.starts_with("timeoutSec");
+        let is_harmless =
+            |detail: &String| detail.starts_with("description") || detail.starts_with("timeoutSec");
         let can_cut_traffic = !details.iter().all(is_harmless);
         let body = merged(merged(wanted, also), json!({"fingerprint": actual["fingerprint"]}));
         self.push(link, Verb::Patch, vec![body], details).change.can_cut_traffic = can_cut_traffic;
@@ -139,7 +150,11 @@ impl Plan {
         let entries = Vec::from_iter(instances.iter().map(|instance| json!({"instance": instance})));
         let bodies = entries.chunks(PER_CALL).map(|chunk| json!({"instances": chunk})).collect();
         let (names, removes) = (shown(&json!(instances)), method.starts_with("remove"));
-        let detail = if removes { format!("instances: {names} -> none") } else { format!("instances: none -> {names}") };
+        let detail = if removes {
+            format!("instances: {names} -> none")
+        } else {
+            format!("instances: none -> {names}")
+        };
         self.push(link, Verb::Call(method), bodies, vec![detail]).change.can_cut_traffic = removes;
     }
 
@@ -160,7 +175,10 @@ impl Plan {
 }
 
 /// Plays every phase out on `world`. The steps of the result have lost their bodies.
-pub fn play_out(world: &mut World, planner: impl Fn(&World) -> Result<Plan, Failure>) -> Result<Plan, Failure> {
+pub fn play_out(
+    world: &mut World,
+    planner: impl Fn(&World) -> Result<Plan, Failure>,
+) -> Result<Plan, Failure> {
     let mut whole = Plan::default();
     for _ in 0..MOST_PHASES {
         let mut plan = planner(world)?;
@@ -173,5 +191,9 @@ pub fn play_out(world: &mut World, planner: impl Fn(&World) -> Result<Plan, Fail
             whole.steps.push(Step { bodies: Vec::new(), ..step });
         }
     }
-    Err(Failure::new(tonic::Code::Internal, "Internal", format!("the plan has not ended after {MOST_PHASES} phases")))
+    Err(Failure::new(
+        tonic::Code::Internal,
+        "Internal",
+        format!("the plan has not ended after {MOST_PHASES} phases"),
+    ))
 }

@@ -14,7 +14,9 @@ pub fn unused(plan: &mut Plan, scene: Scene<'_>, names: &Names, wish: Option<&Wi
             plan.frees.sides.insert(side);
         }
         let probe = names.probe(&scene.settings.site, side);
-        if wish.is_none_or(|wish| wish.probe != probe) && !(world.has(&probe.check) && world.is_used(&probe.check)) {
+        if wish.is_none_or(|wish| wish.probe != probe)
+            && !(world.has(&probe.check) && world.is_used(&probe.check))
+        {
             plan.discard(world, &probe.check);
             plan.discard(world, &probe.firewall);
         }

@@ -37,10 +37,13 @@ impl<'a> Wish<'a> {
         let (site, side) = (&settings.site, intent.side);
         let backend = match side {
             Side::External => names.pool.clone(),
-            Side::Internal if intent.shares_backend => names.shared.backend(site, intent.protocol, intent.has_affinity),
+            Side::Internal if intent.shares_backend => {
+                names.shared.backend(site, intent.protocol, intent.has_affinity)
+            }
             Side::Internal => names.backend.clone(),
         };
-        let probe = if intent.local.is_some() { names.probe(site, side) } else { names.shared.probe(site, side) };
+        let probe =
+            if intent.local.is_some() { names.probe(site, side) } else { names.shared.probe(site, side) };
         Self { names, intent, backend, probe }
     }
 
@@ -77,29 +80,46 @@ fn open_ports(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, ip: Option<&st
         return Ok(false);
     }
     let priority = json!({"priority": is_external.then_some(PRIORITY - u32::from(denies))});
-    let for_address = ip.map(|ip| json!({"description": names.firewall_description(ip), "destinationRanges": [ip]}));
+    let for_address =
+        ip.map(|ip| json!({"description": names.firewall_description(ip), "destinationRanges": [ip]}));
     let probes = match (intent.side, intent.local) {
         (Side::Internal, _) => Some((json!({"description": "", "destinationRanges": []}), json!({}))),
-        (Side::External, Some(_)) => {
-            ip.map(|ip| (json!({"description": names.firewall_description(ip)}), json!({"destinationRanges": [ip]})))
-        }
+        (Side::External, Some(_)) => ip.map(|ip| {
+            (json!({"description": names.firewall_description(ip)}), json!({"destinationRanges": [ip]}))
+        }),
         (Side::External, None) => {
             // Stock narrows the shared rule to the first Service's address. That stays until another is made.
             let destinations = (!world.has(&wish.backend)).then(|| json!([]));
             let description = json!({"kubernetes.io/cluster-id": names.shared.0}).to_string();
-            Some((merged(json!({"description": description}), json!({"destinationRanges": destinations})), json!({})))
+            Some((
+                merged(json!({"description": description}), json!({"destinationRanges": destinations})),
+                json!({}),
+            ))
         }
     };
     let mut is_open = false;
     if let Some((wanted, also)) = probes {
         let access = json!({"allowed": firewalls::allowing("tcp", [wish.probe_port()]), "sourceRanges": scene.settings.probe_ranges()});
-        is_open = firewalls::want(plan, scene, &wish.probe.firewall, merged(merged(wanted, access), priority.clone()), also)?;
+        is_open = firewalls::want(
+            plan,
+            scene,
+            &wish.probe.firewall,
+            merged(merged(wanted, access), priority.clone()),
+            also,
+        )?;
     }
     let Some(for_address) = for_address else { return Ok(false) };
     let access = json!({"allowed": firewalls::allowing(intent.protocol, intent.ports.clone()), "sourceRanges": intent.sources});
-    is_open &= firewalls::want(plan, scene, &names.firewall, merged(merged(access, priority), for_address.clone()), json!({}))?;
+    is_open &= firewalls::want(
+        plan,
+        scene,
+        &names.firewall,
+        merged(merged(access, priority), for_address.clone()),
+        json!({}),
+    )?;
     if is_open && denies {
-        let rest = json!({"denied": [{"IPProtocol": "all"}], "sourceRanges": ["0.0.0.0/0"], "priority": PRIORITY});
+        let rest =
+            json!({"denied": [{"IPProtocol": "all"}], "sourceRanges": ["0.0.0.0/0"], "priority": PRIORITY});
         return firewalls::want(plan, scene, &names.deny_firewall, merged(rest, for_address), json!({}));
     }
     Ok(is_open)
@@ -115,7 +135,8 @@ fn tidy(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, address: &Address) {
         leftovers.delete(&names.address).needs_at_rest = Some(names.rule.clone());
     }
     if wish.intent.is_adopted {
-        let message = |link| format!("{link} is not needed, and stays until the Service is edited or deleted");
+        let message =
+            |link| format!("{link} is not needed, and stays until the Service is edited or deleted");
         plan.warn(leftovers.steps.iter().map(|step| Warning::new("LeftoverKept", message(&step.link))));
     } else {
         plan.frees.include(&leftovers.frees);
@@ -137,10 +158,13 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
     plan.warn(groups::warning(scene).filter(|_| wish.intent.side == Side::Internal));
     let keeps_address = |rule: &Value| address.ip.as_deref() == Some(text(&rule["IPAddress"]));
     // The old address stays open for as long as its rule does.
-    let is_open = open_ports(&mut plan, scene, wish, address.ip.as_deref().filter(|_| rule.is_none_or(keeps_address)))?;
+    let is_open =
+        open_ports(&mut plan, scene, wish, address.ip.as_deref().filter(|_| rule.is_none_or(keeps_address)))?;
     let backend = backends::want(&mut plan, scene, wish);
     match rule.map(|rule| (rule, differences(&wish.rule(), rule))) {
-        Some((rule, differences)) if differences.is_empty() && keeps_address(rule) && backend != Backend::Pinned => {
+        Some((rule, differences))
+            if differences.is_empty() && keeps_address(rule) && backend != Backend::Pinned =>
+        {
             plan.address = text(&rule["IPAddress"]).into();
             if is_open && plan.steps.is_empty() {
                 tidy(&mut plan, scene, wish, &address);
@@ -148,16 +172,23 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
         }
         Some((rule, differences)) => {
             if backend == Backend::Pinned && scene.hosts.serving.is_empty() && !scene.is_preview {
-                return Err(Failure::precondition("NoNodes", "the load balancer must be made again, and there is no node for it"));
+                return Err(Failure::precondition(
+                    "NoNodes",
+                    "the load balancer must be made again, and there is no node for it",
+                ));
             }
             if address.secure(&mut plan, scene, wish) && backend != Backend::Pending {
                 let change = &mut plan.delete(&names.rule).change;
-                (change.details, change.can_cut_traffic, change.changes_address) = (differences, true, !keeps_address(rule));
+                (change.details, change.can_cut_traffic, change.changes_address) =
+                    (differences, true, !keeps_address(rule));
                 plan.frees.sides.insert(side_of_rule(rule));
             }
         }
         None if backend == Backend::Pinned => {
-            let message = format!("{} must be made again, and somebody else's forwarding rule leads to it", wish.backend);
+            let message = format!(
+                "{} must be made again, and somebody else's forwarding rule leads to it",
+                wish.backend
+            );
             return Err(Failure::precondition("BackendInUse", message));
         }
         None if backend == Backend::Ready && address.drop_stale(&mut plan, scene, wish) => {

@@ -50,7 +50,10 @@ pub fn plan(scene: Scene<'_>, shared: &Shared, sweep: &Sweep, claims: &Claims) -
         }
     }
     let groups = Vec::from_iter(world.all("instanceGroups").filter(|(link, _)| link.name() == group));
-    if (is_internal || !sweep.ports.is_empty()) && !scene.settings.config.leaves_groups && !claims.contains(&group) {
+    if (is_internal || !sweep.ports.is_empty())
+        && !scene.settings.config.leaves_groups
+        && !claims.contains(&group)
+    {
         groups.iter().for_each(|(link, _)| discard(link));
     }
     let is_needed = |port: &str| {
