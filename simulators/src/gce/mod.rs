@@ -224,6 +224,10 @@ impl Simulator {
         self.state().records.get(first..).unwrap_or_default().to_vec()
     }
 
+    pub fn record_count(&self) -> usize {
+        self.state().records.len()
+    }
+
     pub fn is_at_rest(&self) -> bool {
         self.state().running.is_empty()
     }

@@ -32,7 +32,8 @@ const DEADLINE: Duration = Duration::from_secs(18);
 
 pub fn path(capability: &str, method: &str) -> &'static str {
     let is_it = |path: &&String| {
-        let own = if path.contains(".HttpLoadBalancerService/") { Some("http") } else { path.split('.').nth(1) };
+        let own =
+            if path.contains(".HttpLoadBalancerService/") { Some("http") } else { path.split('.').nth(1) };
         own == Some(capability) && path.ends_with(&format!("/{method}"))
     };
     METHODS.iter().find(is_it).unwrap_or_else(|| panic!("{capability} has no method {method}"))

@@ -1,0 +1,284 @@
+//! HTTP(S) load balancers.
+
+use std::sync::{Arc, Mutex};
+
+use cloudgate_proto::loadbalancer::v1::{
+    http_backend::Target, http_load_balancer_service_server::HttpLoadBalancerService,
+};
+use cloudgate_simulators::gce::Resources;
+
+use super::*;
+
+fn certificate() -> Certificate {
+    let made = rcgen::generate_simple_self_signed(["shop.example.com".into()]).unwrap();
+    Certificate {
+        chain: made.cert.pem(),
+        private_key: made.signing_key.serialize_pem(),
+        cloud_name: String::new(),
+    }
+}
+
+fn on_nodes(name: &str, port: i32) -> HttpBackend {
+    HttpBackend { name: name.into(), target: Some(Target::NodePort(port)), ..Default::default() }
+}
+
+fn on_pods(name: &str, pods: std::ops::Range<usize>, node_of: fn(usize) -> usize) -> HttpBackend {
+    let pod = |index| Endpoint {
+        ip: format!("10.4.{}.{}", index / 250, index % 250),
+        port: 8080,
+        node_name: format!("node-{}", node_of(index)),
+    };
+    HttpBackend {
+        name: name.into(),
+        target: Some(Target::Endpoints(EndpointList { items: pods.map(pod).collect() })),
+        ..Default::default()
+    }
+}
+
+fn path(path: &str, exact: bool, backend: &str) -> PathRule {
+    PathRule { path: path.into(), exact, backend: backend.into() }
+}
+
+fn shop() -> HttpLoadBalancer {
+    HttpLoadBalancer {
+        namespace: "default".into(),
+        name: "shop".into(),
+        backends: vec![on_nodes("web", 30_080)],
+        default_backend: "web".into(),
+        certificates: vec![certificate()],
+        ..Default::default()
+    }
+}
+
+fn of_kind<'a>(all: &'a Resources, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    all.iter().filter(move |(path, _)| path.rsplit('/').nth(1) == Some(kind)).map(|(_, resource)| resource)
+}
+
+impl Bed {
+    /// Returns the address and the writes, which the plan must have foretold.
+    async fn ensure_http(&self, balancer: &HttpLoadBalancer) -> Result<(String, Vec<String>), Failure> {
+        let planned = self.plan_http(balancer, false).await?;
+        let (load_balancer, nodes) = (Some(balancer.clone()), self.node_list());
+        let request = HttpLoadBalancerServiceEnsureRequest {
+            cluster: the_cluster(),
+            load_balancer,
+            nodes,
+            order: None,
+        };
+        let (reply, calls) = self.cloud.during(self.balancers.http().ensure(request.into())).await;
+        let (address, mut written) = (reply?.into_inner().ingress.remove(0).ip, writes(&calls));
+        assert!(calls.iter().all(|call| call.status == 200));
+        assert_eq!(self.plan_http(balancer, false).await?, 0);
+        let all = written.clone();
+        written.retain(|write| !write.ends_with("NetworkEndpoints"));
+        assert!((written.len()..=all.len()).contains(&planned), "{planned} planned for {all:?}");
+        Ok((address, all))
+    }
+
+    async fn plan_http(&self, balancer: &HttpLoadBalancer, delete: bool) -> Result<usize, Failure> {
+        let (load_balancer, nodes) = (Some(balancer.clone()), self.node_list());
+        let request =
+            HttpLoadBalancerServicePlanRequest { cluster: the_cluster(), load_balancer, nodes, delete };
+        let plan = self.balancers.http().plan(request.into()).await?.into_inner();
+        assert!(!format!("{plan:?}").contains("PRIVATE"));
+        Ok(plan.changes.len())
+    }
+
+    async fn delete_http(&self, balancer: &HttpLoadBalancer) {
+        let only_named = HttpLoadBalancer {
+            namespace: balancer.namespace.clone(),
+            name: balancer.name.clone(),
+            ..Default::default()
+        };
+        let planned = self.plan_http(&only_named, true).await.unwrap();
+        let request = HttpLoadBalancerServiceDeleteRequest {
+            cluster: the_cluster(),
+            load_balancer: Some(only_named),
+            order: None,
+        };
+        let (reply, calls) = self.cloud.during(self.balancers.http().delete(request.into())).await;
+        reply.unwrap();
+        assert_eq!(writes(&calls).len(), planned);
+    }
+
+    /// The backend service that a request gets to, by the cloud's rule that the longest pattern wins.
+    fn route(&self, host: &str, path: &str) -> Value {
+        let map = self.cloud.all("urlMaps").remove(0);
+        let matcher = items(&map["hostRules"])
+            .iter()
+            .find(|rule| rule["hosts"][0] == host)
+            .map(|rule| &rule["pathMatcher"]);
+        let rules = items(&map["pathMatchers"])
+            .iter()
+            .filter(|it| Some(&it["name"]) == matcher)
+            .flat_map(|it| items(&it["pathRules"]));
+        let matches = |pattern: &str| {
+            pattern.strip_suffix('*').map_or(pattern == path, |prefix| path.starts_with(prefix))
+        };
+        let best = rules
+            .filter(|rule| matches(text(&rule["paths"][0])))
+            .max_by_key(|rule| text(&rule["paths"][0]).len());
+        self.cloud.get(text(best.map_or(&map["defaultService"], |rule| &rule["service"]))).unwrap()
+    }
+
+    fn endpoints_of(&self, service: &Value) -> usize {
+        items(&service["backends"]).iter().map(|entry| self.cloud.members(text(&entry["group"])).len()).sum()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_created_gains_a_path_and_a_thousand_endpoints_changes_its_certificate_and_is_deleted() {
+    let (bed, mut shop) = (Bed::start().await, shop());
+    let (address, _) = bed.ensure_http(&shop).await.unwrap();
+    let fronts = bed.cloud.all("forwardingRules");
+    let fronts = Vec::from_iter(fronts.iter().map(|rule| json!([rule["IPAddress"], rule["portRange"]])));
+    assert_eq!(fronts, [json!([address, "80-80"]), json!([address, "443-443"])]);
+    let web = bed.route("any", "/");
+    assert_eq!((&web["portName"], bed.endpoints_of(&web)), (&json!("port30080"), 3));
+    assert_eq!(
+        bed.cloud.get(&group(zone_of(0))).unwrap()["namedPorts"],
+        json!([{"name": "port30080", "port": 30_080}])
+    );
+
+    // From here on, every state of the cloud must serve HTTPS at that address, with a certificate that exists.
+    let (served, own) = (Arc::new(Mutex::new(Vec::new())), address.clone());
+    let seen = served.clone();
+    bed.cloud.watch(move |all| {
+        let rule = of_kind(all, "forwardingRules")
+            .find(|rule| rule["portRange"] == "443-443" && rule["IPAddress"] == own);
+        let first = rule.and_then(|rule| all.get(text(&all[text(&rule["target"])]["sslCertificates"][0])));
+        seen.lock().unwrap().push(first.map(|certificate| text(&certificate["certificate"]).to_owned()));
+    });
+    shop.backends.push(on_pods("api", 0..1000, |index| usize::from(index >= 900)));
+    let paths = vec![path("/api/", false, "api"), path("/api", true, "web")];
+    shop.hosts = vec![HostRule { host: "shop.example.com".into(), paths }];
+    let (same, written) = bed.ensure_http(&shop).await.unwrap();
+    assert_eq!(
+        (same, written.iter().filter(|write| write.ends_with("attachNetworkEndpoints")).count()),
+        (address.clone(), 3)
+    );
+    let reached =
+        ["/api/v1", "/api", "/apiary"].map(|path| bed.endpoints_of(&bed.route("shop.example.com", path)));
+    assert_eq!((reached, bed.endpoints_of(&bed.route("other", "/api/v1"))), ([1000, 3, 3], 3));
+    assert_eq!(bed.cloud.all("firewalls")[0]["allowed"][0]["ports"], json!(["8080", "30080"]));
+
+    let (old, new) = (shop.certificates[0].clone(), certificate());
+    shop.certificates = vec![Certificate { private_key: old.private_key.clone(), ..new.clone() }];
+    let refusal = bed.ensure_http(&shop).await.unwrap_err().to_string();
+    assert!(
+        refusal.contains("do not match") && !refusal.contains(old.private_key.lines().nth(1).unwrap()),
+        "{refusal}"
+    );
+    shop.certificates = vec![new.clone()];
+    let (_, written) = bed.ensure_http(&shop).await.unwrap();
+    assert!(
+        written.len() == 3
+            && written[1].ends_with("setSslCertificates")
+            && written[2].starts_with("DELETE ssl"),
+        "{written:?}"
+    );
+    let mut states = served.lock().unwrap().clone();
+    assert!(states.len() >= 12, "{}", states.len());
+    states.dedup();
+    assert_eq!(states, [Some(old.chain), Some(new.chain)]);
+
+    bed.delete_http(&shop).await;
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_join_before_others_leave_even_in_another_zone_and_an_address_may_change_nodes() {
+    let (bed, mut shop) = (Bed::start().await, shop());
+    bed.cloud.add_instances(3..4);
+    shop.backends = vec![on_pods("web", 0..600, |_| 0)];
+    bed.ensure_http(&shop).await.unwrap();
+    shop.backends = vec![on_pods("web", 600..610, |_| 1)];
+    let (_, written) = bed.ensure_http(&shop).await.unwrap();
+    let steps = Vec::from_iter(written.iter().map(|write| write.rsplit('/').next().unwrap()));
+    assert_eq!(steps[3..], ["detachNetworkEndpoints"; 2], "{written:?}");
+    for node_of in [(|_| 0) as fn(usize) -> usize, |_| 3] {
+        shop.backends = vec![on_pods("web", 0..5, node_of)];
+        bed.ensure_http(&shop).await.unwrap();
+    }
+    assert_eq!(bed.endpoints_of(&bed.route("any", "/")), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_groups_are_shared_with_internal_services_and_a_users_address_and_certificate_stay() {
+    let (bed, mut shop, internal) = (Bed::start().await, shop(), service(1, &[80], &[INTERNAL]));
+    let (first, _) = bed.ensure_http(&shop).await.unwrap();
+    bed.ensure(&internal).await;
+    bed.delete(&internal).await;
+    assert_eq!(bed.plan_http(&shop, false).await, Ok(0));
+    bed.ensure(&internal).await;
+
+    let Certificate { chain, private_key, .. } = certificate();
+    bed.insert(&global("sslCertificates", "mine"), json!({"certificate": chain, "privateKey": private_key}));
+    bed.insert(&global("addresses", "mine"), json!({}));
+    (shop.address_name, shop.https_only, shop.backends) =
+        ("mine".into(), true, vec![on_nodes("web", 30_081)]);
+    shop.certificates = vec![Certificate { cloud_name: "mine".into(), ..Default::default() }];
+    assert_ne!(bed.ensure_http(&shop).await.unwrap().0, first);
+    assert_eq!(
+        ["addresses", "sslCertificates", "targetHttpProxies"].map(|kind| bed.cloud.all(kind).len()),
+        [1, 1, 0]
+    );
+    assert_eq!(
+        bed.cloud.get(&group(zone_of(0))).unwrap()["namedPorts"],
+        json!([{"name": "port30081", "port": 30_081}])
+    );
+
+    bed.delete_http(&shop).await;
+    bed.assert_in_step(std::slice::from_ref(&internal)).await;
+    bed.delete(&internal).await;
+    assert_eq!(bed.cloud.made(), [global("addresses", "mine"), global("sslCertificates", "mine")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_request_names_its_field_and_writes_nothing() {
+    let (bed, good) = (Bed::start().await, shop());
+    fn hosts(host: &str, rule: PathRule) -> Vec<HostRule> {
+        vec![HostRule { host: host.into(), paths: vec![rule] }]
+    }
+    type Edit = fn(&mut HttpLoadBalancer);
+    let cases: [(&str, Edit); 11] = [
+        ("name", |it| it.name = "Shop\"".into()),
+        ("default_backend", |it| it.default_backend = "none".into()),
+        ("backends", |it| it.backends.push(on_nodes("unused", 1))),
+        ("backends.node_port", |it| it.backends = vec![on_nodes("web", 70_000)]),
+        ("backends.endpoints", |it| it.backends = vec![on_pods("web", 0..20_001, |_| 0)]),
+        ("hosts.host", |it| it.hosts = hosts("a.*.com", path("/", false, "web"))),
+        ("hosts.paths.path", |it| it.hosts = hosts("", path("/a*", false, "web"))),
+        ("hosts.paths.backend", |it| it.hosts = hosts("", path("/", false, "none"))),
+        ("certificates.chain", |it| it.certificates[0].chain += &certificate().private_key),
+        ("https_only", |it| (it.https_only, it.certificates) = (true, Vec::new())),
+        ("address_name", |it| it.address_name = "none".into()),
+    ];
+    for (field, edit) in cases {
+        let mut bad = good.clone();
+        edit(&mut bad);
+        let request = HttpLoadBalancerServiceEnsureRequest {
+            cluster: the_cluster(),
+            load_balancer: Some(bad),
+            nodes: bed.node_list(),
+            order: None,
+        };
+        let refusal = Failure::from(bed.balancers.http().ensure(request.into()).await.unwrap_err());
+        assert_eq!(refusal.detail().field, format!("load_balancer.{field}"));
+    }
+    bed.assert_nothing_is_left();
+}
+
+#[tokio::test]
+async fn another_cloud_answers_unimplemented() {
+    let simulator = cloudgate_simulators::openstack::Simulator::new(Default::default());
+    let (config, cloud) = cloudgate_tests::openstack::in_process(&simulator, "");
+    let http = LoadBalancers::new(cloudgate_loadbalancer::openstack::Octavia::new(&config, cloud)).http();
+    let codes = [
+        http.get(tonic::Request::new(Default::default())).await.unwrap_err().code(),
+        http.ensure(tonic::Request::new(Default::default())).await.unwrap_err().code(),
+        http.delete(tonic::Request::new(Default::default())).await.unwrap_err().code(),
+        http.plan(tonic::Request::new(Default::default())).await.unwrap_err().code(),
+    ];
+    assert_eq!(codes, [tonic::Code::Unimplemented; 4]);
+}
