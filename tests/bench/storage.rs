@@ -72,6 +72,7 @@ pub async fn run() -> bool {
     report(&format!("create {DISKS} disks"), "", began, &azure.simulator.take_records(), "disks");
     let attach = async |disk: Volume| {
         let request = ControllerPublishVolumeRequest {
+            readonly: false,
             volume_id: disk.volume_id,
             node_id: "node-0".into(),
             volume_capability: Some(capability()),

@@ -159,7 +159,7 @@ async fn a_call_by_hand_and_a_failed_list_take_no_node_out() {
     let nodes = Some(NodeList { items: vec![node(0)], ..NodeList::default() });
     let request =
         EnsureRequest { cluster: the_cluster(), service: Some(web.clone()), nodes, ..Default::default() };
-    bed.balancers.ensure(request.into()).await.unwrap();
+    bed.balancers.ensure(Request::new(request)).await.unwrap();
     bed.restart().await;
     bed.cloud.inject("GET", "us-central1-b/instances", Effect::Refuse(503, "backendError"), 99);
     assert_eq!(bed.try_ensure(&web).await.unwrap_err().detail().reason, "CloudUnavailable");
@@ -237,7 +237,7 @@ async fn only_what_is_proven_this_clusters_is_an_orphan_and_it_goes_whole() {
             resource,
             nodes: bed.node_list(),
         };
-        bed.balancers.delete_orphan(request.into()).await.map(drop).map_err(|status| status.code())
+        bed.balancers.delete_orphan(Request::new(request)).await.map(drop).map_err(|status| status.code())
     };
     for kept in [1, 9] {
         assert_eq!(delete(regional("targetPools", &name(kept))).await, Err(tonic::Code::NotFound));

@@ -65,7 +65,7 @@ impl Bed {
             nodes,
             order: None,
         };
-        let (reply, calls) = self.cloud.during(self.balancers.http().ensure(request.into())).await;
+        let (reply, calls) = self.cloud.during(self.balancers.http().ensure(Request::new(request))).await;
         let (address, mut written) = (reply?.into_inner().ingress.remove(0).ip, writes(&calls));
         assert!(calls.iter().all(|call| call.status == 200));
         assert_eq!(self.plan_http(balancer, false).await?, 0);
@@ -79,7 +79,7 @@ impl Bed {
         let (load_balancer, nodes) = (Some(balancer.clone()), self.node_list());
         let request =
             HttpLoadBalancerServicePlanRequest { cluster: the_cluster(), load_balancer, nodes, delete };
-        let plan = self.balancers.http().plan(request.into()).await?.into_inner();
+        let plan = self.balancers.http().plan(Request::new(request)).await?.into_inner();
         assert!(!format!("{plan:?}").contains("PRIVATE"));
         Ok(plan.changes.len())
     }
@@ -96,7 +96,7 @@ impl Bed {
             load_balancer: Some(only_named),
             order: None,
         };
-        let (reply, calls) = self.cloud.during(self.balancers.http().delete(request.into())).await;
+        let (reply, calls) = self.cloud.during(self.balancers.http().delete(Request::new(request))).await;
         reply.unwrap();
         assert_eq!(writes(&calls).len(), planned);
     }
@@ -263,7 +263,7 @@ async fn a_bad_request_names_its_field_and_writes_nothing() {
             nodes: bed.node_list(),
             order: None,
         };
-        let refusal = Failure::from(bed.balancers.http().ensure(request.into()).await.unwrap_err());
+        let refusal = Failure::from(bed.balancers.http().ensure(Request::new(request)).await.unwrap_err());
         assert_eq!(refusal.detail().field, format!("load_balancer.{field}"));
     }
     bed.assert_nothing_is_left();
@@ -275,10 +275,10 @@ async fn another_cloud_answers_unimplemented() {
     let (config, cloud) = cloudgate_tests::openstack::in_process(&simulator, "");
     let http = LoadBalancers::new(cloudgate_loadbalancer::openstack::Octavia::new(&config, cloud)).http();
     let codes = [
-        http.get(tonic::Request::new(Default::default())).await.unwrap_err().code(),
-        http.ensure(tonic::Request::new(Default::default())).await.unwrap_err().code(),
-        http.delete(tonic::Request::new(Default::default())).await.unwrap_err().code(),
-        http.plan(tonic::Request::new(Default::default())).await.unwrap_err().code(),
+        http.get(Request::new(Default::default())).await.unwrap_err().code(),
+        http.ensure(Request::new(Default::default())).await.unwrap_err().code(),
+        http.delete(Request::new(Default::default())).await.unwrap_err().code(),
+        http.plan(Request::new(Default::default())).await.unwrap_err().code(),
     ];
     assert_eq!(codes, [tonic::Code::Unimplemented; 4]);
 }

@@ -151,10 +151,10 @@ async fn sync(cloud: &Cloud, items: Vec<routes::Node>) -> (Vec<String>, Vec<Stri
         prune: true,
         cluster_cidrs: cluster_cidrs.clone(),
     };
-    let planned = router.plan(request.into()).await.unwrap().into_inner().changes.len();
+    let planned = router.plan(Request::new(request)).await.unwrap().into_inner().changes.len();
     let request =
         routes::SyncRequest { cluster: the_cluster(), nodes, prune: true, cluster_cidrs, order: None };
-    let (reply, calls) = cloud.during(router.sync(request.into())).await;
+    let (reply, calls) = cloud.during(router.sync(Request::new(request))).await;
     assert_eq!(planned, writes(&calls).len());
     let failed =
         reply.unwrap().into_inner().results.into_iter().filter_map(|result| Some(result.error?.reason));

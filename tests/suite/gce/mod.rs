@@ -31,6 +31,7 @@ use cloudgate_tests::{
     gce::{Cloud, instance, zone_of},
 };
 use serde_json::{Value, json};
+use tonic::Request;
 
 const ID: &str = "0123456789abcdef";
 const TYPE: &str = "networking.gke.io/load-balancer-type";
@@ -154,7 +155,7 @@ impl Bed {
     async fn try_ensure(&self, service: &Service) -> Result<Outcome, Failure> {
         let (service, nodes, order) = (Some(service.clone()), self.node_list(), self.order());
         let request = EnsureRequest { cluster: the_cluster(), service, nodes, order, peers: Vec::new() };
-        Ok(self.balancers.ensure(request.into()).await?.into_inner().outcome.unwrap())
+        Ok(self.balancers.ensure(Request::new(request)).await?.into_inner().outcome.unwrap())
     }
 
     /// Returns the address.
@@ -173,7 +174,7 @@ impl Bed {
             order: self.order(),
             ..Default::default()
         };
-        self.balancers.delete(request.into()).await.unwrap().into_inner().outcome.unwrap()
+        self.balancers.delete(Request::new(request)).await.unwrap().into_inner().outcome.unwrap()
     }
 
     async fn sync(&self, services: &[Service]) -> Vec<String> {
@@ -183,7 +184,7 @@ impl Bed {
             order: self.order(),
             services: services.into(),
         };
-        let warnings = self.balancers.sync_nodes(request.into()).await.unwrap().into_inner().warnings;
+        let warnings = self.balancers.sync_nodes(Request::new(request)).await.unwrap().into_inner().warnings;
         warnings.into_iter().map(|warning| warning.message).collect()
     }
 
@@ -194,7 +195,7 @@ impl Bed {
             .collect();
         let request =
             PlanManyRequest { cluster: the_cluster(), items, nodes: self.node_list(), complete: true };
-        let (plan, calls) = self.cloud.during(self.balancers.plan_many(request.into())).await;
+        let (plan, calls) = self.cloud.during(self.balancers.plan_many(Request::new(request))).await;
         assert_eq!(writes(&calls), [""; 0]);
         plan.unwrap().into_inner()
     }

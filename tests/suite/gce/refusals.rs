@@ -39,7 +39,7 @@ async fn bad_services_fail_alone_with_a_message_that_says_what_to_do() {
     let request =
         EnsureManyRequest { cluster: the_cluster(), items, nodes: bed.node_list(), nodes_order: bed.order() };
     let replies: Vec<_> =
-        bed.balancers.ensure_many(request.into()).await.unwrap().into_inner().collect().await;
+        bed.balancers.ensure_many(Request::new(request)).await.unwrap().into_inner().collect().await;
     assert_eq!(replies.len(), cases.len());
     for reply in replies.into_iter().map(Result::unwrap) {
         let (expected, message) = (cases[reply.index() as usize].1, reply.error.unwrap_or_default().message);

@@ -46,7 +46,7 @@ impl Disks {
     }
 
     async fn create(&self, request: api::CreateVolumeRequest) -> Result<api::Volume, Failure> {
-        Ok(self.storage.create_volume(request.into()).await?.into_inner().volume.unwrap())
+        Ok(self.storage.create_volume(Request::new(request)).await?.into_inner().volume.unwrap())
     }
 
     /// Fails with the reason.
@@ -60,7 +60,7 @@ impl Disks {
             ..Default::default()
         };
         self.storage
-            .attach_volume(request.into())
+            .attach_volume(Request::new(request))
             .await
             .map(drop)
             .map_err(|it| Failure::from(it).detail().reason.clone())
@@ -70,12 +70,12 @@ impl Disks {
         let node = Some(api::Node { name: name.into(), provider_id: String::new() });
         let request =
             api::DetachVolumeRequest { driver: "pd".into(), handle: handle.into(), node, force: false };
-        self.storage.detach_volume(request.into()).await.unwrap();
+        self.storage.detach_volume(Request::new(request)).await.unwrap();
     }
 
     async fn delete(&self, handle: &str) -> Result<(), Code> {
         let request = api::DeleteVolumeRequest { driver: "pd".into(), handle: handle.into() };
-        self.storage.delete_volume(request.into()).await.map(drop).map_err(|status| status.code())
+        self.storage.delete_volume(Request::new(request)).await.map(drop).map_err(|status| status.code())
     }
 }
 
@@ -120,7 +120,7 @@ async fn a_zonal_and_a_regional_disk_go_through_their_lives_with_stocks_handles(
             handle: handle.clone(),
             capacity: gibibytes(300),
         };
-        disks.storage.expand_volume(request.into()).await.unwrap();
+        disks.storage.expand_volume(Request::new(request)).await.unwrap();
         assert_eq!(disks.cloud.get(&handle).unwrap()["sizeGb"], "300");
         for _ in 0..2 {
             disks.detach(&handle, "node-1").await;

@@ -126,7 +126,7 @@ impl World {
                     if method.starts_with("add") || method.starts_with("attach") {
                         members.extend(named);
                     } else {
-                        named.for_each(|member| drop(members.remove(&member)));
+                        members = &members - &named.collect();
                     }
                     if link.kind() == "targetPools" {
                         group["instances"] = json!(members);

@@ -182,7 +182,7 @@ impl Executor {
                                 excused.by_hand.insert(step.link.clone());
                             }
                             Err(error) if step.is_optional && error.is_in_use() => {
-                                drop(excused.in_use.insert(step.link.clone()))
+                                excused.in_use.insert(step.link.clone());
                             }
                             Err(error) => failures.push((retries_for(&error), failure(error))),
                         }
