@@ -5,4 +5,4 @@ type: application
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.27.0-0"
-keywords: [cloud-provider, cloud-controller-manager, azure, openstack]
+keywords: [cloud-provider, cloud-controller-manager, azure, gce, openstack]

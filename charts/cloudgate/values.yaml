@@ -20,7 +20,7 @@ image:
 
 # Only the four services and the bootstrap pod get any of this.
 cloud:
-  # azure or openstack.
+  # azure, gce or openstack.
   provider: azure
   config:
     secretName: azure-cloud-provider
@@ -49,6 +49,8 @@ tls:
   # chart, cert-manager or existing.
   source: chart
   days: 3650
+  # Also make a certificate for an Ingress controller, which may call the HTTP(S) load balancers.
+  ingress: false
   certManager:
     issuerRef: {}
     duration: 2160h
@@ -129,6 +131,8 @@ csi:
   disk:
     enabled: false
   cinder:
+    enabled: false
+  pd:
     enabled: false
   sidecars:
     leaseNamespace: kube-system

@@ -30,7 +30,7 @@
 {{- end -}}
 
 {{- define "cloudgate.drivers" -}}
-{{ include "cloudgate.enabled" (list .Values.csi "file" "disk" "cinder") }}
+{{ include "cloudgate.enabled" (list .Values.csi "file" "disk" "cinder" "pd") }}
 {{- end -}}
 
 {{/* A cluster's Nodes are not the simulator's machines, so with the simulator nothing may touch them. */}}
@@ -56,13 +56,14 @@
 {{ ternary .Values.controller.lease $own (empty (include "cloudgate.class" .)) | toJson }}
 {{- end -}}
 
-{{/* Takes the driver. Only the file adapter may read account keys. Cinder's has the rights of a disk adapter. */}}
+{{/* Takes the driver. Only the file adapter may read account keys. The others have the rights of a disk adapter. */}}
 {{- define "cloudgate.csiIdentity" -}}
 {{ ternary "csi" "csi-disk" (eq . "file") }}
 {{- end -}}
 
 {{- define "cloudgate.identities" -}}
 {{- $all := concat (list "gateway" "controller" "debug") (include "cloudgate.services" . | fromJsonArray) -}}
+{{- if .Values.tls.ingress }}{{ $all = append $all "ingress" }}{{ end -}}
 {{- if include "cloudgate.hasBootstrap" . }}{{ $all = append $all "bootstrap" }}{{ end -}}
 {{- range include "cloudgate.drivers" . | fromJsonArray }}{{ $all = append $all (include "cloudgate.csiIdentity" .) }}{{ end -}}
 {{ toJson $all }}

@@ -34,6 +34,9 @@ subjects:
 - ["", [services, nodes, namespaces], [list, watch]]
 - ["", [namespaces], [get], kube-system]
 - [discovery.k8s.io, [endpointslices], [list, watch]]
+{{- if eq .Values.cloud.provider "gce" }}
+- ["", [configmaps], [get], ingress-uid]
+{{- end }}
 {{- end -}}
 
 {{- define "cloudgate.rules.events" -}}
@@ -83,7 +86,7 @@ subjects:
 {{- end -}}
 
 {{- define "cloudgate.rules.csiLeases" -}}
-{{- $driver := print . (ternary "-csi-openstack-org" "-csi-azure-com" (eq . "cinder")) -}}
+{{- $driver := print . (get (dict "cinder" "-csi-openstack-org" "pd" "-csi-storage-gke-io") . | default "-csi-azure-com") -}}
 - [coordination.k8s.io, [leases], [create]]
 - [coordination.k8s.io, [leases], [get, update], {{ $driver }}, external-resizer-{{ $driver }}, external-attacher-leader-{{ $driver }}]
 {{- end -}}

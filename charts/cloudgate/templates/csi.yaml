@@ -10,6 +10,10 @@ cinder:
   provisioner: [--extra-create-metadata, --default-fstype=ext4, --timeout=180s, --worker-threads=100]
   attacher: [--default-fstype=ext4, --timeout=180s, --worker-threads=100]
   resizer: [--timeout=180s, --handle-volume-inuse-error=false]
+pd:
+  provisioner: [--extra-create-metadata, --default-fstype=ext4, --timeout=250s, --worker-threads=100]
+  attacher: [--default-fstype=ext4, --timeout=250s, --worker-threads=100]
+  resizer: [--timeout=250s, --handle-volume-inuse-error=false]
 {{- end -}}
 
 {{- $all := .Values.csi.sidecars -}}

@@ -23,6 +23,10 @@ subjects: {{ toJson . }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-locker" "namespace" "kube-system"
   "rules" (include "cloudgate.rules.lease" "aks-managed-resource-locker")) }}
 {{- end }}
+{{- if and .Values.loadbalancer.enabled (eq .Values.cloud.provider "gce") }}
+{{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-id" "namespace" "kube-system"
+  "rules" `- ["", [configmaps], [create]]`) }}
+{{- end }}
 
 {{- if include "cloudgate.hasBootstrap" . }}
 {{ include "cloudgate.grant" (dict "root" . "name" "bootstrap" "rules" (include "cloudgate.rules.bootstrap" .)) }}

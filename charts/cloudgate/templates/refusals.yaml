@@ -18,13 +18,14 @@
   {{- fail "simulator.enabled: the chart simulates only cloud.provider=azure" -}}
 {{- end -}}
 {{- if and (not $isAzure) (eq .cloud.config.secretName "azure-cloud-provider") (not (or .cloud.config.hostPath .cloud.config.configMapName)) -}}
+  {{- if eq .cloud.provider "gce" }}{{ fail "cloud.config: say where gce.conf is, such as hostPath=/etc/gce.conf; the file may be empty" }}{{ end -}}
   {{- fail "cloud.config: say where cloud.conf is; stock has secretName=cloud-config and key=cloud.conf" -}}
 {{- end -}}
 {{- if and (not $isAzure) .storage.claimResourceGroups -}}
   {{- fail "storage.claimResourceGroups: only cloud.provider=azure has resource groups" -}}
 {{- end -}}
 {{- range $drivers -}}
-  {{- if eq (eq . "cinder") $isAzure }}{{ fail (printf "csi.%s: cloud.provider=%s has no such driver" . $.Values.cloud.provider) }}{{ end -}}
+  {{- if ne (get (dict "cinder" "openstack" "pd" "gce") . | default "azure") $.Values.cloud.provider }}{{ fail (printf "csi.%s: cloud.provider=%s has no such driver" . $.Values.cloud.provider) }}{{ end -}}
 {{- end -}}
 {{- if and .simulator.enabled (or .cloud.config.hostPath .cloud.config.configMapName .cloud.env.secretName .cloud.ca.secretName) -}}
   {{- fail "simulator.enabled: the simulator stands in for the cloud, so unset cloud.config.hostPath, cloud.config.configMapName, cloud.env and cloud.ca" -}}

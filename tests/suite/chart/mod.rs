@@ -3,6 +3,7 @@
 mod access;
 mod bootstrap;
 mod check;
+mod gce;
 mod openstack;
 mod pods;
 mod values;

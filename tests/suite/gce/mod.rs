@@ -3,6 +3,7 @@
 mod balancers;
 mod client;
 mod cluster;
+mod compatibility;
 mod crashes;
 mod http;
 mod machines;

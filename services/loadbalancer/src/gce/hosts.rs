@@ -64,7 +64,7 @@ impl Hosts {
             |failure: &Failure| self.left_out.push(format!("node {node:.100} gets no traffic: {failure}"));
         let (link, instance) = found.inspect_err(left_out).ok()?;
         match instance.node_tag() {
-            Some(tag) => drop(self.tags.insert(tag.clone())),
+            Some(tag) => self.tags.extend([tag.clone()]),
             None => self.untagged.push(instance.name),
         }
         Some(link)

@@ -114,7 +114,7 @@ fn sources(service: &Service) -> Result<BTreeSet<String>, Failure> {
     let mut ranges = BTreeSet::new();
     for text in &listed {
         match text.parse::<IpNet>() {
-            Ok(IpNet::V4(range)) => drop(ranges.insert(range.trunc().to_string())),
+            Ok(IpNet::V4(range)) => ranges.extend([range.trunc().to_string()]),
             Ok(IpNet::V6(_)) => {}
             Err(_) => {
                 return Err(Failure::invalid(

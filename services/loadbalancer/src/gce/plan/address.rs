@@ -22,7 +22,8 @@ pub struct Address {
     pub ip: Option<String>,
     /// The tier of an external one, or the subnetwork of an internal one, as a rule or address has it.
     pub place: Value,
-    is_reserved: bool,
+    /// What keeps it while no rule has it.
+    pub reservation: Option<Link>,
 }
 
 fn refusal(reason: &str, problem: String) -> Failure {
@@ -137,13 +138,13 @@ impl Address {
             .or(rule.filter(fits).or(held.filter(fits)).map(ip_of))
             .or_else(|| intent.published.iter().map(String::as_str).find(is_left));
         let key = if intent.side == Side::Internal { "subnetwork" } else { "networkTier" };
-        let is_reserved = ip.and_then(reserved).is_some_and(|it| it["status"] != "RESERVING");
-        Ok(Self { ip: ip.map(Into::into), place: json!({key: place}), is_reserved })
+        let reservation = ip.and_then(reserved).map(|it| site.regional("addresses").at(text(&it["name"])));
+        Ok(Self { ip: ip.map(Into::into), place: json!({key: place}), reservation })
     }
 
     /// Releases a reservation that an abandoned change has left. Says whether there is none.
     pub fn drop_stale(&self, plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> bool {
-        let is_stale = |held: &Value| !self.is_reserved || Some(ip_of(held)) != self.ip.as_deref();
+        let is_stale = |held: &Value| self.reservation.is_none() || Some(ip_of(held)) != self.ip.as_deref();
         let has_stale = scene.world.get(&wish.names.address).is_some_and(is_stale);
         if has_stale {
             plan.delete(&wish.names.address);
@@ -153,11 +154,11 @@ impl Address {
 
     /// Says whether the old rule may go. A new address is reserved too, which shows that it can be had.
     pub fn secure(&self, plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> bool {
-        if self.drop_stale(plan, scene, wish) && !self.is_reserved {
+        if self.drop_stale(plan, scene, wish) && self.reservation.is_none() {
             let kind = if wish.intent.side == Side::Internal { "INTERNAL" } else { "EXTERNAL" };
             let body = json!({"description": description(&wish.names.service), "addressType": kind, "address": self.ip});
             plan.insert(&wish.names.address, merged(body, self.place.clone()));
         }
-        self.is_reserved
+        self.reservation.is_some()
     }
 }

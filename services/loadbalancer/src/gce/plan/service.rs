@@ -6,7 +6,7 @@ use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
 use super::{
-    Plan, Scene,
+    Plan, Scene, Step,
     address::Address,
     backends::{self, Backend},
     differences, firewalls, groups, merged, removal,
@@ -161,7 +161,8 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
     let is_open =
         open_ports(&mut plan, scene, wish, address.ip.as_deref().filter(|_| rule.is_none_or(keeps_address)))?;
     let backend = backends::want(&mut plan, scene, wish);
-    match rule.map(|rule| (rule, differences(&wish.rule(), rule))) {
+    let wanted = merged(wish.rule(), json!({"subnetwork": address.place["subnetwork"]}));
+    match rule.map(|rule| (rule, differences(&wanted, rule))) {
         Some((rule, differences))
             if differences.is_empty() && keeps_address(rule) && backend != Backend::Pinned =>
         {
@@ -178,7 +179,9 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
                 ));
             }
             if address.secure(&mut plan, scene, wish) && backend != Backend::Pending {
-                let change = &mut plan.delete(&names.rule).change;
+                let Step { change, needs_at_rest, .. } = plan.delete(&names.rule);
+                // A process that has died may have begun to release it.
+                needs_at_rest.clone_from(&address.reservation);
                 (change.details, change.can_cut_traffic, change.changes_address) =
                     (differences, true, !keeps_address(rule));
                 plan.frees.sides.insert(side_of_rule(rule));
