@@ -20,7 +20,7 @@ image:
 
 # Only the four services and the bootstrap pod get any of this.
 cloud:
-  # azure, openstack or vsphere.
+  # azure, gce, openstack or vsphere.
   provider: azure
   config:
     secretName: azure-cloud-provider
@@ -51,6 +51,8 @@ tls:
   # chart, cert-manager or existing.
   source: chart
   days: 3650
+  # Also make a certificate for an Ingress controller, which may call the HTTP(S) load balancers.
+  ingress: false
   certManager:
     issuerRef: {}
     duration: 2160h
@@ -131,6 +133,8 @@ csi:
   disk:
     enabled: false
   cinder:
+    enabled: false
+  pd:
     enabled: false
   sidecars:
     leaseNamespace: kube-system

@@ -9,7 +9,7 @@ use crate::args::Gateway;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// The kind of volume, as the storage service names it. Azure has disk and file, OpenStack cinder
+    /// The kind of volume, as the storage service names it. Azure has disk and file, OpenStack cinder, GCE pd
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     driver: String,
     /// The cluster's name, which is noted on new Cinder volumes

@@ -6,6 +6,7 @@ mod check;
 mod cloud;
 mod csi;
 mod demo;
+mod gce;
 mod metadata;
 mod orphan;
 mod plan;

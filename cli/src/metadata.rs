@@ -29,6 +29,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let reading = async {
         let report = match args.cloud_provider {
             Provider::Azure => cloudgate_azure::imds::report(&args.metadata_endpoint).await,
+            Provider::Gce => cloudgate_gce::metadata::report(&args.metadata_endpoint).await,
             Provider::Openstack => {
                 let order = Metadata::load(args.cloud_config.as_deref())?.search_order;
                 cloudgate_openstack::metadata::report(&order, &args.config_drive, &args.metadata_endpoint)

@@ -16,6 +16,7 @@ pub async fn run(simulation: Simulation, stop: CancellationToken) -> anyhow::Res
     let folder = simulation.config_dir.as_deref().unwrap_or(temporary.path());
     let _servers = match simulation.cloud {
         Provider::Azure => start_azure(&simulation, folder).await?,
+        Provider::Gce => crate::gce::simulate(&simulation, folder).await?,
         Provider::Openstack => start_openstack(&simulation, folder).await?,
         Provider::Vsphere => anyhow::bail!("cloudgate has no simulator of vSphere; use VMware's vcsim"),
     };
@@ -23,7 +24,7 @@ pub async fn run(simulation: Simulation, stop: CancellationToken) -> anyhow::Res
     Ok(())
 }
 
-fn announce(cloud: &str, server: &Server, config: &Path, ca: &Path) {
+pub fn announce(cloud: &str, server: &Server, config: &Path, ca: &Path) {
     let (config, ca) = (config.display(), ca.display());
     tracing::info!(url = %server.url(), "simulating {cloud}; use --cloud-config {config} and SSL_CERT_FILE={ca}");
 }

@@ -4,6 +4,7 @@ mod bed;
 mod chart;
 mod cloud;
 mod gateway;
+mod gce;
 mod nodes;
 mod openstack;
 mod plan;
@@ -30,7 +31,8 @@ const NODES: usize = 20;
 const STORED: [&str; 8] =
     ["services", "interfaces", "processes", "settled", "real-times", "scale-tenth", "scale", "stock"];
 /// Parts that print and judge their own figures.
-const OTHERS: [&str; 8] = ["routes", "nodes", "plan", "storage", "gateway", "openstack", "vsphere", "report"];
+const OTHERS: [&str; 9] =
+    ["routes", "nodes", "plan", "storage", "gateway", "openstack", "gce", "vsphere", "report"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -83,6 +85,7 @@ async fn main() -> ExitCode {
             "storage" => met &= storage::run().await,
             "gateway" => met &= gateway::run().await,
             "openstack" => met &= openstack::run().await,
+            "gce" => met &= gce::run().await,
             "vsphere" => met &= vsphere::run().await,
             _ => met &= report(),
         }

@@ -16,9 +16,9 @@ use crate::{
 #[command(mut_arg("gateway", |flag| flag.num_args(0..=1).default_missing_value(crate::args::GATEWAY)))]
 pub struct Target {
     /// The cloud, to reach it without a gateway
-    #[arg(long, ignore_case = true, requires = "cloud_config")]
+    #[arg(long, ignore_case = true, conflicts_with = "gateway")]
     cloud_provider: Option<Provider>,
-    /// The stock provider's config file: azure.json, cloud.conf or vsphere.conf
+    /// The stock provider's config file: azure.json, cloud.conf, gce.conf or vsphere.conf
     #[arg(long, value_name = "FILE", requires = "cloud_provider", conflicts_with = "gateway")]
     cloud_config: Option<PathBuf>,
     #[command(flatten)]
@@ -27,6 +27,8 @@ pub struct Target {
     pub controllers: Controllers,
     #[command(flatten)]
     storage: crate::storage::Options,
+    #[command(flatten)]
+    gce: crate::gce::Flags,
     /// Accepted so that `standalone`'s command line works. A running `standalone` may have the address.
     #[arg(long, hide = true)]
     listen: Option<String>,
@@ -48,16 +50,17 @@ impl Target {
             || is_set("HOME") && std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
     }
 
-    /// Given a cloud config, the services run in this process.
+    /// Given a cloud, the services run in this process.
     pub async fn open(
         self,
         capabilities: &[Capability],
         stop: &CancellationToken,
     ) -> anyhow::Result<(Channel, Option<Stack>)> {
-        let Some((cloud_provider, cloud_config)) = self.cloud_provider.zip(self.cloud_config) else {
+        let Some(cloud_provider) = self.cloud_provider else {
             return Ok((self.gateway.channel()?, None));
         };
-        let cloud = Cloud { cloud_provider, cloud_config, storage: self.storage };
+        let cloud =
+            Cloud { cloud_provider, cloud_config: self.cloud_config, storage: self.storage, gce: self.gce };
         let connected = connect(&cloud, self.controllers.without_effect().collect()).await?;
         let listen = Listen { listen: Some(ANY_LOOPBACK_PORT), insecure_plaintext: false };
         let stack = Stack::start(&connected, &cloud.storage, capabilities, &listen, stop).await?;

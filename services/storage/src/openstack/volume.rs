@@ -5,7 +5,7 @@ use std::time::Duration;
 use cloudgate_common::openstack::failure;
 use cloudgate_openstack::{ApiError, At, Service};
 use cloudgate_proto::common::v1::{Action, Change};
-use cloudgate_runtime::{CancellationToken, Failure, lock};
+use cloudgate_runtime::{CancellationToken, Failure};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 use tonic::Code;
@@ -90,18 +90,13 @@ pub fn goes_ahead(
     volume: &str,
     details: impl IntoIterator<Item = String>,
 ) -> Result<bool, Failure> {
-    match run {
-        Run::Live(cancel) if cancel.is_cancelled() => Err(Failure::cancelled()),
-        Run::Live(_) => {
-            tracing::info!(volume, ?action, "writing");
-            Ok(true)
-        }
-        Run::Dry(changes) => {
-            let (resource, details) = (format!("volumes/{volume}"), details.into_iter().collect());
-            lock(changes).push(Change { action: action.into(), resource, details, ..Default::default() });
-            Ok(false)
-        }
+    let (resource, details) = (format!("volumes/{volume}"), details.into_iter().collect());
+    let is_live =
+        run.goes_ahead(Change { action: action.into(), resource, details, ..Default::default() })?;
+    if is_live {
+        tracing::info!(volume, ?action, "writing");
     }
+    Ok(is_live)
 }
 
 impl Cinder {

@@ -1,0 +1,234 @@
+//! Compute Engine's API, its metadata server and Google's token services.
+//!
+//! Resources are kept by their path, such as `projects/p/global/routes/r`, and so are the links in them.
+
+mod actions;
+mod front_door;
+mod lists;
+mod login;
+mod operations;
+mod project;
+mod refusal;
+mod resources;
+mod rules;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use self::{login::Logins, operations::Operation};
+pub use self::{
+    login::{CLIENT_EMAIL, SECRET},
+    project::{HOST_PROJECT, NETWORK, PROJECT, PROJECT_NUMBER, REGION, ZONES, gce_conf},
+    refusal::Refusal,
+};
+
+pub type Resources = BTreeMap<String, Value>;
+type Witness = Box<dyn FnMut(&Resources) + Send>;
+
+#[derive(Clone)]
+pub struct Settings {
+    /// How long every operation takes.
+    pub write_time: Duration,
+    pub page_size: usize,
+    /// The path at which the API is served.
+    pub base_path: &'static str,
+    /// What stands before `projects/` in the links of replies.
+    pub link_base: &'static str,
+    /// Whether the network is in [`HOST_PROJECT`], where firewall rules may only be read.
+    pub shared_vpc: bool,
+    pub keeps_records: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            write_time: Duration::from_secs(2),
+            page_size: 500,
+            base_path: "/compute/v1/",
+            link_base: "https://www.googleapis.com/compute/v1/",
+            shared_vpc: false,
+            keeps_records: true,
+        }
+    }
+}
+
+/// A call to the API, in the form that the schema check reads.
+#[derive(Clone, Debug, Serialize)]
+pub struct Record {
+    pub method: String,
+    /// Under `/compute/v1/`, wherever the API is served.
+    pub url: String,
+    pub request: Value,
+    pub status: u16,
+    pub response: Value,
+}
+
+impl Record {
+    pub fn is_list(&self) -> bool {
+        self.response["kind"].as_str().is_some_and(|kind| kind.contains("List"))
+    }
+
+    pub fn is_write(&self) -> bool {
+        self.method != "GET"
+            && !self.url.contains("/wait")
+            && !self.url.contains("/listInstances")
+            && !self.url.contains("/listNetworkEndpoints")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// With this status and reason.
+    Refuse(u16, &'static str),
+    /// The write is accepted, and its operation ends with this status and code.
+    FailOperation(u16, &'static str),
+    /// The call is carried out, and the connection cut.
+    LoseReply,
+    /// The operation takes this long.
+    Linger(Duration),
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub method: &'static str,
+    /// Something in the call's path, or in the name of what it makes.
+    pub about: String,
+    pub effect: Effect,
+    pub times: usize,
+}
+
+struct State {
+    settings: Settings,
+    resources: Resources,
+    /// Of instance groups and network endpoint groups.
+    members: BTreeMap<String, Vec<Value>>,
+    running: Vec<Operation>,
+    /// The latest operations that have ended, oldest first.
+    ended: BTreeMap<String, Operation>,
+    quotas: BTreeMap<String, usize>,
+    faults: Vec<Fault>,
+    logins: Logins,
+    records: Vec<Record>,
+    witness: Option<Witness>,
+    /// Numbers ids, operations and addresses, so that none is given out twice.
+    serial: u32,
+}
+
+#[derive(Clone)]
+pub struct Simulator(Arc<Mutex<State>>);
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn kind_of(path: &str) -> &str {
+    path.rsplit('/').nth(1).unwrap_or_default()
+}
+
+fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+/// Such as `projects/p/zones/z`.
+fn scope_of(path: &str) -> &str {
+    path.rsplitn(3, '/').nth(2).unwrap_or_default()
+}
+
+impl Simulator {
+    /// With a project that has a network and no instance.
+    pub fn new(settings: Settings) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            resources: project::networks(&settings),
+            settings,
+            members: BTreeMap::new(),
+            running: Vec::new(),
+            ended: BTreeMap::new(),
+            quotas: BTreeMap::new(),
+            faults: Vec::new(),
+            logins: Logins::default(),
+            records: Vec::new(),
+            witness: None,
+            serial: 0,
+        })))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        state.end_operations();
+        state
+    }
+
+    pub fn get(&self, path: &str) -> Option<Value> {
+        self.state().resources.get(path).cloned()
+    }
+
+    /// Of one kind, in every place.
+    pub fn all(&self, kind: &str) -> Vec<Value> {
+        self.state().of_kind(kind).map(|(_, resource)| resource.clone()).collect()
+    }
+
+    /// The paths of everything but networks and instances.
+    pub fn made(&self) -> Vec<String> {
+        let is_made = |path: &&String| !matches!(kind_of(path), "networks" | "subnetworks" | "instances");
+        self.state().resources.keys().filter(is_made).cloned().collect()
+    }
+
+    pub fn members(&self, group: &str) -> Vec<Value> {
+        self.state().members.get(group).cloned().unwrap_or_default()
+    }
+
+    /// Changes a resource with no check.
+    pub fn edit(&self, path: &str, edit: impl FnOnce(&mut Value)) {
+        self.state().resources.get_mut(path).map(edit);
+    }
+
+    /// Somebody else's write, which is checked as any other and takes no time.
+    pub fn write(&self, method: &str, path: &str, body: Value) -> Result<(), Refusal> {
+        let mut state = self.state();
+        let write = state.read_write(method, path, BTreeMap::new(), body)?;
+        let edits = state.edits_for(&write)?;
+        state.apply(edits);
+        Ok(())
+    }
+
+    /// At most this many resources of a kind can exist.
+    pub fn set_quota(&self, kind: &str, most: usize) {
+        self.state().quotas.insert(kind.into(), most);
+    }
+
+    pub fn inject(&self, method: &'static str, about: &str, effect: Effect, times: usize) {
+        self.state().faults.push(Fault { method, about: about.into(), effect, times });
+    }
+
+    pub fn clear_faults(&self) {
+        self.state().faults.clear();
+    }
+
+    /// Shows `witness` every state that the cloud passes through.
+    pub fn watch(&self, witness: impl FnMut(&Resources) + Send + 'static) {
+        self.state().witness = Some(Box::new(witness));
+    }
+
+    /// The calls from the `first` on.
+    pub fn records(&self, first: usize) -> Vec<Record> {
+        self.state().records.get(first..).unwrap_or_default().to_vec()
+    }
+
+    pub fn record_count(&self) -> usize {
+        self.state().records.len()
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.state().running.is_empty()
+    }
+}
