@@ -40,8 +40,10 @@ async fn work(Args { gateway_service, gateway, cloud, controllers: flags }: Args
         tracing::info!("idle, since --read-only is set");
         return std::future::pending().await;
     }
-    let connected = crate::cloud::connect(&cloud, flags.without_effect().collect()).await?;
-    connected.check_routes(&options)?;
+    let connected = crate::clouds::connect(&cloud, flags.without_effect().collect()).await?;
+    if !options.routed_cidrs.is_empty() {
+        connected.check_routes()?;
+    }
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
     let location = match gateway_service {
         Some((namespace, name)) => Location::Service { namespace, name },

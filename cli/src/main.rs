@@ -1,19 +1,26 @@
 //! The `cloudgate` binary: arguments and wiring.
+// No one cloud uses all that they share.
+#![cfg_attr(
+    not(all(feature = "azure", feature = "gce", feature = "openstack", feature = "vsphere")),
+    allow(dead_code)
+)]
+
+#[cfg(not(any(feature = "azure", feature = "gce", feature = "openstack", feature = "vsphere")))]
+compile_error!("choose a cloud with --features: azure, gce, openstack or vsphere");
 
 mod args;
 mod bootstrap;
 mod check;
-mod cloud;
+mod clouds;
 mod csi;
+#[cfg(feature = "azure")]
 mod demo;
-mod gce;
 mod metadata;
 mod orphan;
 mod plan;
 mod processes;
 mod simulate;
 mod storage;
-mod vsphere;
 
 use std::process::ExitCode;
 
@@ -35,7 +42,8 @@ fn main() -> ExitCode {
     let log_format = cli.log_format;
     let ended = runtime.map_err(Into::into).and_then(|runtime| {
         let ended = runtime.block_on(run(cli));
-        runtime.block_on(vsphere::log_out());
+        #[cfg(feature = "vsphere")]
+        runtime.block_on(clouds::vsphere::log_out());
         // Dropping it would wait for any DNS look-up that hangs.
         runtime.shutdown_background();
         ended
@@ -101,7 +109,10 @@ async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) ->
             processes::standalone(cloud, controllers, listen, stop).await
         }
         Command::Simulate(simulation) => simulate::run(simulation, stop).await,
+        #[cfg(feature = "azure")]
         Command::Demo { once, listen } => demo::run(once, listen, stop).await,
+        #[cfg(not(feature = "azure"))]
+        Command::Demo { .. } => Err(clouds::not_built("azure")),
     };
     ended.map(|()| ExitCode::SUCCESS)
 }

@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 
 use crate::{
     args::{self, Capability, Cloud, Controllers, Listen, Services, TlsFolder},
-    cloud::{Connected, connect},
+    clouds::{Connected, connect},
 };
 
 pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -75,7 +75,7 @@ pub async fn service(
         return Ok(());
     };
     let listener = bind(&listen, capability.default_address(), tls).await?;
-    let serving = connected.serving(capability, listener, &cloud.storage, stop)?;
+    let serving = connected.serving(capability, listener, stop)?;
     probes.ready();
     Ok(serving.await?)
 }
@@ -124,8 +124,7 @@ pub struct Stack {
 impl Stack {
     /// If serving fails, `stop_process` is cancelled.
     pub async fn start(
-        connected: &Connected,
-        storage: &crate::storage::Options,
+        connected: &dyn Connected,
         capabilities: &[Capability],
         listen: &Listen,
         stop_process: &CancellationToken,
@@ -142,7 +141,7 @@ impl Stack {
         for capability in capabilities {
             let back = Listener::bind(ANY_LOOPBACK_PORT, false).await?;
             upstreams.push(Upstream::new(capability.service_name(), address_of(&back)?));
-            servers.push(connected.serving(*capability, back, storage, stop.clone())?);
+            servers.push(connected.serving(*capability, back, stop.clone())?);
         }
         servers.push(Box::pin(cloudgate_gateway::serve(front, upstreams, stop.clone())));
         let on_end = stop_process.clone().drop_guard();
@@ -170,11 +169,13 @@ pub async fn standalone(
     let options = flags.options()?;
     let connecting = connect(&cloud, flags.without_effect().collect());
     let Some(connected) = stop.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
-    connected.check_routes(&options)?;
+    if !options.routed_cidrs.is_empty() {
+        connected.check_routes()?;
+    }
     // Without their controller, load balancers are not served, so the config need not describe them.
     let mut capabilities = vec![Capability::Routes, Capability::Instances, Capability::Storage];
     capabilities.extend(options.service_controller.then_some(Capability::Loadbalancer));
-    let stack = Stack::start(&connected, &cloud.storage, &capabilities, &listen, &stop).await?;
+    let stack = Stack::start(&*connected, &capabilities, &listen, &stop).await?;
     let client = cloudgate_controllers::connect(flags.kubeconfig.as_deref(), flags.master.as_deref()).await?;
     let (channel, mut served) = (Channel::new(&stack.gateway), Ok(()));
     cloudgate_controllers::run(client, channel, options, stop, async { served = stack.stop().await }).await?;

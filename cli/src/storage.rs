@@ -1,6 +1,5 @@
 //! The storage service's flags.
 
-use cloudgate_azure::is_resource_name;
 pub use cloudgate_proto::storage::v1::SERVICE_NAME;
 
 #[derive(clap::Args, Default)]
@@ -15,5 +14,9 @@ pub struct Options {
 /// An empty item stands for none, so that a template can always pass the flag.
 fn group(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
-    if name.is_empty() || is_resource_name(name) { Ok(name.into()) } else { Err("not a valid Azure name") }
+    #[cfg(feature = "azure")]
+    if !name.is_empty() && !cloudgate_azure::is_resource_name(name) {
+        return Err("not a valid Azure name");
+    }
+    Ok(name.into())
 }

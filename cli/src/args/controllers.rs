@@ -4,12 +4,12 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::{
-    ArgAction, Args,
-    builder::{BoolishValueParser, OsStringValueParser, TypedValueParser},
+    Args,
+    builder::{OsStringValueParser, TypedValueParser},
 };
 use cloudgate_controllers::{Options, election};
 
-use super::{duration, nodes::Nodes, tuning::Tuning};
+use super::{Switch, duration, nodes::Nodes, tuning::Tuning};
 
 /// Each controller's short name, and the long one that newer Kubernetes versions use.
 type Names = [&'static str; 2];
@@ -38,15 +38,12 @@ pub struct Controllers {
     #[arg(long, value_name = "CIDRS", default_value = "", hide_default_value = true)]
     cluster_cidr: String,
     /// Whether to write routes to the pods' ranges
-    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, switch = true)]
     configure_cloud_routes: bool,
-    #[arg(long, hide = true, default_value = "false", num_args = 0..=1, default_missing_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, hide = true, switch = false)]
     allocate_node_cidrs: bool,
     /// Whether to work only while holding the Lease
-    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, switch = true)]
     leader_elect: bool,
     /// How long others wait for a Lease that is not renewed
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
@@ -67,8 +64,7 @@ pub struct Controllers {
     leader_elect_resource_lock: Option<String>,
     #[arg(long, hide = true, default_value = "")]
     cloud_config_secret_name: String,
-    #[arg(long, hide = true, default_value = "false", num_args = 0..=1, default_missing_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, hide = true, switch = false)]
     enable_leader_migration: bool,
     #[arg(long, hide = true, default_value = "")]
     node_filter_requirements: String,
@@ -76,15 +72,13 @@ pub struct Controllers {
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     drift_interval: Duration,
     /// Take no Lease and write nothing, but log and export what would change, every --drift-interval
-    #[arg(long, value_name = "BOOL", default_value = "false", num_args = 0..=1, default_missing_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, switch = false)]
     read_only: bool,
     /// Serve the Services of this loadBalancerClass, and not those without one
     #[arg(long, value_name = "NAME")]
     load_balancer_class: Option<String>,
     /// Whether to hold the Lease that the cloud's other writers take turns by. Only a simulated cloud has none
-    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, switch = true)]
     write_lease: bool,
     #[command(flatten)]
     nodes: Nodes,

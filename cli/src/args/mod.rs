@@ -1,12 +1,13 @@
 //! The command line.
 
 mod controllers;
+pub mod gce;
 mod nodes;
 mod tuning;
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use cloudgate_runtime::{
     client::{Address, Channel},
     telemetry::LogFormat,
@@ -192,7 +193,7 @@ pub struct Cloud {
     #[arg(long, value_name = "FILE")]
     pub cloud_config: Option<PathBuf>,
     #[command(flatten)]
-    pub gce: crate::gce::Flags,
+    pub gce: gce::Flags,
     #[command(flatten)]
     pub storage: crate::storage::Options,
 }
@@ -247,6 +248,22 @@ pub struct Simulation {
     /// When writes to one resource overlap, cancel the older and not refuse the newer
     #[arg(long)]
     pub cancel_overlapping: bool,
+}
+
+/// A flag that is given as in Go: `--name`, or `--name=false`.
+trait Switch {
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self, default: bool) -> Self {
+        self.value_name("BOOL")
+            .default_value(if default { "true" } else { "false" })
+            .num_args(0..=1)
+            .default_missing_value("true")
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+    }
 }
 
 /// Kubernetes programs also take `--log_file` for `--log-file`.

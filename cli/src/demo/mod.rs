@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 use crate::{
     args::{Capability, Listen},
-    cloud::Connected,
+    clouds::azure::Azure,
     processes::{ANY_LOOPBACK_PORT, Stack},
 };
 
@@ -42,9 +42,8 @@ pub async fn run(once: bool, listen: Listen, stop: CancellationToken) -> anyhow:
     let environment = Environment::from_iter([("SSL_CERT_FILE", files.ca.to_string_lossy())]);
     let config = Config::load(&files.cloud_config, &environment)?;
     let arm = cloudgate_azure::connect(&config, &environment).await?;
-    let connected = Connected::Azure(config.into(), arm);
-    let stack =
-        Stack::start(&connected, &Default::default(), Capability::value_variants(), &listen, &stop).await?;
+    let connected = Azure { config, arm, claim_resource_groups: Vec::new() };
+    let stack = Stack::start(&connected, Capability::value_variants(), &listen, &stop).await?;
 
     let tour = Tour { balancers: Channel::new(&stack.gateway).load_balancers(), simulator };
     if stop.run_until_cancelled(tour.walk()).await.transpose()?.is_some() && !once {

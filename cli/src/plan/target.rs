@@ -7,7 +7,7 @@ use cloudgate_runtime::{CancellationToken, client::Channel};
 
 use crate::{
     args::{Capability, Cloud, Controllers, Gateway, Listen, Provider},
-    cloud::connect,
+    clouds::connect,
     processes::{ANY_LOOPBACK_PORT, Stack},
 };
 
@@ -28,7 +28,7 @@ pub struct Target {
     #[command(flatten)]
     storage: crate::storage::Options,
     #[command(flatten)]
-    gce: crate::gce::Flags,
+    gce: crate::args::gce::Flags,
     /// Accepted so that `standalone`'s command line works. A running `standalone` may have the address.
     #[arg(long, hide = true)]
     listen: Option<String>,
@@ -63,7 +63,7 @@ impl Target {
             Cloud { cloud_provider, cloud_config: self.cloud_config, storage: self.storage, gce: self.gce };
         let connected = connect(&cloud, self.controllers.without_effect().collect()).await?;
         let listen = Listen { listen: Some(ANY_LOOPBACK_PORT), insecure_plaintext: false };
-        let stack = Stack::start(&connected, &cloud.storage, capabilities, &listen, stop).await?;
+        let stack = Stack::start(&*connected, capabilities, &listen, stop).await?;
         Ok((Channel::new(&stack.gateway), Some(stack)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+pub use cloudgate_http::ConfigError;
 use cloudgate_http::ini::{Section, Sections};
 use secrecy::SecretString;
 use url::{Host, Url};
@@ -9,13 +10,6 @@ use url::{Host, Url};
 use crate::link::{Link, is_name, is_project};
 
 const ENDPOINT: &str = "https://compute.googleapis.com/compute/v1/";
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", file.display())]
-pub struct ConfigError {
-    file: PathBuf,
-    problem: String,
-}
 
 #[derive(Clone, Debug)]
 pub enum Credentials {

@@ -2,6 +2,7 @@
 
 pub mod bearer;
 mod class;
+mod config_error;
 mod environment;
 pub mod ini;
 pub mod limits;
@@ -21,7 +22,7 @@ use std::{
 use bytes::Bytes;
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
-pub use self::{class::ErrorClass, environment::Environment};
+pub use self::{class::ErrorClass, config_error::ConfigError, environment::Environment};
 
 pub type Request = http::Request<Bytes>;
 pub type Response = http::Response<Bytes>;

@@ -1,11 +1,17 @@
 //! What the services share. They never call each other.
 
+#[cfg(feature = "azure")]
 pub mod azure;
 mod class;
+#[cfg(feature = "gce")]
 pub mod gce;
 pub mod listing;
+#[cfg(feature = "openstack")]
 pub mod openstack;
+#[cfg(feature = "azure")]
 pub mod patience;
+#[cfg(feature = "azure")]
 pub mod settle;
 pub mod validate;
+#[cfg(feature = "vsphere")]
 pub mod vsphere;

@@ -1,9 +1,18 @@
 //! The instance service: a gRPC face over one backend per cloud.
+// No one cloud uses all that they share.
+#![cfg_attr(
+    not(all(feature = "azure", feature = "gce", feature = "openstack", feature = "vsphere")),
+    allow(dead_code, unused_imports)
+)]
 
+#[cfg(feature = "azure")]
 pub mod azure;
+#[cfg(feature = "gce")]
 pub mod gce;
 mod grpc;
+#[cfg(feature = "openstack")]
 pub mod openstack;
+#[cfg(feature = "vsphere")]
 pub mod vsphere;
 
 use cloudgate_common::listing;

@@ -1,13 +1,22 @@
 //! The load balancer service: a gRPC face over one backend per cloud.
+// No one cloud uses all that they share.
+#![cfg_attr(
+    not(all(feature = "azure", feature = "gce", feature = "openstack")),
+    allow(dead_code, unused_imports)
+)]
 
+#[cfg(feature = "azure")]
 pub mod azure;
 mod backend;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
+#[cfg(feature = "gce")]
 pub mod gce;
 mod grpc;
 mod http;
+#[cfg(feature = "openstack")]
 pub mod openstack;
+mod refusals;
 mod validate;
 
 pub use backend::{Backend, Nodes, Request, Survey};

@@ -1,10 +1,18 @@
 //! The route service: a gRPC face over one backend per cloud.
+// No one cloud uses all that they share.
+#![cfg_attr(
+    not(all(feature = "azure", feature = "gce", feature = "openstack")),
+    allow(dead_code, unused_imports)
+)]
 
+#[cfg(feature = "azure")]
 pub mod azure;
 mod backend;
+#[cfg(feature = "gce")]
 pub mod gce;
 mod goal;
 mod grpc;
+#[cfg(feature = "openstack")]
 pub mod openstack;
 mod validate;
 

@@ -5,6 +5,8 @@ use std::sync::Mutex;
 use cloudgate_proto::{common::v1::Change, storage::v1::*};
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 
+use crate::refusals::no_accounts;
+
 /// How a write is carried out. A preview takes the same path as the write itself.
 pub enum Run {
     /// The token is cancelled when the caller has left.
@@ -46,9 +48,15 @@ pub trait Backend: Send + Sync + 'static {
 
     fn detach(&self, request: DetachVolumeRequest, run: &Run) -> impl Answer<()>;
 
-    fn ensure_account(&self, request: EnsureAccountRequest, run: &Run) -> impl Answer<Account>;
+    fn ensure_account(&self, _: EnsureAccountRequest, _: &Run) -> impl Answer<Account> {
+        async { Err(no_accounts()) }
+    }
 
-    fn list_accounts(&self, request: ListAccountsRequest) -> impl Answer<Vec<Account>>;
+    fn list_accounts(&self, _: ListAccountsRequest) -> impl Answer<Vec<Account>> {
+        async { Err(no_accounts()) }
+    }
 
-    fn read_keys(&self, request: ReadAccountKeysRequest) -> impl Answer<ReadAccountKeysResponse>;
+    fn read_keys(&self, _: ReadAccountKeysRequest) -> impl Answer<ReadAccountKeysResponse> {
+        async { Err(no_accounts()) }
+    }
 }

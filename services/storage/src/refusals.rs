@@ -11,6 +11,6 @@ pub fn already_exists(what: impl std::fmt::Display, difference: impl std::fmt::D
     Failure::new(Code::AlreadyExists, "AlreadyExists", format!("{what} exists, but {difference}"))
 }
 
-pub fn not_offered(driver: &str, feature: &str) -> Failure {
-    Failure::new(Code::Unimplemented, "NotOffered", format!("the {driver} driver has no {feature}"))
+pub fn no_accounts() -> Failure {
+    Failure::new(Code::Unimplemented, "NotOffered", "this cloud has no accounts")
 }

@@ -10,7 +10,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-pub use cloudgate_http::Environment;
+pub use cloudgate_http::{ConfigError, Environment};
 use secrecy::SecretString;
 use serde_json::Value;
 
@@ -21,13 +21,6 @@ pub use self::{
     selector::Selector,
 };
 use crate::Tags;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", file.display())]
-pub struct ConfigError {
-    file: PathBuf,
-    problem: String,
-}
 
 /// Where the cloud is and how to log in to it.
 #[derive(Clone, Debug)]

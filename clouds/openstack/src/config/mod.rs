@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+pub use cloudgate_http::ConfigError;
 use cloudgate_http::{
     Environment,
     ini::{Section, Sections},
@@ -24,13 +25,6 @@ pub use self::{
     balancing::{Balancing, Placement},
     global::{Access, Grant, Method, Named, Tls},
 };
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", file.display())]
-pub struct ConfigError {
-    file: PathBuf,
-    problem: String,
-}
 
 /// Which of a server's addresses a node gets, and in what order.
 #[derive(Clone, Debug, Default, PartialEq)]

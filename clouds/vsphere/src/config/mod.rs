@@ -10,6 +10,7 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
+pub use cloudgate_http::ConfigError;
 use cloudgate_http::Environment;
 use ipnet::IpNet;
 
@@ -18,13 +19,6 @@ pub use self::{
     secrets::Credentials,
     server::{Family, Server, Thumbprint, Tls},
 };
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", file.display())]
-pub struct ConfigError {
-    file: PathBuf,
-    problem: String,
-}
 
 /// How a node's address of one kind, internal or external, is chosen.
 #[derive(Clone, Debug, Default, PartialEq)]

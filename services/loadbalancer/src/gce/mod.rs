@@ -246,10 +246,7 @@ impl Backend for Gce {
         let shared = Shared::of(&cluster)?;
         self.note_whole(&shared, &nodes);
         if nodes.items.is_empty() {
-            return Ok(vec![Warning::new(
-                "NoNodes",
-                "no node can receive traffic, so the pools are left as they are",
-            )]);
+            return Ok(vec![crate::refusals::no_nodes()]);
         }
         let (all, group, roster) =
             (self.pool_owners(&shared, &services), shared.group(), || self.whole_roster(&shared));

@@ -150,8 +150,7 @@ impl Gce {
         let Some(found) =
             found.into_iter().find(|found| found.orphan.resource.eq_ignore_ascii_case(resource))
         else {
-            let message = format!("resource: {resource:.300} is not an orphan of this cluster");
-            return Err(Failure::new(Code::NotFound, "NotAnOrphan", message).at("resource"));
+            return Err(crate::refusals::not_an_orphan(resource));
         };
         let (group, mut whole) = (shared.group(), Plan::default());
         let planner = |scene: Scene<'_>| {

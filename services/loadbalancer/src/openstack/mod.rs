@@ -203,10 +203,7 @@ impl Backend for Octavia {
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
         if nodes.items.is_empty() {
-            return Ok(vec![Warning::new(
-                "NoNodes",
-                "no node can receive traffic, so the pools are left as they are",
-            )]);
+            return Ok(vec![crate::refusals::no_nodes()]);
         }
         let features = self.features().await?;
         lock(&self.activity).sync(&cluster.name, nodes.clone());
@@ -250,10 +247,6 @@ impl Backend for Octavia {
             Ok(plan.unwrap_or_default())
         };
         self.executor.converge(planner, self.executor.patience, cancel).await?;
-        let message = format!("resource: {resource:.300} is not an orphan of this cluster");
-        was_found
-            .into_inner()
-            .then_some(())
-            .ok_or_else(|| Failure::new(Code::NotFound, "NotAnOrphan", message).at("resource"))
+        was_found.into_inner().then_some(()).ok_or_else(|| crate::refusals::not_an_orphan(&resource))
     }
 }

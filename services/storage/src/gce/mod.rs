@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Backend, Run,
-    refusals::{not_found, not_offered},
+    refusals::not_found,
     size::{Size, bytes},
 };
 
@@ -136,17 +136,5 @@ impl Backend for PersistentDisks {
             return Err(Failure::invalid("force", "Compute Engine cannot detach a disk by force"));
         }
         self.detach_from(&request.handle, &request.node.unwrap_or_default(), run).await
-    }
-
-    async fn ensure_account(&self, _: EnsureAccountRequest, _: &Run) -> Result<Account, Failure> {
-        Err(not_offered(DRIVER, "accounts"))
-    }
-
-    async fn list_accounts(&self, _: ListAccountsRequest) -> Result<Vec<Account>, Failure> {
-        Err(not_offered(DRIVER, "accounts"))
-    }
-
-    async fn read_keys(&self, _: ReadAccountKeysRequest) -> Result<ReadAccountKeysResponse, Failure> {
-        Err(not_offered(DRIVER, "accounts"))
     }
 }

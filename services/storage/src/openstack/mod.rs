@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use self::volume::{Disk, at};
 use crate::{
     Backend, Run,
-    refusals::{not_found, not_offered},
+    refusals::not_found,
     size::{Size, bytes},
 };
 
@@ -168,17 +168,5 @@ impl Backend for Cinder {
             return Err(Failure::invalid("force", "Nova cannot detach a volume by force"));
         }
         self.detach_from(&request.handle, &request.node.unwrap_or_default(), run).await
-    }
-
-    async fn ensure_account(&self, _: EnsureAccountRequest, _: &Run) -> Result<Account, Failure> {
-        Err(not_offered(DRIVER, "accounts"))
-    }
-
-    async fn list_accounts(&self, _: ListAccountsRequest) -> Result<Vec<Account>, Failure> {
-        Err(not_offered(DRIVER, "accounts"))
-    }
-
-    async fn read_keys(&self, _: ReadAccountKeysRequest) -> Result<ReadAccountKeysResponse, Failure> {
-        Err(not_offered(DRIVER, "accounts"))
     }
 }

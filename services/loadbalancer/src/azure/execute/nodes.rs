@@ -70,10 +70,7 @@ impl Executor {
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
         if members.is_empty() {
-            return Ok(vec![Warning::new(
-                "NoNodes",
-                "no node can take traffic; the backend pools are left as they are",
-            )]);
+            return Ok(vec![crate::refusals::no_nodes()]);
         }
         self.align_nodes(self.nodes.replace(members), cancel).await
     }

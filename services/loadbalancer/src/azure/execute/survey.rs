@@ -118,9 +118,7 @@ impl Executor {
                 Some(step) => drop(self.run(step, None, Patience::default(), cancel).await?),
                 None if steps > 0 => return Ok(()),
                 None => {
-                    let message =
-                        format!("resource: {:.300} is not an orphan of this cluster", id.to_string());
-                    return Err(Failure::new(tonic::Code::NotFound, "NotAnOrphan", message).at("resource"));
+                    return Err(crate::refusals::not_an_orphan(&id.to_string()));
                 }
             }
         }
