@@ -3,8 +3,8 @@
 Usage: schema.py WHEEL FOLDER
 
 WHEEL is google-api-python-client's, which ships the document. Each line of FOLDER/*.jsonl is one call, with
-its method, url, request, status and response. Paths, parameters, fields, types, enums and name patterns are
-checked, and that each write has a request ID. Behaviour is not.
+its method, url, request, status and response. Paths, parameters, known and required fields, types, enums and
+name patterns are checked, and that each write has a request ID. Behaviour is not.
 """
 
 import json
@@ -29,15 +29,17 @@ TYPES: dict[str, tuple[type, ...]] = {
     "number": (int, float),
 }
 ROUTES = "/compute/v1/projects/p/global/routes"
+ROUTE = {"name": "r", "network": "n", "destRange": "::/0", "priority": 1, "tags": []}
 # Each must fail, or a pass would mean nothing.
 WRONG: list[Json] = [
     {"method": "GET", "url": f"{ROUTES}/r/x"},
     {"method": "GET", "url": f"{ROUTES}?limit=1"},
     {"method": "GET", "url": f"{ROUTES}?fields=items(colour)"},
     {"method": "GET", "url": f"{ROUTES}/r", "response": {"id": 7}},
-    {"method": "POST", "url": ROUTES, "request": {"name": "r"}},
-    {"method": "POST", "url": f"{ROUTES}?requestId=1", "request": {"name": "R"}},
-    {"method": "POST", "url": f"{ROUTES}?requestId=1", "request": {"range": ""}},
+    {"method": "POST", "url": ROUTES, "request": ROUTE},
+    {"method": "POST", "url": f"{ROUTES}?requestId=1", "request": ROUTE | {"name": "R"}},
+    {"method": "POST", "url": f"{ROUTES}?requestId=1", "request": ROUTE | {"range": ""}},
+    {"method": "PATCH", "url": "/compute/v1/projects/p/global/firewalls/f?requestId=1", "request": {}},
 ]
 
 
@@ -105,6 +107,11 @@ class Api:
             yield "no requestId"
         for fields in query.get("fields", []):
             yield from self.selection_problems(fields, method["response"])
+        if "request" in method:
+            for name, field in self.resolved(method["request"]).get("properties", {}).items():
+                is_required = method["id"] in field.get("annotations", {}).get("required", [])
+                if is_required and name not in (call.get("request") or {}):
+                    yield f"request.{name}: required"
         for side in ["request", "response"] if call.get("status", 200) < 300 else ["request"]:
             if call.get(side) is not None and side not in method:
                 yield f"unexpected {side} body"

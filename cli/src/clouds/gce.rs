@@ -106,7 +106,9 @@ pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<
     let (base_path, simulator) = (settings.base_path, Simulator::new(settings));
     simulator.set_quota("forwardingRules", simulation.public_ip_quota);
     for (index, zone) in (0..simulation.machines).zip(ZONES.iter().cycle()) {
-        simulator.add_instance(&format!("node-{index}"), zone);
+        let instance = simulator.add_instance(&format!("node-{index}"), zone);
+        let pods = format!("10.4.{index}.0/24");
+        simulator.set_alias_ranges(instance["selfLink"].as_str().unwrap_or_default(), [pods]);
     }
     let handle = move |request| {
         let simulator = simulator.clone();

@@ -266,6 +266,24 @@ impl Compute {
         Ok(zones.iter().filter_map(|zone| Some(zone["name"].as_str()?.to_owned())).collect())
     }
 
+    /// A backend's group is the one link that may not be partial.
+    fn with_whole_group_links(&self, body: &Value) -> Value {
+        let (endpoint, mut body) = (&self.wire.endpoint, body.clone());
+        // Links name this host, whichever of Google's is called.
+        let base = match endpoint.host_str().is_some_and(|host| host.ends_with(".googleapis.com")) {
+            true => format!("https://www.googleapis.com{}", endpoint.path()),
+            false => endpoint.to_string(),
+        };
+        for entry in body.get_mut("backends").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(Value::String(group)) = entry.get_mut("group")
+                && group.starts_with("projects/")
+            {
+                group.insert_str(0, &base);
+            }
+        }
+        body
+    }
+
     /// Returns once the operation has ended. Deleting what does not exist succeeds.
     pub async fn write(&self, link: &Link, verb: &Verb, body: &Value) -> Result<(), ApiError> {
         let (word, method, path) = match verb {
@@ -286,6 +304,7 @@ impl Compute {
             query.push((name, value));
         }
         tracing::info!(resource = %link, verb = word, "writing");
+        let body = &self.with_whole_group_links(body);
         let call = Call { action: &action, method, path: &path, query, body, subject: Some(link) };
         match async { self.finish(&action, link, self.wire.exchange(&call).await?).await }.await {
             Err(error) if error.class == ErrorClass::Absent && *verb == Verb::Delete => Ok(()),

@@ -34,7 +34,7 @@ const DOWN_TO_VMS: [Step; 4] = [
     Step { from: "VirtualApp", path: "vm", is_last: true },
 ];
 const PAGE_SIZE: usize = 1000;
-const DETAILED_PAGE_SIZE: usize = 250;
+const DETAILED_PAGE_SIZE: usize = 100;
 
 #[derive(Clone)]
 pub struct VCenter(pub(crate) Arc<Inner>);

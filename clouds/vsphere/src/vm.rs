@@ -69,6 +69,8 @@ pub struct Vm {
     /// Those that cloud-init was given, or why they are not known.
     pub static_addresses: Result<Vec<IpAddr>, String>,
     pub placement: Placement,
+    /// A property that could not be read, and its fault. What depends on it is empty, and so wrong.
+    pub unread: Option<(String, String)>,
 }
 
 impl Summary {
@@ -119,6 +121,7 @@ impl Vm {
                 option("guestinfo.metadata"),
                 option("guestinfo.metadata.encoding"),
             ),
+            unread: object.faults.iter().find(|(path, _)| DETAILS.contains(&path.as_str())).cloned(),
             placement: Placement {
                 vm: object.reference.clone(),
                 host: object.link("runtime.host"),

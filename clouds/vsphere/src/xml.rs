@@ -83,6 +83,11 @@ impl Element {
         reader.config_mut().expand_empty_elements = true;
         loop {
             let more = match reader.read_event().map_err(malformed)? {
+                // Never read, and most of a reply about guests that have an interface for each pod.
+                Event::Start(start) if start.name().0 == "ipConfig" => {
+                    reader.read_to_end(start.name()).map_err(malformed)?;
+                    continue;
+                }
                 Event::Start(start) => {
                     count += 1;
                     if open.len() >= MAX_LEVELS {
@@ -191,6 +196,14 @@ mod tests {
                 ["val", "HostSystem", "ManagedObjectReference", "h-1"]
             );
         }
+    }
+
+    #[test]
+    fn an_interfaces_ip_config_is_passed_over() {
+        let nic = Element::parse(
+            b"<n><ipConfig><ipAddress>1</ipAddress></ipConfig><ipConfig/><ipAddress>2</ipAddress></n>",
+        );
+        assert_eq!(Vec::from_iter(nic.unwrap().children.iter().map(|it| it.text.as_str())), ["2"]);
     }
 
     #[test]

@@ -20,10 +20,15 @@ pub fn wanted(node: &Tracked, from_cloud: &[Address]) -> Result<Vec<NodeAddress>
             .map_err(|_| Failure::invalid(PROVIDED_IPS, format!("{text:.60?} is no IP address")))?;
         // `0.0.0.0` and `::` only state a preference for a family.
         if !provided.is_unspecified() {
-            let known = from_cloud.iter().find(|address| address.address.parse() == Ok(provided));
-            chosen.push(known.ok_or_else(|| {
-                Failure::invalid(PROVIDED_IPS, format!("{provided} is not an address of the machine"))
-            })?);
+            // One address can be of two types.
+            let before = chosen.len();
+            chosen.extend(from_cloud.iter().filter(|address| address.address.parse() == Ok(provided)));
+            if chosen.len() == before {
+                return Err(Failure::invalid(
+                    PROVIDED_IPS,
+                    format!("{provided} is not an address of the machine"),
+                ));
+            }
         }
     }
     let others =
@@ -57,5 +62,15 @@ mod tests {
         assert_eq!(given("fd00:0::4,10.0.0.4").as_deref(), Some("fd00::4 10.0.0.4 203.0.113.4 own"));
         assert_eq!(given("10.0.0.4").as_deref(), Some("10.0.0.4 203.0.113.4 own"));
         assert_eq!((given("10.0.0.5"), given("nonsense")), (None, None));
+    }
+
+    #[test]
+    fn the_kubelets_choice_keeps_each_of_its_types() {
+        let cloud = [("InternalIP", "10.0.0.4"), ("ExternalIP", "10.0.0.4"), ("ExternalIP", "fd00::4")];
+        let cloud = cloud.map(|(kind, address)| Address { r#type: kind.into(), address: address.into() });
+        let node = serde_json::json!({"metadata": {"annotations": {PROVIDED_IPS: "10.0.0.4"}}});
+        let all = wanted(&Tracked::of(serde_json::from_value(node).unwrap(), &[]), &cloud).unwrap();
+        assert_eq!(Vec::from_iter(all.iter().map(|it| &it.type_)), ["InternalIP", "ExternalIP"]);
+        assert!(all.iter().all(|it| it.address == "10.0.0.4"));
     }
 }

@@ -24,6 +24,7 @@ use super::{
 };
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_LOGGED_CAUSES: usize = 10;
 /// A machine that has existed at this many looks in a row is then only looked at every `SLOWER`th pass.
 const EAGER_LOOKS: u32 = 12;
 const SLOWER: u32 = 6;
@@ -101,15 +102,15 @@ async fn look(context: &Context, nodes: &[Arc<Tracked>], grace: Duration) -> BTr
     let results = results.unwrap_or_else(|failure| {
         vec![StateResult { error: Some(failure.into()), ..Default::default() }; nodes.len()]
     });
-    let mut errors =
-        nodes.iter().zip(&results).filter_map(|(node, result)| Some((node, result.error.as_ref()?)));
-    if let Some((node, error)) = errors.next() {
-        tracing::warn!(
-            node = node.node.name,
-            others = errors.count(),
-            "cannot tell whether a machine exists: {}",
-            error.message
-        );
+    let mut causes = BTreeMap::<_, Vec<_>>::new();
+    for (node, error) in
+        nodes.iter().zip(&results).filter_map(|(node, result)| Some((node, result.error.as_ref()?)))
+    {
+        causes.entry(&error.message).or_default().push(&node.node.name);
+    }
+    for (cause, names) in causes.into_iter().take(MOST_LOGGED_CAUSES) {
+        let (node, others) = (names.first().map(|name| name.as_str()), names.len().saturating_sub(1));
+        tracing::warn!(node, others, "cannot tell whether a machine exists: {cause}");
     }
     let is_young = |node: &Tracked| {
         node.created.is_some_and(|created| Timestamp::now().duration_since(created).unsigned_abs() < grace)

@@ -1,7 +1,8 @@
 //! The methods that resources have of their own.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::{
@@ -26,6 +27,13 @@ fn moved(present: &[Value], named: Vec<Value>, adds: bool) -> Vec<Value> {
     let keys = BTreeSet::from_iter(named.iter().map(Value::to_string));
     let kept = present.iter().filter(|member| !keys.contains(&member.to_string())).cloned();
     kept.chain(named.into_iter().filter(|_| adds)).collect()
+}
+
+fn has_address(instance: &Value, address: Ipv4Addr) -> bool {
+    let interface = &instance["networkInterfaces"][0];
+    let mut aliases =
+        items(&interface["aliasIpRanges"]).iter().flat_map(|it| text(&it["ipCidrRange"]).parse::<Ipv4Net>());
+    interface["networkIP"] == address.to_string() || aliases.any(|range| range.contains(&address))
 }
 
 impl State {
@@ -79,11 +87,18 @@ impl State {
             "1 to 500 are required.",
         )?;
         for endpoint in named {
-            let is_whole = text(&endpoint["ipAddress"]).parse::<std::net::Ipv4Addr>().is_ok()
-                && endpoint["port"].is_u64();
-            require(is_whole, "networkEndpoints", "An address and a port are required.")?;
+            let address =
+                text(&endpoint["ipAddress"]).parse::<Ipv4Addr>().ok().filter(|_| endpoint["port"].is_u64());
+            let address = address
+                .ok_or_else(|| Refusal::invalid("networkEndpoints", "An address and a port are required."))?;
             if adds {
-                self.usable(&format!("{}/instances/{}", scope_of(group), text(&endpoint["instance"])))?;
+                let host =
+                    self.usable(&format!("{}/instances/{}", scope_of(group), text(&endpoint["instance"])))?;
+                require(
+                    has_address(host, address),
+                    "networkEndpoints",
+                    "The address is neither the instance's nor in an alias range of it.",
+                )?;
             }
         }
         let members = moved(self.members_of(group), named.to_vec(), adds);

@@ -68,6 +68,14 @@ impl Simulator {
         instance
     }
 
+    /// The ranges that its pods' addresses come from, in a VPC-native cluster.
+    pub fn set_alias_ranges(&self, path: &str, ranges: impl IntoIterator<Item = String>) {
+        if let Some(instance) = self.state().resources.get_mut(path) {
+            let ranges = ranges.into_iter().map(|range| json!({"ipCidrRange": range}));
+            instance["networkInterfaces"][0]["aliasIpRanges"] = ranges.collect();
+        }
+    }
+
     /// It leaves its groups and lets its disks go. A target pool goes on naming it.
     pub fn remove_instance(&self, path: &str) {
         let mut state = self.state();

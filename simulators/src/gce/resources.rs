@@ -191,6 +191,8 @@ impl State {
             _ => return Err(Refusal::new(404, "notFound", "Not Found")),
         };
         require(body.is_object() || body.is_null() && verb != Verb::Patch, "", "It must be an object.")?;
+        let is_whole = |entry: &Value| text(&entry["group"]).starts_with("https://");
+        require(items(&body["backends"]).iter().all(is_whole), "backends.group", "It must be a whole URL.")?;
         self.serial += 1;
         Ok(Write { verb, path, query, body })
     }

@@ -254,7 +254,7 @@ async fn only_what_is_proven_this_clusters_is_an_orphan_and_it_goes_whole() {
 async fn after_any_edit_or_damage_the_plan_names_what_is_written_and_then_nothing() {
     let subject = |write: &Record| {
         let path = write.url.split('?').next().unwrap().trim_start_matches("/compute/v1/");
-        match write.request["name"].as_str() {
+        match write.request["name"].as_str().filter(|_| write.method == "POST") {
             Some(name) => format!("{path}/{name}"),
             None if write.method == "POST" => path.rsplit_once('/').unwrap().0.into(),
             None => path.into(),
@@ -297,4 +297,25 @@ async fn after_any_edit_or_damage_the_plan_names_what_is_written_and_then_nothin
         join_all(all.iter().map(|service| bed.delete(service))).await;
         bed.assert_nothing_is_left();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn node_tags_probe_ranges_a_subnet_label_and_the_rbs_flag_have_their_effects() {
+    let flags = Flags {
+        probe_ranges: vec!["192.0.2.0/24".parse().unwrap()],
+        leaves_external: true,
+        ..Flags::default()
+    };
+    let mut bed = Bed::with(Settings::default(), "node-tags = web", flags).await;
+    bed.nodes[2].labels.insert("cloud.google.com/gke-node-pool-subnet".into(), "apps".into());
+    let (outcome, calls) = bed.cloud.during(bed.try_ensure(&service(1, &[80], &[]))).await;
+    assert_eq!((outcome.unwrap().ingress, writes(&calls)), (vec![], vec![]));
+
+    bed.ensure(&service(2, &[80], &[INTERNAL])).await;
+    let probes = bed.cloud.get(&global("firewalls", &format!("k8s-{ID}-node-hc"))).unwrap();
+    assert_eq!(
+        json!([probes["sourceRanges"], bed.firewall(2)["targetTags"]]),
+        json!([["192.0.2.0/24"], ["web"]])
+    );
+    assert_eq!(Vec::from_iter(bed.served_by(2)), ["node-0", "node-1"]);
 }

@@ -57,6 +57,7 @@ fn of_kind<'a>(all: &'a Resources, kind: &'a str) -> impl Iterator<Item = &'a Va
 impl Bed {
     /// Returns the address and the writes, which the plan must have foretold.
     async fn ensure_http(&self, balancer: &HttpLoadBalancer) -> Result<(String, Vec<String>), Failure> {
+        self.give_pod_ranges(balancer);
         let planned = self.plan_http(balancer, false).await?;
         let (load_balancer, nodes) = (Some(balancer.clone()), self.node_list());
         let request = HttpLoadBalancerServiceEnsureRequest {
@@ -73,6 +74,18 @@ impl Bed {
         written.retain(|write| !write.ends_with("NetworkEndpoints"));
         assert!((written.len()..=all.len()).contains(&planned), "{planned} planned for {all:?}");
         Ok((address, all))
+    }
+
+    fn give_pod_ranges(&self, balancer: &HttpLoadBalancer) {
+        for index in 0..4 {
+            let pods = balancer.backends.iter().flat_map(|backend| match &backend.target {
+                Some(Target::Endpoints(pods)) => &pods.items[..],
+                _ => &[],
+            });
+            let own = pods.filter(|pod| pod.node_name == format!("node-{index}"));
+            let ranges = own.map(|pod| format!("{}.0/24", pod.ip.rsplit_once('.').unwrap().0));
+            self.cloud.set_alias_ranges(&instance(index), BTreeSet::from_iter(ranges));
+        }
     }
 
     async fn plan_http(&self, balancer: &HttpLoadBalancer, delete: bool) -> Result<usize, Failure> {
@@ -267,6 +280,39 @@ async fn a_bad_request_names_its_field_and_writes_nothing() {
         assert_eq!(refusal.detail().field, format!("load_balancer.{field}"));
     }
     bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_protected_backend_gives_way_only_to_another_and_a_redirect_stays() {
+    for (key, setting) in [("iap", json!({"enabled": true})), ("securityPolicy", json!("armor"))] {
+        let (bed, mut shop) = (Bed::start().await, shop());
+        bed.ensure_http(&shop).await.unwrap();
+        let (old, redirect) = (bed.route("any", "/"), global("urlMaps", "k8s2-rm-shop"));
+        let protect =
+            |service: &Value| bed.cloud.edit(text(&service["selfLink"]), |it| it[key] = setting.clone());
+        protect(&old);
+        let proxy = bed.cloud.all("targetHttpProxies").remove(0);
+        bed.cloud.edit(text(&proxy["selfLink"]), |proxy| proxy["urlMap"] = redirect.as_str().into());
+
+        shop.backends = vec![on_nodes("web", 30_081)];
+        let (load_balancer, nodes) = (Some(shop.clone()), bed.node_list());
+        let request = HttpLoadBalancerServiceEnsureRequest {
+            cluster: the_cluster(),
+            load_balancer,
+            nodes,
+            order: None,
+        };
+        let refusal = Failure::from(bed.balancers.http().ensure(Request::new(request)).await.unwrap_err());
+        assert_eq!(
+            (refusal.detail().reason.as_str(), &bed.route("any", "/")["name"]),
+            ("ProtectionWouldBeLost", &old["name"])
+        );
+
+        bed.cloud.all("backendServices").iter().for_each(protect);
+        bed.ensure_http(&shop).await.unwrap();
+        assert_eq!(bed.route("any", "/")["portName"], "port30081");
+        assert_eq!(bed.cloud.all("targetHttpProxies")[0]["urlMap"], redirect);
+    }
 }
 
 #[tokio::test]

@@ -234,3 +234,14 @@ async fn only_this_clusters_routes_inside_its_range_are_pruned_and_a_bad_node_fa
         [format!("DELETE routes/prod-{}", uid(0)), "POST routes".into()]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_route_fails_its_node_unless_it_is_the_second_and_for_ipv6() {
+    for (name, failures) in [("-v6", 0), (&*uid(0), 1)] {
+        let cloud = Cloud::new(Settings::default());
+        cloud.add_instances(0..1);
+        cloud.inject("POST", name, Effect::Refuse(400, "invalid"), 1);
+        let (failed, _) = sync(&cloud, vec![routed(0, &["10.244.0.0/24", "fd00::/64"])]).await;
+        assert_eq!((failed.len(), cloud.all("routes").len()), (failures, 1));
+    }
+}

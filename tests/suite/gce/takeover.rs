@@ -48,7 +48,7 @@ fn as_stock(bed: &Bed, number: usize, is_internal: bool, is_local: bool, shares:
                 &format!("{path}/addInstances"),
                 json!({"instances": [{"instance": instance(index)}]}),
             );
-            json!({"group": path})
+            json!({"group": format!("https://www.googleapis.com/compute/v1/{path}")})
         }));
         // The first sixteen digits of `printf None | sha1sum`.
         let shared = format!("k8s-{ID}-internal-tcp-nmv1-6eef6648406c333a");

@@ -150,6 +150,30 @@ async fn a_disk_is_shared_for_reading_and_a_regional_one_can_be_taken_by_force()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_second_reader_of_a_hyperdisk_for_one_node_is_told_what_to_do() {
+    let disks = Disks::start().await;
+    let volume = disks.create(claim("pvc-1", &[("type", "hyperdisk-balanced")], &[0])).await.unwrap();
+    let attached = [disks.attach(&volume, 0, true).await, disks.attach(&volume, 3, true).await];
+    assert_eq!(attached, [Ok(()), Err("WrongAccessMode".into())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_many_volume_that_stock_attached_for_writing_stays_attached() {
+    let disks = Disks::start().await;
+    let volume = disks.create(claim("pvc-1", &[], &[0])).await.unwrap();
+    disks.attach(&volume, 0, false).await.unwrap();
+    let request = api::AttachVolumeRequest {
+        driver: "pd".into(),
+        handle: volume.handle,
+        node: Some(api::Node { name: instance(0), provider_id: String::new() }),
+        access: Some(api::Access { read_only: true, many_nodes: true, block: false }),
+        ..Default::default()
+    };
+    let (reply, calls) = disks.cloud.during(disks.storage.attach_volume(Request::new(request))).await;
+    assert_eq!((reply.is_ok(), writes(&calls)), (true, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_migrated_handle_is_found_unless_two_zones_have_its_name_and_doubt_deletes_nothing() {
     let (disks, handle) = (Disks::start().await, "projects/UNSPECIFIED/zones/UNSPECIFIED/disks/old");
     let only_in = |index| api::CreateVolumeRequest { requisite: Vec::new(), ..claim("old", &[], &[index]) };

@@ -38,6 +38,8 @@ pub struct Object {
     pub tags: Vec<&'static str>,
     /// The user has no rights on it.
     pub is_hidden: bool,
+    /// One property that cannot be read.
+    pub unreadable: &'static str,
 }
 
 impl Object {
@@ -328,7 +330,7 @@ impl World {
 
     fn property(&self, object: &Object, path: &str, has_session: bool) -> String {
         let name = escape(path);
-        if !has_session || object.is_hidden {
+        if !has_session || object.is_hidden || path == object.unreadable {
             let kind = if has_session { "NoPermission" } else { "NotAuthenticated" };
             return format!(
                 "<missingSet><path>{name}</path><fault><fault xsi:type='{kind}'/></fault></missingSet>"
@@ -376,6 +378,7 @@ impl World {
             _ if !self.sessions.contains(session) => reply(401, String::new()),
             ("DELETE session", _) if self.sessions.remove(session) => reply(200, String::new()),
             ("GET category", id) => value(json!({"name": id})),
+            ("GET tag", "secret") => reply(403, String::new()),
             ("GET tag", id) => {
                 let (category, name) = id.split_once('=').unwrap();
                 value(json!({"name": name, "category_id": category}))

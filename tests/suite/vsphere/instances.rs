@@ -160,6 +160,7 @@ async fn a_hung_vcenter_holds_up_no_node_of_another_and_is_soon_given_up_on() {
     assert_eq!([timed(2).await, timed(3).await], [(silent.into(), 5), (silent.into(), 0)]);
     bed.east.world().add(3).set("runtime.powerState", "poweredOff");
     assert_eq!(timed(3).await.0, "ShutDown");
+    assert_eq!(bed.provider_id(&named("10.0.0.1")).await, provider_id(1));
 
     // One that is only slow is waited for.
     bed.west.world().delay = ("RetrievePropertiesEx", Duration::from_secs(20));
@@ -175,12 +176,13 @@ async fn a_hung_vcenter_holds_up_no_node_of_another_and_is_soon_given_up_on() {
 
 #[tokio::test(start_paused = true)]
 async fn tags_are_sought_above_the_host_then_the_pool_then_the_vm() {
-    let cases: [(&[(&str, &'static str)], &str); 6] = [
+    let cases: [(&[(&str, &'static str)], &str); 7] = [
         (&[("host", "zone=a"), ("dc", "region=r"), ("pool", "zone=b")], "a r"),
         (&[("host", "zone=a"), ("cluster", "zone=b"), ("eu", "region=r")], "b r"),
         (&[("host", "zone=a"), ("cluster", "region=r"), ("dc", "zone=b")], "a r"),
         (&[("pool", "zone=p"), ("pool", "backup=daily"), ("dc", "region=r"), ("vm-1", "zone=v")], "p r"),
         (&[("vm-1", "zone=v"), ("vms", "region=f")], "v f"),
+        (&[("host", "secret"), ("cluster", "zone=c"), ("pool", "zone=p"), ("dc", "region=r")], "p r"),
         (&[("host", "zone=a"), ("vms", "region=f")], "ZoneNotFound"),
     ];
     for (tags, expected) in cases {
@@ -202,11 +204,23 @@ async fn many_nodes_share_their_reads() {
     (0..500).for_each(|number| _ = bed.east.world().add(number));
     bed.east.world().at("cluster").tags = vec!["zone=a", "region=r"];
     let nodes = Vec::from_iter((0..500).map(|number| named(&format!("node-{number}"))));
-    let ids = join_all(nodes.iter().map(|node| bed.provider_id(node))).await;
+    let arriving = async |(node, turn): (&Node, u32)| {
+        sleep(Duration::from_millis(10) * turn).await;
+        bed.provider_id(node).await
+    };
+    let ids = join_all(nodes.iter().zip(0..).map(arriving)).await;
     assert_eq!(ids, Vec::from_iter((0..500).map(provider_id)));
     let calls = std::mem::take(&mut bed.east.world().calls);
     assert!(calls.len() <= 30 && bed.west.world().calls.len() == 3, "{calls:?}");
     // A look at known VMs lists nothing.
     assert_eq!(join_all((0..50).map(|number| bed.state(number))).await, ["Present"; 50]);
     assert_eq!(bed.east.world().calls, ["RetrievePropertiesEx"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_property_that_cannot_be_read_gives_no_wrong_label() {
+    let bed = Bed::new("");
+    bed.east.world().add(1).unreadable = "summary.config.numCpu";
+    assert_has(&bed.provider_id(&identified(1)).await, "does not show summary.config.numCpu: NoPermission");
+    assert_eq!(bed.state(1).await, "Present");
 }

@@ -132,6 +132,11 @@ impl File {
                 self.warnings.push(format!("{place}: unknown key, ignored"));
                 continue;
             };
+            if spelling != camel_case(key) && *key == "insecure-flag" {
+                self.warnings
+                    .push(format!("{place}: ignored, as in stock; only insecureFlag switches checks off"));
+                continue;
+            }
             if spelling != camel_case(key) {
                 self.warnings
                     .push(format!("{place}: read as {}; stock ignores this spelling", camel_case(key)));

@@ -205,3 +205,10 @@ fn nothing_is_dropped_in_silence() {
         assert!(warnings.contains(named), "{warnings}");
     }
 }
+
+#[test]
+fn a_spelling_that_stock_drops_does_not_switch_checks_off() {
+    let config = parse(&format!("{PLAIN}vcenter: {{a: {{insecure-flag: true}}}}"), &[]).unwrap();
+    assert!(config.servers.iter().all(|server| !server.tls.insecure));
+    assert!(config.warnings.concat().contains("only insecureFlag switches checks off"));
+}

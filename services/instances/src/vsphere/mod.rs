@@ -40,12 +40,19 @@ impl Vsphere {
     async fn unidentified(&self, node: &Node) -> Result<Found<'_>, Failure> {
         let (uuid, address) = (Uuid::parse(&node.system_uuid), node.name.parse().ok());
         let keys = [uuid.map(Key::Uuid), Some(Key::HostName(&node.name)), address.map(Key::Address)];
+        let mut doubt = None;
         for key in keys.into_iter().flatten() {
-            if let Some(found) = search::find(&self.sites, key).await? {
-                return Ok(found);
+            match search::find(&self.sites, key).await {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => {}
+                // The VM with the UUID may be in the silent vCenter, and a name is weaker proof.
+                Err(failure) if matches!(key, Key::Uuid(_)) => return Err(failure),
+                Err(failure) => doubt = Some(failure),
             }
         }
-        Err(not_found(&format!("whose guest has the hostname or address {:.260}", node.name)))
+        Err(doubt.unwrap_or_else(|| {
+            not_found(&format!("whose guest has the hostname or address {:.260}", node.name))
+        }))
     }
 }
 
@@ -98,6 +105,9 @@ impl Backend for Vsphere {
         // A provider ID is for ever, and the node's own VM may not have said its name yet.
         if node.provider_id.is_empty() && !vm.summary.is_running() {
             return Err(incomplete("matches this node, but is not running"));
+        }
+        if let Some((path, fault)) = &vm.unread {
+            return Err(incomplete(&format!("does not show {path}: {fault}")));
         }
         let uuid = vm.summary.uuid.ok_or_else(|| incomplete("has no UUID"))?;
         let provided = Vec::from_iter(node.provided_ips.iter().filter_map(|address| address.parse().ok()));

@@ -112,6 +112,9 @@ pub async fn confirm_absence(sites: &[Site], uuid: Uuid) -> Result<(), Failure> 
     let was_seen_to_leave = sites.iter().any(|site| site.last_list().departed(uuid).is_some());
     let confirm = async |site: &Site| {
         let inventory = site.last_list();
+        if let Some(Summary { name, .. }) = inventory.vms.iter().find(|vm| Key::Uuid(uuid).fits(vm)) {
+            return Err(doubt(site, &format!("the VM {name:?} is listed, but cannot be read")));
+        }
         // A VM whose datastore is unreachable loses its UUID, and no search finds it.
         let nameless = inventory
             .vms

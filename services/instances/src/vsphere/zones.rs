@@ -27,7 +27,8 @@ const WALKS: [fn(&Placement) -> Start<'_>; 3] = [
 struct Known {
     lineages: HashMap<Reference, Vec<Reference>>,
     attached: HashMap<Reference, Vec<String>>,
-    tags: HashMap<String, Tag>,
+    /// `None` for one that the user may not read.
+    tags: HashMap<String, Option<Tag>>,
     category_names: HashMap<String, String>,
 }
 
@@ -48,6 +49,8 @@ impl Known {
         let mut found = [None, None];
         let ids = self.path(start).filter_map(|object| self.attached.get(object)).flatten();
         for tag in ids.filter_map(|id| self.tags.get(id)) {
+            // It may be the very tag that is sought, so one further up cannot stand in for it.
+            let tag = tag.as_ref()?;
             for (place, category) in found.iter_mut().zip([zone, region]) {
                 if self.category_names.get(&tag.category_id) == Some(category) {
                     *place = Some(&tag.name);
@@ -73,14 +76,22 @@ impl Known {
         self.attached.extend(new.into_iter().zip(attached));
         for id in unknown(&self.tags, objects.iter().filter_map(|object| self.attached.get(object)).flatten())
         {
-            let tag = vcenter.tag(&id).await?;
-            if !self.category_names.contains_key(&tag.category_id) {
-                let name = vcenter.category_name(&tag.category_id).await?;
-                self.category_names.insert(tag.category_id.clone(), name);
-            }
+            let tag = match self.read_tag(vcenter, &id).await {
+                Err(error) if error.code == "NoPermission" => None,
+                tag => Some(tag?),
+            };
             self.tags.insert(id, tag);
         }
         Ok(())
+    }
+
+    async fn read_tag(&mut self, vcenter: &VCenter, id: &str) -> Result<Tag, ApiError> {
+        let tag = vcenter.tag(id).await?;
+        if !self.category_names.contains_key(&tag.category_id) {
+            let name = vcenter.category_name(&tag.category_id).await?;
+            self.category_names.insert(tag.category_id.clone(), name);
+        }
+        Ok(tag)
     }
 }
 
@@ -100,7 +111,7 @@ impl Zones {
         let (Categories { zone, region }, vcenter) = (&self.categories, &self.vcenter.server().name);
         let message = format!(
             "vCenter {vcenter}: no tags of both {zone:?} and {region:?} are on or above {}, its host or its \
-             resource pool",
+             resource pool, or the user may not read a tag on the way",
             placement.vm
         );
         Failure::precondition("ZoneNotFound", message)

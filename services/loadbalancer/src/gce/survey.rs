@@ -7,7 +7,6 @@ use cloudgate_proto::{
     loadbalancer::v1::{PlanManyResponse, PlanResult, Service},
 };
 use cloudgate_runtime::{CancellationToken, Failure};
-use tonic::Code;
 
 use super::{
     Gce,

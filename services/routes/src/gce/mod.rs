@@ -6,7 +6,7 @@ use cloudgate_common::{
     gce::{Inventory, failure, no_instance},
     listing::Freshness,
 };
-use cloudgate_gce::{Compute, Config, Link, Query, Verb};
+use cloudgate_gce::{Compute, Config, ErrorClass, Link, Query, Verb};
 use cloudgate_proto::{
     common::v1::{Action, Change, Cluster},
     routes::v1::{self as api, DescribeResponse},
@@ -91,6 +91,11 @@ impl Gce {
                 return (edit.node, Err(Failure::cancelled()));
             }
             if let Err(error) = Box::pin(self.compute.write(&link, &verb, &body)).await {
+                // A network without IPv6 must not take a working node out of service.
+                if edit.is_extra && verb == Verb::Insert && error.class == ErrorClass::Rejected {
+                    tracing::warn!(node = edit.node, "its IPv6 range has no route: {error}");
+                    break;
+                }
                 return (edit.node, Err(failure(error)));
             }
         }

@@ -26,6 +26,8 @@ pub struct Edit {
     pub node: Option<String>,
     pub remove: Vec<Route>,
     pub add: Option<Route>,
+    /// A second, IPv6 range, which stock never routes. The node works without it.
+    pub is_extra: bool,
 }
 
 /// What stands before a node's UID in the name of its route.
@@ -101,7 +103,8 @@ pub fn plan(
         }
         let (own, others): (Vec<_>, Vec<_>) =
             present.into_iter().cloned().partition(|route| leads_to(route, (node, instance)));
-        let edit = |remove, add| Edit { node: Some(node.name.clone()), remove, add };
+        let is_extra = range.addr().is_ipv6() && node.ranges.first() != Some(&range);
+        let edit = |remove, add| Edit { node: Some(node.name.clone()), remove, add, is_extra };
         if request.delete {
             edits.push(edit(own, None));
             continue;

@@ -55,7 +55,8 @@ impl PersistentDisks {
         if let Some(attachment) = attachment {
             let difference = format!("is not {mode}");
             let subject = format!("the attachment of {} to {}", disk.link.name(), link.name());
-            return if attachment["mode"] == mode {
+            // Stock attaches a ReadOnlyMany volume for writing, unless its PersistentVolume says `readOnly` too.
+            return if attachment["mode"] == mode || access.read_only && access.many_nodes {
                 Ok(())
             } else {
                 Err(already_exists(subject, difference))
@@ -77,6 +78,15 @@ impl PersistentDisks {
         {
             let message = format!("{} is attached to {}", disk.link.name(), holder.name());
             return Err(Failure::new(Code::FailedPrecondition, ATTACHED_ELSEWHERE, message));
+        }
+        let is_for_one = disk.kind().starts_with("hyperdisk-") && !disk.fields.access_mode.ends_with("_MANY");
+        if is_for_one && access.read_only && !forces && !disk.users.is_empty() {
+            let message = format!(
+                "several nodes can read the Hyperdisk {} only in the access mode READ_ONLY_MANY; detach it, and set \
+                 that with `gcloud compute disks update --access-mode`",
+                disk.link.name()
+            );
+            return Err(Failure::precondition("WrongAccessMode", message));
         }
         let body = json!({"source": disk.link, "deviceName": disk.device_name(), "mode": mode, "type": "PERSISTENT"});
         let verb = Verb::CallWith("attachDisk", "forceAttach", forces.to_string());

@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 
 use super::{are_distinct, defaults, ports};
 use crate::gce::{
-    State, items, kind_of, name_of,
+    State, items, kind_of,
     refusal::{Outcome, Refusal, require},
-    resources::path_of,
     scope_of, text,
 };
 

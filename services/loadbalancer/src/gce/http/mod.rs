@@ -3,6 +3,7 @@
 mod backends;
 mod names;
 mod plan;
+mod protection;
 
 use cloudgate_gce::Link;
 use cloudgate_proto::loadbalancer::v1::{

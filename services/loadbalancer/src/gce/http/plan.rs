@@ -12,6 +12,7 @@ use tonic::Code;
 use super::{
     backends::{self, endpoints, node_port},
     names::{Front, Names},
+    protection,
 };
 use crate::gce::{
     canonical::{port_range, runs},
@@ -19,6 +20,9 @@ use crate::gce::{
     plan::{Plan, Scene, differences, firewalls, groups, merged},
     world::{World, text, texts},
 };
+
+/// With such a map, ingress-gce sends plain HTTP on to HTTPS.
+const REDIRECT_MAP: &str = "/urlMaps/k8s2-rm-";
 
 pub struct Wish<'a> {
     pub balancer: &'a HttpLoadBalancer,
@@ -144,7 +148,7 @@ fn proxy(
         let details = Some(differences(&listed, present)).filter(|details| !details.is_empty());
         let details = details.unwrap_or_else(|| vec!["sslCertificates: another order".into()]);
         plan.push(link, Verb::Call("setSslCertificates"), vec![listed], details);
-    } else if present["urlMap"] != map["urlMap"] {
+    } else if present["urlMap"] != map["urlMap"] && !text(&present["urlMap"]).contains(REDIRECT_MAP) {
         let details = differences(&map, present);
         plan.push(link, Verb::Call("setUrlMap"), vec![map], details);
     }
@@ -236,7 +240,9 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
     let ready =
         all.iter().filter(|backend| backends::want(&mut plan, scene, wish, backend, groups.as_ref())).count();
     if is_open && ready == all.len() {
-        plan.want(world, &names.map, url_map(scene, wish), json!({"description": names.description}));
+        let map = url_map(scene, wish);
+        protection::check(scene, &names.map, &map)?;
+        plan.want(world, &names.map, map, json!({"description": names.description}));
     }
     for front in fronts(wish).into_iter().filter(|_| world.has(&names.map)) {
         let own = Some(&certificates[..]).filter(|_| front.rule == names.secure.rule);

@@ -134,7 +134,8 @@ impl Plan {
         let is_harmless =
             |detail: &String| detail.starts_with("description") || detail.starts_with("timeoutSec");
         let can_cut_traffic = !details.iter().all(is_harmless);
-        let body = merged(merged(wanted, also), json!({"fingerprint": actual["fingerprint"]}));
+        let body =
+            merged(merged(wanted, also), json!({"name": link.name(), "fingerprint": actual["fingerprint"]}));
         self.push(link, Verb::Patch, vec![body], details).change.can_cut_traffic = can_cut_traffic;
         false
     }

@@ -88,8 +88,10 @@ fn open_ports(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, ip: Option<&st
             (json!({"description": names.firewall_description(ip)}), json!({"destinationRanges": [ip]}))
         }),
         (Side::External, None) => {
-            // Stock narrows the shared rule to the first Service's address. That stays until another is made.
-            let destinations = (!world.has(&wish.backend)).then(|| json!([]));
+            // Stock narrows the shared rule to the first Service's address. That stays until another needs it.
+            let has_check = |pool: &Value| pool["healthChecks"][0] == wish.probe.check.as_str();
+            let is_settled = world.has(&names.rule) && world.get(&wish.backend).is_some_and(has_check);
+            let destinations = (!is_settled).then(|| json!([]));
             let description = json!({"kubernetes.io/cluster-id": names.shared.0}).to_string();
             Some((
                 merged(json!({"description": description}), json!({"destinationRanges": destinations})),
@@ -151,7 +153,17 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
         let message = format!("forwarding rule {} leads to another controller's backend service", names.name);
         return Err(Failure::precondition("OwnedElsewhere", message));
     }
-    // What would be refused is refused before the first write.
+    // A Service that is to be internal must not stay public for as long as that cannot be made.
+    if let Some(rule) =
+        rule.filter(|rule| (side_of_rule(rule), wish.intent.side) == (Side::External, Side::Internal))
+    {
+        let change = &mut plan.delete(&names.rule).change;
+        (change.details, change.can_cut_traffic, change.changes_address) =
+            (differences(&wish.rule(), rule), true, true);
+        plan.frees.sides.insert(Side::External);
+        return Ok(plan);
+    }
+    // What else would be refused is refused before the first write.
     firewalls::tags(scene, &names.firewall)?;
     let address = Address::choose(scene, wish)?;
     plan.warn(firewalls::warning(scene));

@@ -1,0 +1,43 @@
+//! A URL map must not move from a backend service that somebody has protected to one that is open.
+
+use std::collections::BTreeSet;
+
+use cloudgate_gce::Link;
+use cloudgate_runtime::Failure;
+use serde_json::Value;
+
+use crate::gce::{plan::Scene, world::items};
+
+const PROTECTIONS: [(&str, &str); 3] = [
+    ("Identity-Aware Proxy", "/iap/enabled"),
+    ("a security policy", "/securityPolicy"),
+    ("an edge security policy", "/edgeSecurityPolicy"),
+];
+
+fn services(map: &Value) -> BTreeSet<&str> {
+    let matchers = items(&map["pathMatchers"]);
+    let defaults = matchers.iter().chain([map]).map(|it| &it["defaultService"]);
+    let paths = matchers.iter().flat_map(|it| items(&it["pathRules"])).map(|rule| &rule["service"]);
+    defaults.chain(paths).filter_map(Value::as_str).collect()
+}
+
+pub fn check(scene: Scene<'_>, link: &Link, wanted: &Value) -> Result<(), Failure> {
+    let (before, after) = (scene.world.get(link).map(services).unwrap_or_default(), services(wanted));
+    for (protection, pointer) in PROTECTIONS {
+        let has_it = |service: &&&str| {
+            let setting =
+                scene.settings.site.link(service).and_then(|it| scene.world.get(&it)?.pointer(pointer));
+            setting.is_some_and(|it| *it != false && *it != "")
+        };
+        let (old, new) =
+            (before.difference(&after).find(has_it), after.difference(&before).find(|it| !has_it(it)));
+        if let Some((old, new)) = old.zip(new) {
+            let message = format!(
+                "{old} has {protection}, and {new}, which would take its place, has not; set it on the new one, or \
+                 take it off the old one"
+            );
+            return Err(Failure::precondition("ProtectionWouldBeLost", message));
+        }
+    }
+    Ok(())
+}
