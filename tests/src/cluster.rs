@@ -60,15 +60,21 @@ impl Cluster {
         if !have(&["etcd", "kube-apiserver", "kubectl"]) {
             return None;
         }
-        let folder = TempDir::new().unwrap();
-        let mut servers =
-            Process::start(command(repository().join("scripts/control-plane")).arg(folder.path()));
+        let (servers, folder) = loop {
+            let folder = TempDir::new().unwrap();
+            let mut servers =
+                Process::start(command(repository().join("scripts/control-plane")).arg(folder.path()));
+            let has_started = eventually("the control plane is ready", async || {
+                let is_ready = folder.path().join("kubeconfig").exists();
+                (is_ready || !servers.is_running()).then_some(is_ready)
+            });
+            if has_started.await {
+                break (servers, folder);
+            }
+            // A port can be taken between its choice and its use.
+            assert!(servers.log().contains("address already in use"), "the control plane did not start");
+        };
         let kubeconfig = folder.path().join("kubeconfig");
-        eventually("the control plane is ready", async || {
-            assert!(servers.is_running(), "the control plane did not start");
-            kubeconfig.exists().then_some(())
-        })
-        .await;
         let cluster = Self { _servers: Some(servers), folder, ..Self::existing(kubeconfig).await };
         for index in 0..node_count {
             cluster.add_node(index, json!({})).await;

@@ -62,10 +62,11 @@ async fn grpcurl_lists_describes_and_calls_and_the_gateway_outlives_its_service(
         .await
     };
 
-    assert_eq!(grpcurl(&[&behind, "list"]).await, format!("{SERVICE_NAME}\ngrpc.health.v1.Health\n"));
+    let http = "cloudgate.loadbalancer.v1.HttpLoadBalancerService";
+    assert_eq!(grpcurl(&[&behind, "list"]).await, format!("{http}\n{SERVICE_NAME}\ngrpc.health.v1.Health\n"));
     assert_eq!(
         grpcurl(&[&front, "list"]).await,
-        format!("{INSTANCES}\n{SERVICE_NAME}\n{ROUTES}\ngrpc.health.v1.Health\n")
+        format!("{INSTANCES}\n{http}\n{SERVICE_NAME}\n{ROUTES}\ngrpc.health.v1.Health\n")
     );
     assert!(grpcurl(&[&front, "describe", SERVICE_NAME]).await.contains("rpc Ensure ("));
     assert!(

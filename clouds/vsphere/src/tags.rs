@@ -50,7 +50,11 @@ impl VCenter {
 
     /// The IDs of each object's tags. As in stock, one that the user may not read has none.
     pub async fn tags_on(&self, objects: &[Reference]) -> Result<Vec<Vec<String>>, ApiError> {
-        let (mut due, mut found) = (Vec::from_iter(objects.chunks(OBJECTS_IN_A_CALL)), HashMap::new());
+        // Few users may read the root folder, so it is asked about alone.
+        let root = &self.0.link.content().await?.root_folder;
+        let (roots, others): (Vec<_>, Vec<_>) = objects.iter().cloned().partition(|object| object == root);
+        let mut due = Vec::from_iter(roots.chunks(1).chain(others.chunks(OBJECTS_IN_A_CALL)));
+        let mut found = HashMap::new();
         while let Some(some) = due.pop() {
             match self.attached(some).await? {
                 Some(attached) => {

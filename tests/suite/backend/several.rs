@@ -254,10 +254,17 @@ async fn a_node_port_is_closed_though_the_edit_that_took_its_rule_was_cut_short(
                 tokio::time::sleep(std::time::Duration::from_millis(100)).await;
             }
         };
+        bed.simulator.inject(Fault::on(
+            "PUT",
+            "loadBalancers/blue",
+            Effect::refuse(403, "AuthorizationFailed"),
+        ));
         tokio::select! {
-            ended = ensure(&bed, &edited) => panic!("{ended:?}"),
+            ended = ensure(&bed, &edited) => drop(ended.unwrap_err()),
             () = rule_goes => {}
         }
+        assert!(!has_rule());
+        bed.simulator.clear_faults();
         edited.ports[0].node_port = 31_000;
         ensure(&bed, &edited).await.unwrap();
         let open = bed.state().security();

@@ -59,7 +59,7 @@ async fn each_flag_is_taken_named_as_without_effect_or_refused() {
     assert_eq!(rows.len(), 10);
     for [name, example, status] in rows {
         let mut plan = served.cloudgate(&format!("plan {name}={example} -f examples/gce/services.yaml"));
-        let (code, output) = run(plan.current_dir(repository())).await;
+        let (code, output) = run(plan.current_dir(repository()).env("RUST_LOG", "info")).await;
         let seen = match (code, output.contains(&name)) {
             (Some(1), false) => "works",
             (Some(1), true) => "no effect",

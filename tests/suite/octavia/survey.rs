@@ -90,8 +90,10 @@ async fn of_two_load_balancers_that_two_replicas_made_at_once_the_unused_one_is_
     let (first, web) = (Bed::new(""), service(1, &[80], &[INTERNAL]));
     let mut second = Bed::on(first.simulator.clone(), "");
     second.nodes.clone_from(&first.nodes);
-    let (used, unused) = tokio::join!(first.serve(web.clone()), second.serve(web));
-    let twin = format!("loadbalancers/{}", id_of(&unused));
+    let (used, _) = tokio::join!(first.serve(web.clone()), second.serve(web));
+    let unused =
+        first.simulator.all("loadbalancers").into_iter().find(|one| one["id"] != id_of(&used)).unwrap();
+    let twin = format!("loadbalancers/{}", text(&unused["id"]));
     let orphans = first.plan(&[&used]).await.orphans;
     assert_eq!(Vec::from_iter(orphans.iter().map(|orphan| &orphan.resource)), [&twin]);
     delete_orphan(&first, &[&used], &twin).await.unwrap();

@@ -182,7 +182,7 @@ async fn tags_are_sought_above_the_host_then_the_pool_then_the_vm() {
         (&[("host", "zone=a"), ("cluster", "region=r"), ("dc", "zone=b")], "a r"),
         (&[("pool", "zone=p"), ("pool", "backup=daily"), ("dc", "region=r"), ("vm-1", "zone=v")], "p r"),
         (&[("vm-1", "zone=v"), ("vms", "region=f")], "v f"),
-        (&[("host", "secret"), ("cluster", "zone=c"), ("pool", "zone=p"), ("dc", "region=r")], "p r"),
+        (&[("host", "secret"), ("host", "zone=h"), ("pool", "zone=p"), ("dc", "region=r")], "p r"),
         (&[("host", "zone=a"), ("vms", "region=f")], "ZoneNotFound"),
     ];
     for (tags, expected) in cases {

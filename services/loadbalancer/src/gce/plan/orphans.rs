@@ -73,7 +73,11 @@ pub fn list(scene: Scene<'_>, shared: &Shared, live: &[Service], claims: &Claims
             found.push(Found { orphan: Orphan { resource: link.to_string(), reason }, names: Some(names) });
         }
     }
-    for step in sweep::plan(scene, shared, &everything(), claims).steps {
+    // The group of a zone that has lost its nodes waits for new ones, and goes with the others.
+    let uses_groups =
+        world.all("instanceGroups").any(|(link, _)| link.name() == shared.group() && world.is_used(&link));
+    let unused = sweep::plan(scene, shared, &everything(), claims).steps;
+    for step in unused.into_iter().filter(|step| !uses_groups || step.link.kind() != "instanceGroups") {
         let reason = "it is named after this cluster's id, and no load balancer uses it".into();
         found.push(Found { orphan: Orphan { resource: step.link.to_string(), reason }, names: None });
     }
