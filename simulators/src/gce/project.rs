@@ -84,8 +84,10 @@ impl Simulator {
             members.retain(|member| member["instance"] != path && member["instance"] != instance["name"]);
         }
         for entry in items(&instance["disks"]) {
-            let users =
-                state.resources.get_mut(text(&entry["source"])).and_then(|disk| disk["users"].as_array_mut());
+            let users = state
+                .resources
+                .get_mut(text(&entry["source"]))
+                .and_then(|disk| disk.get_mut("users")?.as_array_mut());
             users.into_iter().for_each(|users| users.retain(|user| user != path));
         }
     }

@@ -171,7 +171,7 @@ impl State {
             defaults(service, json!({"portName": "http", "port": 80}));
         }
         let check = self.usable(text(&service["healthChecks"][0]))?.to_string();
-        for entry in service["backends"].as_array_mut().into_iter().flatten() {
+        for entry in service.get_mut("backends").and_then(Value::as_array_mut).into_iter().flatten() {
             defaults(entry, json!({"balancingMode": if is_proxied { "UTILIZATION" } else { "CONNECTION" }}));
             let (mode, group) = (text(&entry["balancingMode"]), text(&entry["group"]));
             let is_of_endpoints = kind_of(group) == "networkEndpointGroups";
