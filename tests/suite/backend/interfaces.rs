@@ -395,3 +395,50 @@ async fn plain_machines_leave_a_load_balancer_that_goes_only_if_azure_insists() 
         bed.assert_nothing_is_left();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_machine_leaves_a_load_balancer_that_gained_a_rule_after_it_was_found_empty() {
+    let (bed, web) = (bed().await, service(1, &[80], &[INTERNAL]));
+    ensure(&bed, &web).await.unwrap();
+    let add_rule = |simulator: &Simulator| {
+        tamper(simulator, "loadBalancers/prod-internal", |balancer| {
+            let [frontend, rule] = ["frontendIPConfigurations", "loadBalancingRules"]
+                .map(|list| balancer["properties"][list][0]["properties"].clone());
+            let id = format!("{}/frontendIPConfigurations/theirs", balancer["id"].as_str().unwrap());
+            let frontend = json!({"subnet": frontend["subnet"], "privateIPAllocationMethod": "Dynamic"});
+            let rule = json!({"frontendIPConfiguration": {"id": id}, "protocol": "Tcp", "frontendPort": 22,
+                "backendAddressPool": rule["backendAddressPool"], "backendPort": 22});
+            push(balancer, "frontendIPConfigurations", json!({"name": "theirs", "properties": frontend}));
+            push(balancer, "loadBalancingRules", json!({"name": "theirs", "properties": rule}));
+        })
+    };
+    bed.simulator.inject(
+        Fault::on("GET", "loadBalancers/prod-internal?", Effect::Before(Arc::new(add_rule))).times(1),
+    );
+    bed.delete(&web).await.unwrap();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn previews_notice_that_a_skipped_machine_can_join_again_however_many_cannot() {
+    let (bed, mut all) = (bed().await, list(0..5));
+    let instance = |index| compute_id(GROUP, &format!("{SET}/virtualMachines/{index}"));
+    for index in 10..30 {
+        let machine = Machine::new(&format!("pool0-0000{index}"), &format!("10.224.100.{index}"));
+        bed.simulator.add_instance(&compute_id(GROUP, SET), index, &machine);
+        bed.simulator.set_power(&instance(index), "deallocated");
+        let provider_id = provider_id(&format!("{SET}/virtualMachines/{index}"));
+        all.items.push(Node { name: format!("node-{index}"), provider_id, ..Node::default() });
+    }
+    bed.send(EnsureRequest { nodes: Some(all.clone()), ..Bed::request(&service(1, &[80], &[]), &[]) })
+        .await
+        .unwrap();
+    assert_eq!(preview(&bed, all.clone()).await.node_changes, []);
+    bed.simulator.set_power(&instance(29), "running");
+    let mut changes = Vec::new();
+    for _ in 0..3 {
+        tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+        changes = preview(&bed, all.clone()).await.node_changes;
+    }
+    assert_eq!(changes[0].details, ["machines to join: 1 -> 0"]);
+}

@@ -83,8 +83,8 @@ impl Turn {
             };
             drop(world);
             let vacated = match (&write, &self.interfaces) {
-                (Write::Delete { id, .. }, Some(interfaces)) => {
-                    Some(interfaces.vacate(id, is_thorough).await?)
+                (Write::Delete { id, etag }, Some(interfaces)) => {
+                    Some(interfaces.vacate(id, etag, is_thorough).await?)
                 }
                 _ => None,
             };

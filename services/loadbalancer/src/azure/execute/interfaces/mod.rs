@@ -21,7 +21,7 @@ use cloudgate_runtime::{
 };
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{NOT_IN_POOL, Observer, failure};
 use crate::azure::{
@@ -49,8 +49,8 @@ pub struct Known {
     refused: Quarantine<ResourceId>,
     /// Migrated pools that no machine names any more.
     released: BTreeSet<ResourceId>,
-    /// Those that could not join a pool at the last attempt, and why. Later syncs keep trying.
-    left_out: BTreeMap<(ResourceId, Holder), Failure>,
+    /// Those that could not join a pool at the last look, with its time and the reason.
+    left_out: BTreeMap<(ResourceId, Holder), (Instant, Failure)>,
 }
 
 pub struct Interfaces {
@@ -70,6 +70,13 @@ impl Known {
                 Some((Holder::Instance(machine.resource()), Some(Holder::Model(set.clone()))))
             }
         }
+    }
+
+    fn note_look(&mut self, pool_and_holder: (ResourceId, Holder), problem: Option<&Failure>) {
+        match problem.filter(|problem| problem.detail().reason == NOT_IN_POOL) {
+            Some(problem) => self.left_out.insert(pool_and_holder, (Instant::now(), problem.clone())),
+            None => self.left_out.remove(&pool_and_holder),
+        };
     }
 }
 
@@ -151,12 +158,7 @@ impl Interfaces {
             self.change_all(joining.keys().cloned().collect(), Change::Join(&pool), is_abandoned).await
         {
             any_in |= result.is_ok();
-            match &result {
-                Err(problem) if problem.detail().reason == NOT_IN_POOL => {
-                    known.left_out.insert((pool.clone(), holder.clone()), problem.clone())
-                }
-                _ => known.left_out.remove(&(pool.clone(), holder.clone())),
-            };
+            known.note_look((pool.clone(), holder.clone()), result.as_ref().err());
             if let Some(problem) =
                 result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
             {

@@ -12,7 +12,8 @@ use crate::azure::{
     plan::interfaces::{Change, Holder, Moves},
 };
 
-/// Only a read of its own shows that a machine cannot join. Beyond this many, it is taken to be able to.
+/// Only a read of its own shows whether a machine can join, and that changes when it is started or repaired.
+/// So previews read this many in turn. One that has never been read is taken to be able to.
 const MOST_READS: usize = 8;
 
 impl Interfaces {
@@ -30,18 +31,24 @@ impl Interfaces {
         {
             known.singles.extend(self.read_singles().await?);
         }
-        let (mut moves, mut reads, mut problems) = (Moves::default(), 0..MOST_READS, Vec::new());
-        for (machine, node) in &members.machines {
-            let Some((holder, _)) = known.holders(machine).filter(|(holder, _)| !present.contains(holder))
-            else {
-                continue;
-            };
-            let problem = match known.left_out.get(&(id.clone(), holder.clone())) {
-                None if reads.next().is_some() => self.draft(&holder, Change::Join(id)).await.err(),
-                known => known.cloned(),
-            };
-            match problem.filter(|problem| problem.detail().reason == NOT_IN_POOL) {
-                Some(problem) => problems
+        let absent = members.machines.iter().filter_map(|(machine, node)| {
+            let (holder, _) = known.holders(machine).filter(|(holder, _)| !present.contains(holder))?;
+            Some(((id.clone(), holder), node))
+        });
+        let absent = Vec::from_iter(absent);
+        let mut by_last_look = Vec::from_iter(absent.iter().map(|(key, _)| key));
+        by_last_look.sort_by_key(|key| known.left_out.get(key).map(|(at, _)| *at));
+        for key @ (_, holder) in by_last_look.into_iter().take(MOST_READS) {
+            match self.draft(holder, Change::Join(id)).await.err() {
+                // A failed read says nothing about the machine.
+                Some(problem) if problem.detail().reason != NOT_IN_POOL => {}
+                problem => known.note_look(key.clone(), problem.as_ref()),
+            }
+        }
+        let (mut moves, mut problems) = (Moves::default(), Vec::new());
+        for (key, node) in &absent {
+            match known.left_out.get(key) {
+                Some((_, problem)) => problems
                     .push(Warning::new(NOT_IN_POOL, format!("node {node} cannot join the pool: {problem}"))),
                 None => moves.joining += 1,
             }

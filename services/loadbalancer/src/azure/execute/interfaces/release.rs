@@ -13,20 +13,26 @@ use crate::azure::plan::interfaces::{Change, Holder};
 impl Interfaces {
     /// For a load balancer that is about to be deleted, which ARM refuses while a scale set names it. Other
     /// interfaces lose the pool with it, unless `is_thorough`. Nothing joins until the guard is dropped.
+    /// `etag` is of the state that was found fit to delete.
     pub async fn vacate(
         &self,
         balancer: &ResourceId,
+        etag: &str,
         is_thorough: bool,
     ) -> Result<OwnedMutexGuard<Known>, Failure> {
         let mut known = self.known.clone().lock_owned().await;
         known.joined_models.retain(|(pool, _)| !pool.is_within(balancer));
-        let rules = self.rules_of(balancer).await?;
+        let (current, rules) = self.etag_and_rules(balancer).await?;
+        // The wait for the guard can be long. After any change, the deletion will be refused and judged anew.
+        if current.as_deref() != Some(etag) {
+            return Ok(known);
+        }
         let (models, mut holders) = self.holders_of(balancer).await?;
         holders.retain(|holder| is_thorough || !matches!(holder, Holder::Interface(_)));
         let (models, holders) = (Vec::from_iter(models), Vec::from_iter(holders));
         for part in models.chunks(WRITES_AT_ONCE).chain(holders.chunks(WRITES_AT_ONCE)) {
             // This can take minutes. If another replica has put a Service there, the deletion will be refused.
-            if self.rules_of(balancer).await? != rules {
+            if self.etag_and_rules(balancer).await?.1 != rules {
                 break;
             }
             let results = self.change_all(part.iter().cloned().collect(), Change::Leave(balancer), &|| false);
@@ -39,9 +45,10 @@ impl Interfaces {
         Ok(known)
     }
 
-    async fn rules_of(&self, balancer: &ResourceId) -> Result<Vec<String>, Failure> {
+    async fn etag_and_rules(&self, balancer: &ResourceId) -> Result<(Option<String>, Vec<String>), Failure> {
         let found = self.arm.get::<Balancer>(balancer).await.map_err(|error| failure(&error))?;
-        Ok(found.iter().flat_map(|found| found.rules.iter()).map(|rule| rule.name.clone()).collect())
+        let rules = found.iter().flat_map(|found| found.rules.iter()).map(|rule| rule.name.clone()).collect();
+        Ok((found.and_then(|found| found.shell.etag), rules))
     }
 
     /// The scale sets whose models lack a pool. Their instances may be on their way out of it.
