@@ -13,7 +13,7 @@ pub struct Mark {
 pub struct Activity {
     /// The sequence of the node list that `SyncNodes` last ended for.
     pub synced: u64,
-    /// Whether that call succeeded and left no node out.
+    /// Whether that call succeeded.
     pub is_in_step: bool,
     attempts: u64,
     open: BTreeSet<u64>,

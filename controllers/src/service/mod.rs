@@ -3,6 +3,7 @@
 mod activity;
 pub mod adoption;
 mod convert;
+mod departures;
 mod dispatch;
 mod drift;
 mod nodes;
@@ -37,7 +38,10 @@ use tokio::{
 use tonic::Code;
 
 pub(crate) use self::nodes::list as list_nodes;
-use self::{activity::Activity, dispatch::Dispatcher, nodes::NodeSet, patches::Patches, roster::Roster};
+use self::{
+    activity::Activity, departures::Departures, dispatch::Dispatcher, nodes::NodeSet, patches::Patches,
+    roster::Roster,
+};
 use crate::{Sequencer, Shared, events::Events, persist, watch::changes, write_lease::WriteLease};
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
@@ -57,6 +61,7 @@ struct Context {
     /// `None` until the first full list of Nodes has been read.
     nodes: watch::Sender<Option<Arc<NodeSet>>>,
     activity: Mutex<Activity>,
+    departures: Mutex<Departures>,
     /// Asks for a `SyncNodes` though no Node has changed.
     nodes_due: Notify,
     write_lease: Arc<WriteLease>,
@@ -101,6 +106,7 @@ pub(crate) async fn run(
         roster: Mutex::new(Roster::new(needs.clone())),
         nodes: watch::Sender::new(None),
         activity: Mutex::default(),
+        departures: Mutex::default(),
         nodes_due: Notify::new(),
         write_lease,
         dispatcher,

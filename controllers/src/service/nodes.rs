@@ -75,7 +75,12 @@ fn entry(node: &Node, needs: &DescribeResponse) -> (api::Node, Role) {
 fn by_role<'a>(entries: impl Iterator<Item = &'a (api::Node, Role)> + Clone) -> NodeList {
     let those =
         |wanted| entries.clone().filter(|(_, role)| *role == wanted).map(|(node, _)| node.clone()).collect();
-    NodeList { items: those(Role::Serving), excluded: those(Role::Excluded), draining: those(Role::Draining) }
+    NodeList {
+        items: those(Role::Serving),
+        excluded: those(Role::Excluded),
+        draining: those(Role::Draining),
+        departed: Vec::new(),
+    }
 }
 
 pub fn list(nodes: &[Node], needs: &DescribeResponse) -> NodeList {
@@ -99,6 +104,9 @@ pub async fn follow(client: Client, needs: &DescribeResponse, context: &Context)
         }
         if let Some(known) = mirror.known.as_ref().filter(|_| changed && not_before <= Instant::now()) {
             let set = NodeSet { list: by_role(known.values()), order: context.sequencer.next() };
+            if let Some(earlier) = context.nodes.borrow().as_ref() {
+                lock(&context.departures).note(&earlier.list, &set.list, set.order.sequence);
+            }
             (changed, not_before) = (false, Instant::now() + set.copy_gap());
             context.nodes.send_replace(Some(Arc::new(set)));
         }
@@ -133,6 +141,7 @@ pub async fn keep_in_step(context: &Context) {
         tokio::select! {
             _ = nodes.changed() => {}
             () = context.nodes_due.notified() => {}
+            () = overlapping_calls_end(context), if retry.is_none() => {}
             Some(()) = OptionFuture::from(retry.map(tokio::time::sleep)) => {}
         }
         if !is_first {
@@ -141,16 +150,29 @@ pub async fn keep_in_step(context: &Context) {
     }
 }
 
+async fn overlapping_calls_end(context: &Context) {
+    let Some(awaited) = lock(&context.departures).awaited_attempts() else {
+        return std::future::pending().await;
+    };
+    while lock(&context.activity).ended().attempts < awaited {
+        tokio::time::sleep(PACE).await;
+    }
+}
+
 /// Returns which nodes were left out, if any.
 async fn sync(context: &Context, set: &NodeSet) -> Result<Option<String>, Failure> {
     let services = lock(&context.roster).pool_owners();
+    let departed = lock(&context.departures).up_to(set.order.sequence);
+    let ended_before = lock(&context.activity).ended().attempts;
     let request = SyncNodesRequest {
         services,
         cluster: Some(context.cluster.clone()),
-        nodes: Some(set.list.clone()),
+        nodes: Some(NodeList { departed, ..set.list.clone() }),
         order: Some(set.order),
     };
     let warnings = context.balancers.clone().sync_nodes(request).await?.into_inner().warnings;
+    let begun = lock(&context.activity).attempts_begun();
+    lock(&context.departures).note_sync(set.order.sequence, ended_before, begun);
     Ok(warnings.into_iter().map(|warning| warning.message).reduce(|all, one| all + "; " + &one))
 }
 

@@ -16,6 +16,9 @@ use super::{
 /// A replica that is out of reach cancels its calls, but still sends a write that it has begun.
 const LAST_WRITE: Duration = Duration::from_secs(30);
 
+/// How long the cloud's lists may lack a write that nobody has read back.
+const READ_LAG: Duration = Duration::from_secs(5);
+
 /// So that a peer which is edited all the time holds up no other Service for good.
 const MOST_FRESH_STARTS: u8 = 10;
 
@@ -24,7 +27,8 @@ pub struct Stragglers {
     may_run: bool,
     /// An `Ensure` that was left for a newer one, and whose end is yet to be seen.
     overtaken: Option<Replies>,
-    broken_at: Option<Instant>,
+    /// Until then, a deletion may overlook what an `Ensure` has made.
+    in_doubt_until: Option<Instant>,
     fresh_starts: u8,
 }
 
@@ -44,13 +48,13 @@ impl Stragglers {
         while let Some(replies) = &mut self.overtaken {
             match replies.recv().await {
                 Some(Reply::Delayed(_)) => continue,
-                Some(Reply::Ended(..)) => {}
+                Some(Reply::Ended(_, failure)) => self.note_end(failure.as_ref()),
                 Some(Reply::Broken(_)) | None => self.note_broken(),
             }
             self.overtaken = None;
         }
         self.may_run = true;
-        self.broken_at.take_if(|at| at.elapsed() >= LAST_WRITE);
+        self.in_doubt_until.take_if(|until| *until <= Instant::now());
         Ok(())
     }
 
@@ -74,14 +78,39 @@ impl Stragglers {
 
     /// For an `Ensure` that ended without the service's answer.
     pub fn note_broken(&mut self) {
-        self.broken_at = Some(Instant::now());
+        self.in_doubt_until = Some(Instant::now() + LAST_WRITE);
+    }
+
+    /// An `Ensure` that stopped short may not have read its last write back. Bad input stops it before the first.
+    pub fn note_end(&mut self, failure: Option<&Failure>) {
+        if failure.is_some_and(|failure| failure.code() != Code::InvalidArgument) {
+            self.in_doubt_until = self.in_doubt_until.max(Some(Instant::now() + READ_LAG));
+        }
     }
 
     /// Whether the deletion that has just succeeded must be made again. If so, waits until that is of use.
     /// A Service that lives on is mended by the check for drift.
     pub async fn outwait(&self) -> bool {
-        let Some(broken_at) = self.broken_at else { return false };
-        sleep_until(broken_at + LAST_WRITE).await;
+        let Some(until) = self.in_doubt_until else { return false };
+        sleep_until(until).await;
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deletion_is_repeated_only_after_an_ensure_that_may_have_written_unseen() {
+        let (mut stragglers, start) = (Stragglers::default(), Instant::now());
+        stragglers.note_end(None);
+        stragglers.note_end(Some(&Failure::invalid("ports", "must be set")));
+        assert!(!stragglers.outwait().await);
+        stragglers.note_end(Some(&Failure::cancelled()));
+        assert_eq!((stragglers.outwait().await, start.elapsed()), (true, READ_LAG));
+        stragglers.note_broken();
+        stragglers.note_end(Some(&Failure::cancelled()));
+        assert_eq!((stragglers.outwait().await, start.elapsed()), (true, READ_LAG + LAST_WRITE));
     }
 }

@@ -11,11 +11,12 @@ use cloudgate_proto::{
 use cloudgate_runtime::{CancellationToken, Failure};
 
 /// A node list, and its place among the lists that callers have sent.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Nodes {
     pub items: Vec<Node>,
     pub excluded: Vec<Node>,
     pub draining: Vec<Node>,
+    pub departed: Vec<Node>,
     pub order: Order,
 }
 

@@ -18,6 +18,7 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
     length("nodes", list.items.len() + list.excluded.len() + list.draining.len())?;
+    length("nodes.departed", list.departed.len())?;
     for node in &list.items {
         if node.name.is_empty() {
             return Err(Failure::invalid("nodes.items.name", "must be set"));
@@ -33,6 +34,7 @@ pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure
         items: list.items,
         excluded: list.excluded,
         draining: list.draining,
+        departed: list.departed,
         order: order.unwrap_or_default(),
     }))
 }

@@ -442,3 +442,25 @@ async fn previews_notice_that_a_skipped_machine_can_join_again_however_many_cann
     }
     assert_eq!(changes[0].details, ["machines to join: 1 -> 0"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_whose_write_failed_is_written_again() {
+    let bed = bed().await;
+    let failing = Effect::FailOperation { code: "InternalServerError".into() };
+    bed.simulator.inject(Fault::on("PUT", MACHINES[4], failing).times(1));
+    assert_eq!(reasons(&ensure(&bed, &service(1, &[80], &[])).await.unwrap().warnings), ["NodeNotInPool"]);
+    assert_eq!(bed.restarted().await.sync(list(0..5), None).await, Ok(Vec::new()));
+    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_departed_nodes_machine_leaves_on_a_replica_that_never_saw_it_unless_it_has_a_node_again() {
+    let bed = bed().await;
+    ensure(&bed, &service(1, &[80], &[])).await.unwrap();
+    bed.restarted()
+        .await
+        .sync(NodeList { departed: list([0, 1, 3]).items, ..list([1, 2, 4]) }, None)
+        .await
+        .unwrap();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 3);
+}

@@ -152,3 +152,35 @@ async fn a_pool_whose_members_name_the_network_can_be_changed() {
     assert_eq!(bed.sync(nodes(0..2), None).await, Ok(Vec::new()));
     assert_eq!(bed.state().members(), addresses(0..2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_never_reached_the_pool_leaves_the_security_rules_if_it_is_excluded_or_departed() {
+    let third = || nodes([2]).items;
+    for list in [NodeList { excluded: third(), ..nodes(0..2) }, NodeList { departed: third(), ..nodes(0..2) }]
+    {
+        let bed = Bed::new().await;
+        let refusal = Effect::refuse(403, "AuthorizationFailed");
+        bed.simulator.inject(Fault::on("PUT", "backendAddressPools", refusal).times(1));
+        bed.ensure(&service(1, &[80], &[NO_FLOATING_IP])).await.unwrap_err();
+        assert_eq!(bed.state().security().len(), 3);
+        bed.restarted().await.sync(list, None).await.unwrap();
+        let expected = addresses(0..2).into_iter().map(|node| format!("Allow Tcp Internet>{node}:30010"));
+        assert_eq!(bed.state().security(), expected.collect());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_closes_its_port_on_a_node_that_another_replica_adds_meanwhile() {
+    let (bed, web) = (Bed::new().await, service(1, &[80], &[NO_FLOATING_IP]));
+    bed.ensure(&web).await.unwrap();
+    let add_node = |simulator: &Simulator| {
+        tamper(simulator, "networkSecurityGroups/cluster-nsg", |group| {
+            let rule = group["properties"]["securityRules"].as_array_mut().unwrap().last_mut().unwrap();
+            push(rule, "destinationAddressPrefixes", node_address(9).into())
+        })
+    };
+    bed.simulator
+        .inject(Fault::on("PUT", "cluster-nsg", Effect::Before(std::sync::Arc::new(add_node))).times(1));
+    bed.delete(&web).await.unwrap();
+    bed.assert_nothing_is_left();
+}

@@ -284,3 +284,40 @@ async fn a_load_balancer_that_failed_as_a_service_left_it_is_written_again() {
     ensure(&bed, &public).await.unwrap();
     assert_eq!(bed.get("loadBalancers/prod-internal")["properties"]["provisioningState"], "Succeeded");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_is_freed_though_the_write_that_took_its_frontend_from_another_pair_failed() {
+    let bed = bed_with(json!([])).await;
+    ensure(&bed, &service(1, &[80], &[ON_BLUE])).await.unwrap();
+    let web = service(2, &[80], &[ON_BLUE]);
+    ensure(&bed, &web).await.unwrap();
+    let failing = Effect::FailOperation { code: "InternalServerError".into() };
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers/blue", failing).times(1));
+    bed.delete(&web).await.unwrap_err();
+    bed.delete(&web).await.unwrap();
+    assert_eq!(bed.state().of_kind("publicIPAddresses").into_iter().count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_whose_last_sync_is_out_of_date_brings_no_node_back_for_a_new_load_balancer() {
+    let (bed, order) = (bed_with(json!([])).await, |sequence| Some(Order { epoch: 1, sequence }));
+    bed.sync(fleet(0..5), order(1)).await.unwrap();
+    let request = Bed::request(&service(1, &[80], &[NO_FLOATING_IP]), &[]);
+    bed.send(EnsureRequest { nodes: Some(fleet(0..4)), order: order(2), ..request }).await.unwrap();
+    assert_eq!((bed.state().members(), bed.state().security().len()), (of([0, 1, 2, 3]), 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_moved_node_leaves_the_deny_rule_though_its_allow_rules_went_first() {
+    let bed = bed_with(json!([])).await;
+    let guarded = |number| {
+        service(number, &[80], &[ON_PROD, NO_FLOATING_IP, DENY, ("azure-allowed-ip-ranges", "10.0.0.0/8")])
+    };
+    for service in [guarded(1), guarded(2), service(3, &[80], &[ON_BLUE]), guarded(1), guarded(2)] {
+        ensure(&bed, &service).await.unwrap();
+    }
+    bed.sync(fleet(0..4), None).await.unwrap();
+    let denied =
+        BTreeSet::from_iter(bed.state().security().into_iter().filter(|line| line.starts_with("Deny")));
+    assert_eq!(denied, set([0, 1, 3].map(|index| format!("Deny * *>{}:*", node_address(index)))));
+}

@@ -1,5 +1,7 @@
 //! Services that share an address, or the nodes' addresses.
 
+use cloudgate_simulators::azure::{Effect, Fault};
+
 use super::*;
 
 const OFFICE: (&str, &str) = ("azure-allowed-ip-ranges", "203.0.113.0/24");
@@ -105,4 +107,34 @@ async fn without_floating_ip_the_rules_name_nodes_and_node_ports() {
     assert_eq!(bed.state().security(), open);
     bed.ensure(&service(1, &[80], &[])).await.unwrap();
     assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{address}:80")]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_is_slow_to_land_closes_nothing_of_a_sharer_that_another_replica_adds_meanwhile() {
+    let bed = Bed::new().await;
+    let address = bed.ensure(&service(1, &[80], &[])).await.unwrap();
+    let (other, edited) = (bed.restarted().await, published(service(1, &[80], &[OFFICE]), &address));
+    bed.simulator.inject(Fault::on("PUT", "cluster-nsg", Effect::Delay { seconds: 20 }).times(1));
+    let arrival = async {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        other.ensure(&Service { load_balancer_ip: address.clone(), ..service(2, &[443], &[]) }).await
+    };
+    tokio::try_join!(bed.ensure(&edited), arrival).unwrap();
+    assert_eq!(
+        bed.state().security(),
+        set([format!("Allow Tcp 203.0.113.0/24>{address}:80"), format!("Allow Tcp Internet>{address}:443")])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_spares_a_sharer_that_only_the_tag_and_its_security_rule_show() {
+    let bed = Bed::new().await;
+    let (a, _, address) = pair(&bed, &[], &[]).await;
+    // As when the load balancer was read before the sharer's write, and the security group after it.
+    tamper(&bed.simulator, "loadBalancers/prod", |balancer| {
+        let rules = balancer["properties"]["loadBalancingRules"].as_array_mut().unwrap();
+        rules.retain(|rule| !text(&rule["name"]).starts_with(&prefix(2)));
+    });
+    bed.delete(&a).await.unwrap();
+    assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{address}:443")]));
 }

@@ -201,3 +201,19 @@ async fn an_orphans_node_port_is_closed_with_its_rule() {
     delete_orphan(&bed, &live, &rule).await.unwrap();
     assert_eq!(bed.state().security(), needed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_sharers_name_in_a_tag_is_an_orphan_that_would_keep_the_address_for_good() {
+    let (bed, live) = (Bed::new().await, [service(1, &[80], &[])]);
+    bed.ensure(&live[0]).await.unwrap();
+    let path = format!("publicIPAddresses/prod-{}", prefix(1));
+    tamper(&bed.simulator, &path, |public| public["tags"]["k8s-azure-service"] = "shop/gone,shop/s1".into());
+    let orphans = plan_many(&bed, &live, nodes(0..3)).await.orphans;
+    let resource = network_id(GROUP, &format!("{path}/users/shop.gone"));
+    assert_eq!(Vec::from_iter(orphans.iter().map(|orphan| &orphan.resource)), [&resource]);
+    delete_orphan(&bed, &live, &resource.replace("gone", "s1")).await.unwrap_err();
+    delete_orphan(&bed, &live, &resource).await.unwrap();
+    assert_eq!(bed.get(&path)["tags"]["k8s-azure-service"], "shop/s1");
+    bed.delete(&live[0]).await.unwrap();
+    bed.assert_nothing_is_left();
+}

@@ -115,6 +115,7 @@ impl Worker {
                     }
                     Reply::Ended(outcome, failure) => {
                         self.stragglers.note_answer();
+                        self.stragglers.note_end(failure.as_ref());
                         break (outcome, failure);
                     }
                     Reply::Broken(failure) => {

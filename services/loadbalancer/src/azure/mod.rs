@@ -168,7 +168,8 @@ impl Backend for Azure {
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
         let members = self.membership.of(&nodes, &self.settings, &self.arm).await?;
-        self.executor(&cluster)?.sync_nodes(Members::clone(&members), cancel).await
+        let departed = Members::departed(&nodes, &self.settings);
+        self.executor(&cluster)?.sync_nodes(Members::clone(&members), &departed, cancel).await
     }
 
     async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {

@@ -49,14 +49,15 @@ impl NodeRegister {
     }
 
     /// Returns the new list, with the machines of deleted Nodes as leaving.
-    fn replace(&self, mut members: Members) -> Arc<Members> {
-        lock(&self.addresses).extend(members.all_addresses());
+    fn replace(&self, mut members: Members, departed: &Members) -> Arc<Members> {
+        lock(&self.addresses).extend(members.all_addresses().chain(departed.addresses()));
         let (mut synced, mut leaving) = (lock(&self.synced), lock(&self.leaving));
         members.outlive(
             synced
                 .iter()
                 .flat_map(|earlier| earlier.machines.keys().chain(&earlier.draining))
-                .chain(leaving.iter()),
+                .chain(leaving.iter())
+                .chain(departed.machines.keys()),
         );
         leaving.clone_from(&members.leaving);
         synced.insert(Arc::new(members)).clone()
@@ -67,17 +68,24 @@ impl Executor {
     pub async fn sync_nodes(
         &self,
         members: Members,
+        departed: &Members,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
         if members.is_empty() {
             return Ok(vec![crate::refusals::no_nodes()]);
         }
-        self.align_nodes(self.nodes.replace(members), cancel).await
+        self.align_nodes(self.nodes.replace(members, departed), cancel).await
     }
 
     /// When a pair of load balancers comes or goes, nodes change pools, and other Services' rules must follow.
-    pub(super) async fn rehome_nodes(&self, cancel: &CancellationToken) -> Vec<Warning> {
-        let Some(members) = self.nodes.synced() else { return Vec::new() };
+    pub(super) async fn rehome_nodes(
+        &self,
+        sent: Option<&Members>,
+        cancel: &CancellationToken,
+    ) -> Vec<Warning> {
+        // A list that is older than the request's would bring removed nodes back. The newer one's sync does the work.
+        let is_current = |synced: &Arc<Members>| sent.is_none_or(|sent| !synced.order.precedes(sent.order));
+        let Some(members) = self.nodes.synced().filter(is_current) else { return Vec::new() };
         let failure = self.align_nodes(members, cancel).await.err();
         Vec::from_iter(failure.map(|failure| nodes_left_out(NOT_IN_POOL, &failure)))
     }

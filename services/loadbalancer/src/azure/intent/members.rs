@@ -74,7 +74,7 @@ pub struct Members {
     pub draining: BTreeSet<MachineId>,
     /// Their addresses. They still get traffic, so security rules that name them stay.
     pub lingering: BTreeSet<IpAddr>,
-    /// The addresses of excluded nodes. A pool of interfaces does not show that they were ever its own.
+    /// The addresses of excluded nodes. Security rules may name them though no pool shows that they were ever its own.
     pub barred: BTreeSet<IpAddr>,
     /// For pre-configured pools of interfaces, which may hold any node: node names by address, for each
     /// scale set instance and each single machine's interface.
@@ -100,15 +100,13 @@ impl Members {
     pub fn of(nodes: &Nodes, settings: &Settings, singles: &Singles) -> Self {
         let machine = |node: &Node| machine_of(node).filter(|_| settings.pools_hold_interfaces);
         let addresses = |nodes: &[Node]| {
-            let all =
-                nodes.iter().filter(|_| settings.pools_hold_interfaces).flat_map(|node| &node.internal_ips);
-            all.filter_map(|text| text.parse().ok()).collect()
+            nodes.iter().flat_map(|node| &node.internal_ips).filter_map(|text| text.parse().ok()).collect()
         };
         let mut members = Self {
             order: nodes.order,
             leaving: nodes.excluded.iter().filter_map(machine).collect(),
             draining: nodes.draining.iter().filter_map(machine).collect(),
-            lingering: addresses(&nodes.draining),
+            lingering: addresses(if settings.pools_hold_interfaces { &nodes.draining } else { &[] }),
             barred: addresses(if settings.has_preconfigured_interfaces() { &[] } else { &nodes.excluded }),
             ..Self::default()
         };
@@ -157,6 +155,11 @@ impl Members {
             }
         }
         members
+    }
+
+    /// What the nodes that have been deleted were to the pools.
+    pub fn departed(nodes: &Nodes, settings: &Settings) -> Self {
+        Self::of(&Nodes { items: nodes.departed.clone(), ..Nodes::default() }, settings, &Singles::new())
     }
 
     pub fn roster(&self, family: Family) -> &Roster {

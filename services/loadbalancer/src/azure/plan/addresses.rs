@@ -296,8 +296,11 @@ fn adopted(
 
 /// A shared address without the Service's claims on it.
 pub fn left(situation: &Situation<'_>, address: &PublicAddress) -> Result<PublicAddress, Failure> {
-    let name = &situation.intent.own.name;
-    let (mut tags, mut users) = (address.tags.clone(), users(address, &situation.layout.cluster));
+    without_user(address, &situation.layout.cluster, &situation.intent.own.name)
+}
+
+pub fn without_user(address: &PublicAddress, cluster: &str, name: &str) -> Result<PublicAddress, Failure> {
+    let (mut tags, mut users) = (address.tags.clone(), users(address, cluster));
     users.retain(|user| !user.eq_ignore_ascii_case(name));
     tags.set(SERVICE_TAG[0], &users.join(","));
     if tag(&address.tags, DNS_TAG).eq_ignore_ascii_case(name) {

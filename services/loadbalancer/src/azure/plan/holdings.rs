@@ -220,6 +220,12 @@ impl<'a> Holdings<'a> {
         let frontend_port = |rule: &Rule| Transport::parse(&rule.protocol).zip(rule.frontend_port);
         let mut hold = self.hold([address].into(), &rules, frontend_port, is_user);
         hold.own_ports.extend(own.ports.iter().chain(own.guarded_ports()));
+        // A sharer that only the tag shows is arriving, and its security rules may have been read before its others.
+        let mut tagged =
+            public.iter().flat_map(|public| addresses::users(public, &self.situation.layout.cluster));
+        let is_handed_over =
+            hold.others_ports.is_empty() && tagged.any(|user| !user.eq_ignore_ascii_case(&own.name));
+        hold.own_ports_only = is_handed_over && self.situation.intent.goal.is_none();
         hold
     }
 
@@ -260,7 +266,10 @@ impl<'a> Holdings<'a> {
         let has_node_rules = !own.floating || !hold.own_ports.is_empty();
         (hold.are_nodes, hold.own_ports_only) = (true, true);
         hold.own_ports.extend(&own.node_ports);
-        let naming = situation.world.security.iter().flat_map(|group| security_rules::naming(group, &nodes));
+        let naming = situation.world.security.iter().flat_map(|group| {
+            let earlier = situation.memory.node_rules.iter().filter_map(|name| group.rules.named(name));
+            security_rules::naming(group, &nodes).chain(earlier)
+        });
         let allowed = naming.filter_map(|rule| Some((security_rules::allowed_ports(&rule.view)?, rule)));
         let own_rules = Vec::from_iter(allowed.filter(|(ports, _)| !ports.is_disjoint(&hold.own_ports)));
         let is_left_over = !own_rules.is_empty();

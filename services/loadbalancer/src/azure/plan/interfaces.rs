@@ -56,7 +56,7 @@ impl Holder {
         let is_in = |expected: &str| state.as_str().is_some_and(|state| state.eq_ignore_ascii_case(expected));
         match self {
             Self::Interface(_) => match edit(std::slice::from_mut(&mut fetched), change)? {
-                true if is_in("Failed") => {
+                changed if (changed || is_joining) && is_in("Failed") => {
                     Err(format!("its network interface {} is in state Failed", self.id().name()))
                 }
                 changed => Ok(changed.then_some(fetched)),
@@ -78,7 +78,8 @@ impl Holder {
                 let profile = fetched
                     .pointer_mut("/properties/networkProfileConfiguration")
                     .ok_or("it has no network settings")?;
-                match (edit_profile(profile, change)?, power) {
+                // A write that failed has left its settings behind, without their effect.
+                match (edit_profile(profile, change)? || is_in("Failed"), power) {
                     (true, Power::Off | Power::BeingDeleted) if is_joining => {
                         Err("it is stopped or being deleted".into())
                     }

@@ -79,6 +79,8 @@ pub struct Memory {
     /// Whether it has changed the Service's frontends or rules.
     pub has_moved: bool,
     pub deleted_addresses: BTreeSet<ResourceId>,
+    /// The security rules that named nodes when it closed theirs. A node may have joined one meanwhile.
+    pub node_rules: BTreeSet<String>,
 }
 
 impl Memory {
@@ -89,6 +91,10 @@ impl Memory {
                 self.former_addresses.extend(former_addresses);
                 self.made_pools |= new_pools;
                 self.has_moved |= moves_it;
+            }
+            Step::Secure(security_rules::Edit::Service(edit)) => {
+                let on_nodes = edit.holds.iter().filter(|hold| hold.are_nodes);
+                self.node_rules.extend(on_nodes.flat_map(|hold| hold.seen.iter().flatten().cloned()));
             }
             Step::LookAtLinks => self.needs_links = true,
             _ => {}

@@ -29,9 +29,16 @@ use crate::azure::{
 };
 
 enum Remnant<'a> {
-    Entry { site: Site, list: &'static str, name: &'a str, prefix: Prefix },
+    Entry {
+        site: Site,
+        list: &'static str,
+        name: &'a str,
+        prefix: Prefix,
+    },
     Link(Site, &'a PrivateLink),
     Address(&'a PublicAddress),
+    /// A name in the tag of an address that live Services use.
+    User(&'a PublicAddress, &'a str),
     Destination,
 }
 
@@ -117,24 +124,7 @@ impl<'a> Orphans<'a> {
                 }
                 listed => listed?,
             };
-            for public in listed
-                .iter()
-                .filter(|public| public.address().is_none_or(|address| !in_use.contains(&address)))
-            {
-                let users = addresses::users(public, &layout.cluster);
-                if !users.is_empty()
-                    && !users.iter().any(|user| names.contains(user.to_ascii_lowercase().as_str()))
-                {
-                    let reason =
-                        format!("it is tagged only for {}, which no longer exists", users.join(", "));
-                    orphans.found.push(Orphan {
-                        id: public.id.clone(),
-                        reason,
-                        remnant: Remnant::Address(public),
-                        address: public.address(),
-                    });
-                }
-            }
+            listed.iter().for_each(|public| orphans.examine_address(public, &names, &in_use));
         }
         if orphans.unread.is_empty() {
             orphans.find_destinations(in_use, nodes)?;
@@ -146,6 +136,32 @@ impl<'a> Orphans<'a> {
         orphans.unread.extend(links.chain(security).map(|(id, failure)| (id.clone(), failure.clone())));
         orphans.found.sort_by_key(|orphan| orphan.id.to_string());
         Ok(orphans)
+    }
+
+    fn examine_address(
+        &mut self,
+        public: &'a PublicAddress,
+        names: &BTreeSet<&str>,
+        in_use: &BTreeSet<IpAddr>,
+    ) {
+        let (live, dead): (Vec<_>, Vec<_>) = addresses::users(public, &self.layout.cluster)
+            .into_iter()
+            .partition(|user| names.contains(user.to_ascii_lowercase().as_str()));
+        if !live.is_empty() {
+            self.found.extend(dead.into_iter().map(|user| Orphan {
+                id: public.id.child("users", &user.replace('/', ".")),
+                reason: format!("the address's tag names {user}, which no longer exists"),
+                remnant: Remnant::User(public, user),
+                address: None,
+            }));
+        } else if !dead.is_empty() && public.address().is_none_or(|address| !in_use.contains(&address)) {
+            self.found.push(Orphan {
+                id: public.id.clone(),
+                reason: format!("it is tagged only for {}, which no longer exists", dead.join(", ")),
+                remnant: Remnant::Address(public),
+                address: public.address(),
+            });
+        }
     }
 
     fn find_entries(&mut self, live: &[Footprint], in_use: &BTreeSet<IpAddr>) -> Result<(), Failure> {
@@ -249,6 +265,9 @@ impl<'a> Orphans<'a> {
         };
         let deletion = match &orphan.remnant {
             Remnant::Destination => None,
+            Remnant::User(public, user) => {
+                Some(Step::PutAddress(addresses::without_user(public, &self.layout.cluster, user)?))
+            }
             Remnant::Link(site, link) => Some(Step::Link(*site, LinkStep::Delete((*link).clone()))),
             Remnant::Address(public) => match addresses::holder(self.layout, self.world, public)? {
                 Some(holder) => return Err(held(holder)),
@@ -327,7 +346,7 @@ impl<'a> Orphans<'a> {
             own_ports: guarded_port(&rule.view).into_iter().collect(),
             keeps_deny: !others_ports.is_empty(),
             others_ports,
-            kept: Vec::new(),
+            ..Hold::default()
         })
     }
 }

@@ -172,8 +172,13 @@ impl Planner<'_> {
         let has_trace = |balancer: &Balancer| {
             sites::is_on(balancer, &own.prefix) || own.prefix.entries(&balancer.probes).next().is_some()
         };
+        // After a removal that failed, only the address still says where its frontend was.
+        let holders = self.holdings.tagged.iter().filter_map(|public| public.holder());
+        let holds_an_address =
+            holders.filter_map(|holder| situation.layout.site_of(holder)).any(|at| at == site);
         // With many load balancers, most have nothing to do with the Service.
         if site.pair != situation.site.pair
+            && !holds_an_address
             && seats().next().is_none()
             && !self.balancer(site)?.is_some_and(has_trace)
         {
@@ -201,7 +206,8 @@ impl Planner<'_> {
         // Matching entries on a failed or changing load balancer may never have taken effect.
         // Nor may their removal from one that the Service may have come from.
         let was_there = before.shell.state == State::Failed
-            && (own.published.is_empty() && situation.intent.goal.is_none()
+            && (holds_an_address
+                || own.published.is_empty() && situation.intent.goal.is_none()
                 || own.published.iter().any(|address| is_private(address) == (site.kind == Kind::Internal)));
         let in_doubt = (site == situation.site || was_there)
             && self.is_in_doubt(Shared::Balancer(site), before.shell.state);

@@ -164,10 +164,16 @@ impl Planner<'_> {
         let group = situation.world.security()?;
         let depends_on_it =
             !edit.rules.is_empty() || situation.intent.goal.is_none() && !edit.holds.is_empty();
-        let edit = Edit::Service(edit);
+        let mut edit = Edit::Service(edit);
         let differs = !edit.applied(&situation.layout.settings, group)?.is_same(group);
         let in_doubt = depends_on_it && self.is_in_doubt(Shared::Security, group.shell.state);
-        Ok((differs || in_doubt).then_some(Step::Secure(edit)))
+        if !differs && !in_doubt {
+            return Ok(None);
+        }
+        if let Edit::Service(edit) = &mut edit {
+            edit.holds.iter_mut().for_each(|hold| hold.note_rules(group));
+        }
+        Ok(Some(Step::Secure(edit)))
     }
 }
 

@@ -23,12 +23,18 @@ pub struct Hold {
     /// The rules that the Service still wants them in.
     pub kept: Vec<Shape>,
     pub keeps_deny: bool,
+    /// The rules that named them when this was planned. One that came since may be a new sharer's.
+    pub seen: Option<BTreeSet<String>>,
 }
 
 impl Hold {
     /// On an address that nobody else uses, wanting nothing.
     pub fn sole(address: IpAddr) -> Self {
         Self { addresses: [address].into(), ..Self::default() }
+    }
+
+    pub fn note_rules(&mut self, group: &SecurityGroup) {
+        self.seen = Some(naming(group, &self.addresses).map(|rule| rule.name.clone()).collect());
     }
 
     /// Takes the addresses out of every rule that nobody wants them in.
@@ -38,8 +44,9 @@ impl Hold {
         for rule in
             naming(&before, &self.addresses).filter(|rule| !kept.iter().any(|name| rule.is_named(name)))
         {
+            let is_new = self.seen.as_ref().is_some_and(|seen| !seen.contains(&rule.name));
             if rule.view.access.eq_ignore_ascii_case("Deny") {
-                if !self.keeps_deny {
+                if !self.keeps_deny && !is_new {
                     redirect(group, &rule.name, &self.addresses, &nothing)?;
                 }
                 continue;
@@ -56,7 +63,7 @@ impl Hold {
             let is_own = |port: &(Transport, u16)| {
                 self.own_ports.contains(port) && !self.others_ports.contains(port) && !is_still_wanted(port)
             };
-            if (is_shared || self.own_ports_only) && !ports.iter().any(is_own) {
+            if (is_shared || is_new || self.own_ports_only) && !ports.iter().any(is_own) {
                 continue;
             }
             redirect(group, &rule.name, &self.addresses, &nothing)?;

@@ -33,6 +33,16 @@ impl NodeEdit {
         Self { backends: Vec::new(), ..self }
     }
 
+    /// Nodes that have moved to a pool without node ports, and that no allow rule names any more.
+    fn bystanders(&self, family: Family, group: &SecurityGroup) -> BTreeSet<IpAddr> {
+        let pools = || self.backends.iter().filter(|pool| pool.family == family);
+        let is_outside =
+            |node: &IpAddr| pools().next().is_some() && pools().all(|pool| !pool.nodes.contains(node));
+        let outside: BTreeSet<IpAddr> = self.live.iter().copied().filter(is_outside).collect();
+        let allowing = naming(group, &outside).filter(|rule| allowed_ports(&rule.view).is_some());
+        &outside - &allowing.flat_map(|rule| addresses_of(&rule.view)).collect()
+    }
+
     pub(super) fn apply(&self, group: &mut SecurityGroup) -> Result<(), Failure> {
         let (before, nodes, nothing) = (group.clone(), &self.live | &self.leaving, BTreeSet::new());
         for family in Family::BOTH {
@@ -63,7 +73,8 @@ impl NodeEdit {
                     to_guard.extend(wanted);
                 }
             }
-            redirect(group, &deny, &(&guarded - &to_guard), &to_guard)?;
+            let unguarded = &(&guarded | &self.bystanders(family, group)) - &to_guard;
+            redirect(group, &deny, &unguarded, &to_guard)?;
         }
         naming(&before, &self.leaving)
             .try_for_each(|rule| redirect(group, &rule.name, &self.leaving, &nothing))

@@ -1,0 +1,81 @@
+//! Deleted Nodes, kept until no call can still name them. A call for a Service that began with an older list may
+//! put one back after a sync, on a replica that the sync did not reach.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use cloudgate_proto::loadbalancer::v1::{Node, NodeList};
+
+/// Keeps a call small after a long outage. What older ones leave behind shows as orphans.
+const MOST_KEPT: usize = 5000;
+
+struct Departure {
+    node: Node,
+    /// Of the first list that lacked it.
+    sequence: u64,
+    /// The attempts for Services that had begun when its first sync ended.
+    overlapping: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Departures(VecDeque<Departure>);
+
+fn all_of(list: &NodeList) -> impl Iterator<Item = &Node> {
+    list.items.iter().chain(&list.draining).chain(&list.excluded)
+}
+
+impl Departures {
+    pub fn note(&mut self, earlier: &NodeList, list: &NodeList, sequence: u64) {
+        let names = BTreeSet::from_iter(all_of(list).map(|node| &node.name));
+        let gone = all_of(earlier).filter(|node| !names.contains(&node.name));
+        self.0.extend(gone.map(|node| Departure { node: node.clone(), sequence, overlapping: None }));
+        self.0.drain(..self.0.len().saturating_sub(MOST_KEPT));
+    }
+
+    /// Those to send with a list.
+    pub fn up_to(&self, sequence: u64) -> Vec<Node> {
+        self.0.iter().filter(|one| one.sequence <= sequence).map(|one| one.node.clone()).collect()
+    }
+
+    /// For a sync that succeeded, with the attempts that had ended before it and had begun by its end.
+    pub fn note_sync(&mut self, sequence: u64, ended_before: u64, begun: u64) {
+        self.0.retain_mut(|one| {
+            one.sequence > sequence || *one.overlapping.get_or_insert(begun) > ended_before
+        });
+    }
+
+    /// Another sync is due once this many attempts have ended.
+    pub fn awaited_attempts(&self) -> Option<u64> {
+        self.0.iter().filter_map(|one| one.overlapping).max()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn named(names: &[&str]) -> Vec<Node> {
+        names.iter().map(|&name| Node { name: name.into(), ..Node::default() }).collect()
+    }
+
+    #[test]
+    fn a_deleted_node_is_sent_until_a_sync_follows_every_call_that_overlapped_the_first() {
+        let (mut departures, earlier) =
+            (Departures::default(), NodeList { items: named(&["a", "b", "c"]), ..NodeList::default() });
+        departures.note(
+            &earlier,
+            &NodeList { items: named(&["a"]), draining: named(&["b"]), ..NodeList::default() },
+            7,
+        );
+        departures.note_sync(6, 3, 3);
+        assert_eq!((departures.up_to(6), departures.up_to(7)), (named(&[]), named(&["c"])));
+        departures.note_sync(7, 3, 5);
+        departures.note_sync(7, 4, 9);
+        assert_eq!((departures.up_to(7), departures.awaited_attempts()), (named(&["c"]), Some(5)));
+        departures.note_sync(7, 5, 9);
+        assert_eq!((departures.up_to(7), departures.awaited_attempts()), (named(&[]), None));
+
+        departures.note(&earlier, &NodeList::default(), 8);
+        departures.note_sync(8, 9, 9);
+        assert_eq!(departures.up_to(8), []);
+    }
+}
