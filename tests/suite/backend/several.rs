@@ -295,7 +295,7 @@ async fn an_address_is_freed_though_the_write_that_took_its_frontend_from_anothe
     bed.simulator.inject(Fault::on("PUT", "loadBalancers/blue", failing).times(1));
     bed.delete(&web).await.unwrap_err();
     bed.delete(&web).await.unwrap();
-    assert_eq!(bed.state().of_kind("publicIPAddresses").into_iter().count(), 1);
+    assert_eq!(bed.state().of_kind("publicIPAddresses").len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
