@@ -4,11 +4,15 @@ use serde_json::{Value, json};
 
 use super::manifests::Manifests;
 
+/// libFuzzer learns it from comparisons. Input that holds it is skipped, since a message may quote a key or a name.
 const SECRET: &str = "no-message-may-hold-this";
 
 /// The text of a file. Says whether it gave a Service.
 pub fn manifests(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
+    if text.contains(SECRET) {
+        return false;
+    }
     let _ = read(&format!("apiVersion: v1\nkind: Secret\nstringData: {{password: {SECRET}}}\n---\n{text}"));
     let Some(services) = read(&text) else { return false };
     for service in &services {

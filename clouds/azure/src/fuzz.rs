@@ -51,11 +51,15 @@ fn provider_id(text: &str) -> bool {
     false
 }
 
+/// libFuzzer learns it from comparisons. Input that holds it is skipped, since a message may quote a key or a name.
 const SECRET: &str = "no-message-may-hold-this";
 
 /// The text of azure.json.
 pub fn config(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
+    if text.contains(SECRET) {
+        return false;
+    }
     if let Ok(fields) = serde_json::from_str(&text) {
         every_form_reads_alike(fields);
     }

@@ -2,6 +2,7 @@
 
 use crate::{Config, Link, login::Grant};
 
+/// libFuzzer learns it from comparisons. Input that holds it is skipped, since a message may quote a key or a name.
 const SECRET: &str = "no-message-may-hold-this";
 
 /// Each says whether the input was taken.
@@ -14,6 +15,9 @@ pub fn config(input: &[u8]) -> bool {
         read
     };
     let text = String::from_utf8_lossy(input).replace(['\r', '\u{feff}'], "");
+    if text.contains(SECRET) {
+        return false;
+    }
     let clean = read(&text);
     assert_eq!(clean, read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
     let _ = read(&format!("{text}\n\n[global]\ntoken-body = {SECRET}"));

@@ -6,11 +6,15 @@ use crate::{
     xml::{self, Element, Markup},
 };
 
+/// libFuzzer learns it from comparisons. Input that holds it is skipped, since a message may quote a key or a name.
 const SECRET: &str = "no-message-may-hold-this";
 
 /// Says whether the text was taken.
 pub fn config(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input).replace(['\r', '\u{feff}'], "");
+    if text.contains(SECRET) {
+        return false;
+    }
     let read = |text: &str| {
         let variables = [("VSPHERE_SECRETS_DIRECTORY", "/nonexistent"), ("VSPHERE_PASSWORD", SECRET)];
         let config = Config::parse("f".as_ref(), text, &variables.into_iter().collect());

@@ -4,11 +4,15 @@ use cloudgate_http::ini::Sections;
 
 use super::Config;
 
+/// libFuzzer learns it from comparisons. Input that holds it is skipped, since a message may quote a key or a name.
 const SECRET: &str = "no-message-may-hold-this";
 
 /// Says whether the text was taken.
 pub fn cloud_conf(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input).replace(['\r', '\u{feff}'], "");
+    if text.contains(SECRET) {
+        return false;
+    }
     // It would read whatever file the input names.
     let global = Sections::parse(&text).map(|mut sections| sections.take("Global"));
     if global.is_ok_and(|mut global| global.flag("use-clouds", false) == Ok(true)) {
