@@ -6,6 +6,8 @@ use crate::limits::Excess;
 
 const MAX_DOCUMENTS: usize = 100_000;
 const MAX_ALIASES: usize = 50_000;
+/// The parser keeps what an anchor holds, at several times the size of the values.
+const MAX_ANCHORED: usize = 250_000;
 
 /// For a cloud's config file.
 pub const CONFIG: Limits = Limits { levels: 32, nodes: 250_000, text_bytes: 2 << 20 };
@@ -33,7 +35,7 @@ impl Limits {
                 max_anchors: MAX_ALIASES,
                 max_merge_keys: MAX_ALIASES,
                 max_events: usize::MAX,
-                max_recorded_anchor_events: self.nodes,
+                max_recorded_anchor_events: MAX_ANCHORED,
                 max_recorded_anchor_bytes: self.text_bytes,
                 enforce_alias_anchor_ratio: false,
             },
@@ -66,7 +68,10 @@ impl Limits {
                 BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
                     Excess::Count(self.text_bytes >> 20, "MiB of text, with aliases written out")
                 }
-                BudgetBreach::Nodes { .. } | BudgetBreach::RecordedAnchorEvents { .. } => nodes,
+                BudgetBreach::RecordedAnchorEvents { .. } => {
+                    Excess::Count(MAX_ANCHORED, "keys and values in anchors, with aliases written out")
+                }
+                BudgetBreach::Nodes { .. } => nodes,
                 _ => return None,
             }),
             _ => None,

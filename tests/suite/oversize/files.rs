@@ -172,6 +172,7 @@ async fn manifests_past_a_limit_are_refused() {
             "limit of 2000000 values",
             format!(r#"{{"a": [{}"#, r#"{"a":0},"#.repeat(3_000_000)),
         ),
+        ("a manifest with aliases of aliases", "limit of 250000 keys and values", aliases_of_aliases()),
         ("a manifest with aliases of long text", "limit of 32 MiB of text", aliases_of_long_text()),
     ])
     .await;
@@ -181,7 +182,6 @@ async fn manifests_past_a_limit_are_refused() {
 #[ignore = "a debug build is slow to count millions of values; scripts/test fuzz runs it"]
 async fn manifests_of_too_many_values_or_documents_are_refused() {
     plan_refuses(vec![
-        ("a manifest with aliases of aliases", "limit of 2000000 keys and values", aliases_of_aliases()),
         (
             "a YAML manifest of 3 million values",
             "limit of 2000000 keys and values",
