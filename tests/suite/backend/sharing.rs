@@ -129,12 +129,15 @@ async fn an_edit_that_is_slow_to_land_closes_nothing_of_a_sharer_that_another_re
 #[tokio::test(start_paused = true)]
 async fn a_deletion_spares_a_sharer_that_only_the_tag_and_its_security_rule_show() {
     let bed = Bed::new().await;
-    let (a, _, address) = pair(&bed, &[], &[]).await;
+    let (a, _, address) = pair(&bed, &[], &[OFFICE, DENY]).await;
     // As when the load balancer was read before the sharer's write, and the security group after it.
     tamper(&bed.simulator, "loadBalancers/prod", |balancer| {
         let rules = balancer["properties"]["loadBalancingRules"].as_array_mut().unwrap();
         rules.retain(|rule| !text(&rule["name"]).starts_with(&prefix(2)));
     });
     bed.delete(&a).await.unwrap();
-    assert_eq!(bed.state().security(), set([format!("Allow Tcp Internet>{address}:443")]));
+    assert_eq!(
+        bed.state().security(),
+        set([format!("Allow Tcp 203.0.113.0/24>{address}:443"), format!("Deny * *>{address}:*")])
+    );
 }

@@ -226,6 +226,7 @@ impl<'a> Holdings<'a> {
         let is_handed_over =
             hold.others_ports.is_empty() && tagged.any(|user| !user.eq_ignore_ascii_case(&own.name));
         hold.own_ports_only = is_handed_over && self.situation.intent.goal.is_none();
+        hold.keeps_deny |= hold.own_ports_only;
         hold
     }
 
