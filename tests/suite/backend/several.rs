@@ -321,3 +321,15 @@ async fn a_moved_node_leaves_the_deny_rule_though_its_allow_rules_went_first() {
         BTreeSet::from_iter(bed.state().security().into_iter().filter(|line| line.starts_with("Deny")));
     assert_eq!(denied, set([0, 1, 3].map(|index| format!("Deny * *>{}:*", node_address(index)))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn other_services_rules_follow_a_moved_node_on_a_replica_that_has_had_no_sync() {
+    let bed = bed_with(json!([])).await;
+    ensure(&bed, &service(1, &[80], &[ON_PROD, NO_FLOATING_IP])).await.unwrap();
+    assert_eq!(bed.state().security().len(), 4);
+    let address = ensure(&bed, &service(2, &[80], &[ON_BLUE])).await.unwrap();
+    let mut expected =
+        set([0, 1, 3].map(|index| format!("Allow Tcp Internet>{}:30010", node_address(index))));
+    expected.insert(format!("Allow Tcp Internet>{address}:80"));
+    assert_eq!(bed.state().security(), expected);
+}

@@ -80,12 +80,13 @@ impl Executor {
     /// When a pair of load balancers comes or goes, nodes change pools, and other Services' rules must follow.
     pub(super) async fn rehome_nodes(
         &self,
-        sent: Option<&Members>,
+        sent: Option<&Arc<Members>>,
         cancel: &CancellationToken,
     ) -> Vec<Warning> {
-        // A list that is older than the request's would bring removed nodes back. The newer one's sync does the work.
+        // The last sync may have gone to another replica, and an older list would bring removed nodes back.
         let is_current = |synced: &Arc<Members>| sent.is_none_or(|sent| !synced.order.precedes(sent.order));
-        let Some(members) = self.nodes.synced().filter(is_current) else { return Vec::new() };
+        let newest = self.nodes.synced().filter(is_current).or_else(|| sent.cloned());
+        let Some(members) = newest.filter(|members| !members.is_empty()) else { return Vec::new() };
         let failure = self.align_nodes(members, cancel).await.err();
         Vec::from_iter(failure.map(|failure| nodes_left_out(NOT_IN_POOL, &failure)))
     }

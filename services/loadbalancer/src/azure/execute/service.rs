@@ -160,7 +160,7 @@ impl Executor {
                     }
                     outcome.warnings.extend(warnings);
                     if pairs_changed && self.layout.settings.has_several_pairs() {
-                        outcome.warnings.extend(self.rehome_nodes(members.as_deref(), cancel).await);
+                        outcome.warnings.extend(self.rehome_nodes(members.as_ref(), cancel).await);
                     }
                     return Ok(());
                 }
