@@ -133,18 +133,22 @@ impl Machine {
         .map(|link| &link.id)
     }
 
+    /// Needs the instance view.
+    pub fn is_stopped(&self) -> bool {
+        let statuses = self.properties.instance_view.iter().flat_map(|view| view.statuses.iter().flatten());
+        statuses.filter_map(|status| status.code.as_ref()).any(|code| {
+            ["PowerState/stopped", "PowerState/deallocating", "PowerState/deallocated"]
+                .iter()
+                .any(|off| code.eq_ignore_ascii_case(off))
+        })
+    }
+
     /// Needs the instance view. A machine that is being changed may be off only for that change.
     pub fn power(&self) -> Power {
         let is_in = |state: &str| {
             self.properties.provisioning_state.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(state))
         };
-        let statuses = self.properties.instance_view.iter().flat_map(|view| view.statuses.iter().flatten());
-        let is_off = statuses.filter_map(|status| status.code.as_ref()).any(|code| {
-            ["PowerState/stopped", "PowerState/deallocating", "PowerState/deallocated"]
-                .iter()
-                .any(|off| code.eq_ignore_ascii_case(off))
-        });
-        match is_off {
+        match self.is_stopped() {
             _ if is_in("Deleting") => Power::BeingDeleted,
             true if is_in("Succeeded") => Power::Off,
             _ => Power::On,

@@ -72,9 +72,11 @@ impl Holder {
                 }))
             }
             Self::Instance(_) => {
-                let power = serde_json::from_value::<Machine>(fetched.clone())
-                    .map_err(|error| error.to_string())?
-                    .power();
+                let machine =
+                    serde_json::from_value::<Machine>(fetched.clone()).map_err(|error| error.to_string())?;
+                // One that could not be started is Failed too.
+                let power =
+                    if is_in("Failed") && machine.is_stopped() { Power::Off } else { machine.power() };
                 let profile = fetched
                     .pointer_mut("/properties/networkProfileConfiguration")
                     .ok_or("it has no network settings")?;
