@@ -3,10 +3,15 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use cloudgate_proto::loadbalancer::v1::{Node, NodeList};
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{Node, NodeList},
+};
 
 /// Keeps a call small after a long outage. What older ones leave behind shows as orphans.
 const MOST_KEPT: usize = 5000;
+/// The warnings of a sync that has not removed every node that it should.
+const NOT_REMOVED: [&str; 2] = ["NoNodes", "NodeStillInPool"];
 
 struct Departure {
     node: Node,
@@ -36,8 +41,11 @@ impl Departures {
         self.0.iter().filter(|one| one.sequence <= sequence).map(|one| one.node.clone()).collect()
     }
 
-    /// For a sync that succeeded, with the attempts that had ended before it and had begun by its end.
-    pub fn note_sync(&mut self, sequence: u64, ended_before: u64, begun: u64) {
+    /// For a sync that was answered, with the attempts that had ended before it and had begun by its end.
+    pub fn note_sync(&mut self, sequence: u64, warnings: &[Warning], ended_before: u64, begun: u64) {
+        if warnings.iter().any(|warning| NOT_REMOVED.contains(&warning.reason.as_str())) {
+            return;
+        }
         self.0.retain_mut(|one| {
             one.sequence > sequence || *one.overlapping.get_or_insert(begun) > ended_before
         });
@@ -66,16 +74,30 @@ mod tests {
             &NodeList { items: named(&["a"]), draining: named(&["b"]), ..NodeList::default() },
             7,
         );
-        departures.note_sync(6, 3, 3);
+        departures.note_sync(6, &[], 3, 3);
         assert_eq!((departures.up_to(6), departures.up_to(7)), (named(&[]), named(&["c"])));
-        departures.note_sync(7, 3, 5);
-        departures.note_sync(7, 4, 9);
+        departures.note_sync(7, &[], 3, 5);
+        departures.note_sync(7, &[], 4, 9);
         assert_eq!((departures.up_to(7), departures.awaited_attempts()), (named(&["c"]), Some(5)));
-        departures.note_sync(7, 5, 9);
+        departures.note_sync(7, &[], 5, 9);
         assert_eq!((departures.up_to(7), departures.awaited_attempts()), (named(&[]), None));
 
         departures.note(&earlier, &NodeList::default(), 8);
-        departures.note_sync(8, 9, 9);
+        departures.note_sync(8, &[], 9, 9);
         assert_eq!(departures.up_to(8), []);
+    }
+
+    #[test]
+    fn a_deleted_node_is_sent_until_a_sync_has_removed_it() {
+        for (reason, kept) in [("NoNodes", 1), ("NodeStillInPool", 1), ("NodeNotInPool", 0)] {
+            let mut departures = Departures::default();
+            departures.note(
+                &NodeList { items: named(&["a"]), ..NodeList::default() },
+                &NodeList::default(),
+                1,
+            );
+            departures.note_sync(1, &[Warning::new(reason, "")], 0, 0);
+            assert_eq!(departures.up_to(1).len(), kept, "{reason}");
+        }
     }
 }

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use cloudgate_proto::{
     common::v1::Change,
-    loadbalancer::v1::{ListOrphansRequest, Orphan, PlanItem, PlanManyRequest, PlanManyResponse, PlanResult},
+    loadbalancer::v1::{
+        ListOrphansRequest, NodeList, Orphan, PlanItem, PlanManyRequest, PlanManyResponse, PlanResult,
+    },
 };
 use cloudgate_runtime::{Failure, lock};
 use opentelemetry::metrics::Gauge;
@@ -68,9 +70,9 @@ impl Checker<'_> {
             let activity = lock(&context.activity);
             (activity.ended(), activity.is_in_step)
         };
-        let (settled, all) = {
+        let (settled, all, keeps_leftovers) = {
             let roster = lock(&context.roster);
-            (roster.settled(), roster.live())
+            (roster.settled(), roster.live(), roster.keeps_leftovers())
         };
         let item = |settled: &Settled| PlanItem {
             service: Some(settled.current.service.clone()),
@@ -84,7 +86,7 @@ impl Checker<'_> {
         let complete = settled.len() == all.len() && parts.len() == 1;
         let (mut plan, mut results) = (PlanManyResponse::default(), Vec::new());
         for items in parts {
-            let nodes = nodes.as_ref().map(|set| set.list.clone());
+            let nodes = nodes.as_ref().map(|set| NodeList { keeps_leftovers, ..set.list.clone() });
             let request = PlanManyRequest { cluster: Some(context.cluster.clone()), items, nodes, complete };
             plan = context.balancers.clone().plan_many(request).await?.into_inner();
             results.append(&mut plan.results);

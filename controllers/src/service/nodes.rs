@@ -79,7 +79,7 @@ fn by_role<'a>(entries: impl Iterator<Item = &'a (api::Node, Role)> + Clone) -> 
         items: those(Role::Serving),
         excluded: those(Role::Excluded),
         draining: those(Role::Draining),
-        departed: Vec::new(),
+        ..NodeList::default()
     }
 }
 
@@ -118,7 +118,7 @@ pub async fn keep_in_step(context: &Context) {
     let (mut nodes, mut failures, mut is_first) = (context.nodes.subscribe(), 0, true);
     loop {
         let mut pace = tokio::time::sleep(PACE);
-        let mut retry = None;
+        let (mut retry, mut went_well) = (None, false);
         if nodes.borrow_and_update().is_some() && !lock(&context.roster).lacks_pool_owners() {
             let mut turn = context.write_lease.turn();
             while let Some(obstacle) = turn.obstacle().await {
@@ -132,6 +132,7 @@ pub async fn keep_in_step(context: &Context) {
                 (synced.is_ok(), synced.as_ref().err().map(Failure::wait).unwrap_or_default());
             let problem = synced.unwrap_or_else(|failure| Some(failure.to_string()));
             span.in_scope(|| report(context, problem.as_deref(), is_first));
+            went_well = problem.is_none();
             failures = if problem.is_some() && !set.list.items.is_empty() { failures + 1 } else { 0 };
             retry = (failures > 0).then(|| backoff::after(failures).max(asked_wait));
             let mut activity = lock(&context.activity);
@@ -141,7 +142,7 @@ pub async fn keep_in_step(context: &Context) {
         tokio::select! {
             _ = nodes.changed() => {}
             () = context.nodes_due.notified() => {}
-            () = overlapping_calls_end(context), if retry.is_none() => {}
+            () = overlapping_calls_end(context), if went_well => {}
             Some(()) = OptionFuture::from(retry.map(tokio::time::sleep)) => {}
         }
         if !is_first {
@@ -162,17 +163,18 @@ async fn overlapping_calls_end(context: &Context) {
 /// Returns which nodes were left out, if any.
 async fn sync(context: &Context, set: &NodeSet) -> Result<Option<String>, Failure> {
     let services = lock(&context.roster).pool_owners();
+    let keeps_leftovers = lock(&context.roster).keeps_leftovers();
     let departed = lock(&context.departures).up_to(set.order.sequence);
     let ended_before = lock(&context.activity).ended().attempts;
     let request = SyncNodesRequest {
         services,
         cluster: Some(context.cluster.clone()),
-        nodes: Some(NodeList { departed, ..set.list.clone() }),
+        nodes: Some(NodeList { departed, keeps_leftovers, ..set.list.clone() }),
         order: Some(set.order),
     };
     let warnings = context.balancers.clone().sync_nodes(request).await?.into_inner().warnings;
     let begun = lock(&context.activity).attempts_begun();
-    lock(&context.departures).note_sync(set.order.sequence, ended_before, begun);
+    lock(&context.departures).note_sync(set.order.sequence, &warnings, ended_before, begun);
     Ok(warnings.into_iter().map(|warning| warning.message).reduce(|all, one| all + "; " + &one))
 }
 

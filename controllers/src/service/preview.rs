@@ -1,7 +1,7 @@
 //! What the Service controller would ask of the cloud.
 
 use cloudgate_proto::loadbalancer::v1::{
-    DescribeResponse, ListOrphansRequest, PlanItem, PlanManyRequest, PlanResult,
+    DescribeResponse, ListOrphansRequest, NodeList, PlanItem, PlanManyRequest, PlanResult,
 };
 use cloudgate_runtime::{Failure, client::Channel};
 use tonic::Code;
@@ -31,12 +31,12 @@ pub async fn preview(
         peers: roster.peers(key, tracked),
         delete: !tracked.is_wanted,
     });
-    let live = roster.live();
+    let (live, keeps_leftovers) = (roster.live(), roster.keeps_leftovers());
     let has_others = live.len() > ours.len();
     let request = PlanManyRequest {
         cluster: Some(survey.cluster.clone()),
         items: items.collect(),
-        nodes: survey.nodes.as_ref().map(|all| nodes::list(all, needs)),
+        nodes: survey.nodes.as_ref().map(|all| NodeList { keeps_leftovers, ..nodes::list(all, needs) }),
         complete: survey.nodes.is_some() && !has_others,
     };
     let mut plan = gateway.load_balancers().plan_many(request).await?.into_inner();

@@ -235,6 +235,11 @@ impl Roster {
         self.ours().iter().map(|tracked| &tracked.service).chain(self.others.values()).cloned().collect()
     }
 
+    /// Until the first list of Services has been read, any may be adopted.
+    pub fn keeps_leftovers(&self) -> bool {
+        !self.is_whole || self.ours().iter().any(|tracked| tracked.service.adopted)
+    }
+
     /// The Services that `SyncNodes` must be sent.
     pub fn pool_owners(&self) -> Vec<api::Service> {
         let all = if self.surroundings.needs.pools_per_service { self.ours() } else { Vec::new() };

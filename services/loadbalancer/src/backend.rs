@@ -17,6 +17,7 @@ pub struct Nodes {
     pub excluded: Vec<Node>,
     pub draining: Vec<Node>,
     pub departed: Vec<Node>,
+    pub keeps_leftovers: bool,
     pub order: Order,
 }
 

@@ -35,6 +35,7 @@ pub fn nodes(list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure
         excluded: list.excluded,
         draining: list.draining,
         departed: list.departed,
+        keeps_leftovers: list.keeps_leftovers,
         order: order.unwrap_or_default(),
     }))
 }

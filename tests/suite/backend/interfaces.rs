@@ -328,6 +328,21 @@ async fn a_node_that_was_excluded_before_a_restart_leaves_the_security_rules() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_takeover_keeps_a_rule_on_an_excluded_node_that_has_left_the_pool() {
+    let (bed, web) = (bed().await, service(1, &[80], &[NO_FLOATING_IP]));
+    bed.send(EnsureRequest { nodes: Some(list([0])), ..Bed::request(&web, &[]) }).await.unwrap();
+    tamper(&bed.simulator, "networkSecurityGroups/cluster-nsg", |group| {
+        let rule = group["properties"]["securityRules"].as_array_mut().unwrap().last_mut().unwrap();
+        rule["properties"]["destinationAddressPrefix"] = Value::Null;
+        rule["properties"]["destinationAddressPrefixes"] = json!([0, 1].map(node_address));
+    });
+    bed.writes();
+    let nodes = NodeList { excluded: list([1]).items, keeps_leftovers: true, ..list([0]) };
+    started(&bed.simulator).await.sync(nodes, None).await.unwrap();
+    assert_eq!((bed.writes().len(), bed.state().security().len()), (0, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rule_that_was_left_on_an_excluded_node_goes_and_does_not_spread() {
     let bed = bed().await;
     let web = service(1, &[80], &[NO_FLOATING_IP, ("azure-allowed-ip-ranges", "198.51.100.0/24")]);
@@ -463,4 +478,14 @@ async fn a_departed_nodes_machine_leaves_on_a_replica_that_never_saw_it_unless_i
         .await
         .unwrap();
     assert_eq!(bed.state().interfaces_in_pools().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_is_failed_and_stopped_is_not_written() {
+    let (bed, instance) = (bed().await, compute_id(GROUP, MACHINES[4]));
+    bed.simulator.set_power(&instance, "deallocated");
+    bed.simulator.edit(&instance, |machine| machine["properties"]["provisioningState"] = "Failed".into());
+    let before = bed.simulator.get(&instance).unwrap();
+    assert_eq!(reasons(&ensure(&bed, &service(1, &[80], &[])).await.unwrap().warnings), ["NodeNotInPool"]);
+    assert_eq!(bed.simulator.get(&instance).unwrap(), before);
 }

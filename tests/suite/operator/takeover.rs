@@ -1,6 +1,6 @@
 //! The whole switch, from a cluster that the stock provider set up.
 
-use cloudgate_simulators::azure::{GROUP, Settings, Simulator};
+use cloudgate_simulators::azure::{GROUP, Settings, Simulator, network_id};
 use cloudgate_tests::{
     azure::{Azure, items, text},
     cluster::Cluster,
@@ -95,6 +95,35 @@ async fn f04_nor_do_they_when_arm_spells_names_in_upper_case() {
         json.replace("cluster-rg", "CLUSTER-RG").replace("kubernetes-internal", "KUBERNETES-INTERNAL")
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_was_excluded_under_stock_keeps_its_security_rules_until_an_edit() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let (azure, excluded) = (load(&cluster, |json| json).await, "10.224.16.2");
+    cluster.kubectl("label node node-2 node.kubernetes.io/exclude-from-external-load-balancers=true").await;
+    for balancer in ["kubernetes", "kubernetes-internal"] {
+        azure.simulator.edit(&network_id(GROUP, &format!("loadBalancers/{balancer}")), |balancer| {
+            let pool = &mut balancer["properties"]["backendAddressPools"][0]["properties"];
+            let members = pool["loadBalancerBackendAddresses"].as_array_mut().unwrap();
+            members.retain(|member| member["properties"]["ipAddress"] != excluded);
+        });
+    }
+    let run = |command: &str| {
+        let mut command = azure.cloudgate(command);
+        command.arg("--kubeconfig").arg(&cluster.kubeconfig);
+        command
+    };
+    Printed::by(run("plan"), "").await.exiting(0);
+    let mut live = Process::start(&mut run("standalone --drift-interval 200ms --metrics-listen 127.0.0.1:0"));
+    cluster.event("game", "LeftoverKept").await;
+    another_round(&mut live, "cloudgate_drift_checks_total{result=\"ok\"").await;
+    assert_eq!(writes(&azure), [""; 0]);
+
+    cluster.kubectl("annotate services -A --field-selector metadata.name=game owner=game").await;
+    let group = || azure.simulator.get(&network_id(GROUP, "networkSecurityGroups/cluster-nsg")).unwrap();
+    eventually("the rules lose the node", async || (!group().to_string().contains(excluded)).then_some(()))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

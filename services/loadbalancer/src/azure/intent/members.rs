@@ -76,6 +76,8 @@ pub struct Members {
     pub lingering: BTreeSet<IpAddr>,
     /// The addresses of excluded nodes. Security rules may name them though no pool shows that they were ever its own.
     pub barred: BTreeSet<IpAddr>,
+    /// Whether such a rule may be a former provider's leftover, which goes only with its Service's edit.
+    pub keeps_leftovers: bool,
     /// For pre-configured pools of interfaces, which may hold any node: node names by address, for each
     /// scale set instance and each single machine's interface.
     pub behind: BTreeMap<ResourceId, BTreeMap<IpAddr, String>>,
@@ -104,6 +106,7 @@ impl Members {
         };
         let mut members = Self {
             order: nodes.order,
+            keeps_leftovers: nodes.keeps_leftovers,
             leaving: nodes.excluded.iter().filter_map(machine).collect(),
             draining: nodes.draining.iter().filter_map(machine).collect(),
             lingering: addresses(if settings.pools_hold_interfaces { &nodes.draining } else { &[] }),

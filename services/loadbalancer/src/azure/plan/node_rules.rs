@@ -50,6 +50,7 @@ pub fn edit(
         }
     }
     let left = |addresses: &BTreeSet<IpAddr>| &(addresses - &live) - &frontends;
-    let (former, leaving) = (left(&known), left(&(&known | &(&members.barred - &members.lingering))));
+    let barred = if members.keeps_leftovers { BTreeSet::new() } else { &members.barred - &members.lingering };
+    let (former, leaving) = (left(&known), left(&(&known | &barred)));
     Ok(NodeEdit { leaving, former, live: &(&live - &members.lingering) - &frontends, backends })
 }

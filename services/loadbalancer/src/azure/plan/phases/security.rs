@@ -134,6 +134,11 @@ impl Planner<'_> {
                 None => nodes.extend(pool.addresses()),
             }
         }
+        // While an excluded node is still in a pool, the sync that takes it out closes its rules.
+        if let Some(members) = members.filter(|members| !members.barred.is_empty()) {
+            let in_use = &(&pools::addresses(layout, situation.world)? | &nodes) | &members.lingering;
+            elsewhere.extend(&members.barred - &in_use);
+        }
         let frontends = pools::frontend_addresses(layout, situation.world)?;
         Ok((&nodes - &frontends, &elsewhere - &frontends))
     }
