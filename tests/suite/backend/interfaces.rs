@@ -228,6 +228,44 @@ async fn a_draining_node_stays_and_a_removal_that_failed_is_not_forgotten() {
     assert_eq!(bed.state().interfaces_in_pools().len(), 3);
 }
 
+/// A pool that holds every machine but one, whose write to `path` failed after ARM had accepted it.
+async fn with_failed_join(late: usize, path: &str) -> Bed {
+    let (bed, early) = (bed().await, list((0..5).filter(|index| *index != late)));
+    bed.send(EnsureRequest { nodes: Some(early), ..Bed::request(&service(1, &[80], &[]), &[]) })
+        .await
+        .unwrap();
+    let failure = Effect::FailOperation { code: "InternalServerError".into() };
+    bed.simulator.inject(Fault::on("PUT", path, failure));
+    assert_eq!(reasons(&bed.sync(list(0..5), None).await.unwrap()), ["NodeNotInPool"]);
+    bed.simulator.clear_faults();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 4);
+    bed
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interface_that_failed_to_join_leaves_once_its_owner_has_repaired_it() {
+    let bed = started(&with_failed_join(0, "node-0-nic").await.simulator).await;
+    let id = network_id(GROUP, "networkInterfaces/node-0-nic");
+    bed.writes();
+    let without = NodeList { departed: list([0]).items, ..list(1..5) };
+    assert_eq!(reasons(&bed.sync(without, None).await.unwrap()), ["NodeStillInPool"]);
+    assert!(bed.writes().is_empty());
+
+    bed.simulator.put(&id, bed.simulator.get(&id).unwrap()).unwrap();
+    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
+    assert_eq!(bed.sync(list(1..5), None).await, Ok(Vec::new()));
+    assert_eq!(bed.state().interfaces_in_pools().len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_failed_to_join_loses_the_pool_with_its_node() {
+    let bed = with_failed_join(4, "pool0-/virtualMachines/1").await;
+    let instance = || bed.simulator.get(&compute_id(GROUP, MACHINES[4])).unwrap().to_string();
+    assert!(instance().contains("backendAddressPools/prod"));
+    assert_eq!(bed.sync(NodeList { departed: list([4]).items, ..list(0..4) }, None).await, Ok(Vec::new()));
+    assert!(!instance().contains("backendAddressPools/prod"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_slow_machine_holds_up_no_service_once_the_pool_has_members() {
     let bed = bed().await;

@@ -70,6 +70,8 @@ pub struct Members {
     /// For pools of interfaces: node names by machine, and the machines that must not be in the pool.
     pub machines: BTreeMap<MachineId, String>,
     pub leaving: BTreeSet<MachineId>,
+    /// Those of them that were members until now, so that a write to add them may have failed half way.
+    pub former: BTreeSet<MachineId>,
     /// Machines that neither join nor leave, since their pods may still need the way out.
     pub draining: BTreeSet<MachineId>,
     /// Their addresses. They still get traffic, so security rules that name them stay.
@@ -200,15 +202,17 @@ impl Members {
         self.unidentified.extend(other.unidentified.clone());
         self.leaving.extend(other.leaving.clone());
         self.leaving.retain(|machine| !self.machines.contains_key(machine));
+        self.former.extend(other.former.clone());
     }
 
     /// Counts those of `former` as leaving that this list does not mention.
     pub fn outlive<'a>(&mut self, former: impl Iterator<Item = &'a MachineId>) {
-        self.leaving.extend(
+        self.former.extend(
             former
                 .filter(|machine| !self.machines.contains_key(machine) && !self.draining.contains(machine))
                 .cloned(),
         );
+        self.leaving.extend(self.former.iter().cloned());
     }
 }
 

@@ -72,6 +72,13 @@ impl Known {
         }
     }
 
+    /// A failed write leaves the pool's name on its target, which the pool does not list until someone repairs it.
+    /// Compute reads are scarce, so an instance counts only if such a write was seen.
+    fn may_be_half_in(&self, holder: &Holder, pool: &ResourceId) -> bool {
+        matches!(holder, Holder::Interface(_))
+            || !matches!(self.refused.standing(&holder.id().to_string(), pool), Standing::Trusted)
+    }
+
     fn note_look(&mut self, pool_and_holder: (ResourceId, Holder), problem: Option<&Failure>) {
         match problem.filter(|problem| problem.detail().reason == NOT_IN_POOL) {
             Some(problem) => self.left_out.insert(pool_and_holder, (Instant::now(), problem.clone())),
@@ -186,10 +193,11 @@ impl Interfaces {
             return problems.pop().map_or(Ok(Vec::new()), |(_, problem)| Err(problem));
         }
         let mut warnings = Vec::new();
-        let leaving = leaving()
-            .filter_map(|machine| known.holders(machine))
-            .map(|(holder, _)| holder)
-            .filter(|holder| present.contains(holder));
+        let leaving = leaving().filter_map(|machine| {
+            let (holder, _) = known.holders(machine)?;
+            let is_half_in = members.former.contains(machine) && known.may_be_half_in(&holder, &pool);
+            (is_half_in || present.contains(&holder)).then_some(holder)
+        });
         for (holder, result) in self.change_all(leaving.collect(), Change::Leave(&pool), is_abandoned).await {
             warnings.extend(result.err().map(|problem| {
                 Warning::new(STILL_IN_POOL, format!("{} cannot leave the pool: {problem}", holder.id()))
