@@ -16,7 +16,11 @@ use tracing::{Instrument, Span};
 
 use super::{Context, parts::in_parts};
 
-const MOST_ITEMS: usize = 100;
+/// Small calls spread over replicas. But calls with many nodes are far apart, and each may cost a read of the cloud,
+/// so a call takes as many Services as it has nodes, within what the API allows.
+fn most_items(nodes: usize) -> usize {
+    nodes.clamp(100, 10_000)
+}
 
 pub enum Reply {
     Delayed(Warning),
@@ -53,9 +57,10 @@ pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Conte
     let mut not_before = Instant::now();
     loop {
         let is_due = not_before <= Instant::now();
+        let nodes = context.nodes.borrow().as_ref().map_or(0, |set| set.list.items.len());
         tokio::select! {
             () = sleep_until(not_before), if !is_due => {}
-            1.. = requests.recv_many(&mut batch, MOST_ITEMS), if is_due => {
+            1.. = requests.recv_many(&mut batch, most_items(nodes)), if is_due => {
                 let gap = context.nodes.borrow().as_ref().map(|set| set.copy_gap());
                 not_before = Instant::now() + gap.unwrap_or_default();
                 for part in in_parts(std::mem::take(&mut batch), |pending| pending.item.encoded_len()) {
