@@ -39,6 +39,20 @@ async fn travel(world: &World, process: &Process) {
     }
 }
 
+/// Whether two conditions were written in the same real second would decide whether a controller sees a change.
+fn without_time_of_day(body: Bytes) -> Bytes {
+    let Ok(mut patch) = serde_json::from_slice::<Value>(&body) else { return body };
+    let conditions = patch.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
+    for condition in conditions.into_iter().flatten() {
+        for field in ["lastTransitionTime", "lastHeartbeatTime"] {
+            if let Some(time) = condition.get_mut(field) {
+                *time = "2026-01-01T00:00:00Z".into();
+            }
+        }
+    }
+    patch.to_string().into()
+}
+
 async fn answer(world: &World, process: &Process, request: Request) -> Option<Response> {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     if uri.path().contains("/events") {
@@ -48,7 +62,7 @@ async fn answer(world: &World, process: &Process, request: Request) -> Option<Re
     if world.strikes(Fault::KubernetesError) {
         return Some(refusal(500, "InternalError"));
     }
-    let mut response = world.kubernetes.answer(request).await;
+    let mut response = world.kubernetes.answer(request.map(without_time_of_day)).await;
     // Bodies hold the time of day, so they stay out of the digest.
     world.digest((&process.name, method.as_str(), uri.path(), response.status().as_u16()));
     if method != "GET" && !uri.path().contains("/leases") {
