@@ -8,7 +8,7 @@ use super::*;
 use crate::instances::provider_id;
 
 const SET: &str = "virtualMachineScaleSets/pool0-";
-const MACHINES: [&str; 5] = [
+pub(super) const MACHINES: [&str; 5] = [
     "virtualMachines/node-0",
     "virtualMachines/node-1",
     "virtualMachines/flex_1",
@@ -16,12 +16,12 @@ const MACHINES: [&str; 5] = [
     "virtualMachineScaleSets/pool0-/virtualMachines/1",
 ];
 
-async fn started(simulator: &Simulator) -> Bed {
+pub(super) async fn started(simulator: &Simulator) -> Bed {
     Bed::on(simulator.clone(), json!({"loadBalancerBackendPoolConfigurationType": null})).await
 }
 
 /// Two plain machines, one in a flexible set, and a uniform set of three whose last has no Node yet.
-async fn bed() -> Bed {
+pub(super) async fn bed() -> Bed {
     let simulator = Simulator::with_cluster(Settings::default()).unwrap();
     simulator.add_fleet(2, 1, 3);
     let flexible = simulator.add_scale_set(GROUP, "flex", true);
@@ -31,7 +31,7 @@ async fn bed() -> Bed {
     started(&simulator).await
 }
 
-fn list(indices: impl IntoIterator<Item = usize>) -> NodeList {
+pub(super) fn list(indices: impl IntoIterator<Item = usize>) -> NodeList {
     let mut list = nodes(indices);
     for node in &mut list.items {
         node.provider_id = provider_id(MACHINES[node.name["node-".len()..].parse::<usize>().unwrap()]);
@@ -39,7 +39,7 @@ fn list(indices: impl IntoIterator<Item = usize>) -> NodeList {
     list
 }
 
-async fn ensure(bed: &Bed, service: &Service) -> Result<Outcome, Failure> {
+pub(super) async fn ensure(bed: &Bed, service: &Service) -> Result<Outcome, Failure> {
     bed.send(EnsureRequest { nodes: Some(list(0..5)), ..Bed::request(service, &[]) }).await
 }
 
@@ -226,44 +226,6 @@ async fn a_draining_node_stays_and_a_removal_that_failed_is_not_forgotten() {
     assert_eq!(bed.sync(list(1..5), order(3)).await.unwrap()[0].reason, "NodeStillInPool");
     bed.sync(list(2..5), order(4)).await.unwrap();
     assert_eq!(bed.state().interfaces_in_pools().len(), 3);
-}
-
-/// A pool that holds every machine but one, whose write to `path` failed after ARM had accepted it.
-async fn with_failed_join(late: usize, path: &str) -> Bed {
-    let (bed, early) = (bed().await, list((0..5).filter(|index| *index != late)));
-    bed.send(EnsureRequest { nodes: Some(early), ..Bed::request(&service(1, &[80], &[]), &[]) })
-        .await
-        .unwrap();
-    let failure = Effect::FailOperation { code: "InternalServerError".into() };
-    bed.simulator.inject(Fault::on("PUT", path, failure));
-    assert_eq!(reasons(&bed.sync(list(0..5), None).await.unwrap()), ["NodeNotInPool"]);
-    bed.simulator.clear_faults();
-    assert_eq!(bed.state().interfaces_in_pools().len(), 4);
-    bed
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_interface_that_failed_to_join_leaves_once_its_owner_has_repaired_it() {
-    let bed = started(&with_failed_join(0, "node-0-nic").await.simulator).await;
-    let id = network_id(GROUP, "networkInterfaces/node-0-nic");
-    bed.writes();
-    let without = NodeList { departed: list([0]).items, ..list(1..5) };
-    assert_eq!(reasons(&bed.sync(without, None).await.unwrap()), ["NodeStillInPool"]);
-    assert!(bed.writes().is_empty());
-
-    bed.simulator.put(&id, bed.simulator.get(&id).unwrap()).unwrap();
-    assert_eq!(bed.state().interfaces_in_pools().len(), 5);
-    assert_eq!(bed.sync(list(1..5), None).await, Ok(Vec::new()));
-    assert_eq!(bed.state().interfaces_in_pools().len(), 4);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_instance_that_failed_to_join_loses_the_pool_with_its_node() {
-    let bed = with_failed_join(4, "pool0-/virtualMachines/1").await;
-    let instance = || bed.simulator.get(&compute_id(GROUP, MACHINES[4])).unwrap().to_string();
-    assert!(instance().contains("backendAddressPools/prod"));
-    assert_eq!(bed.sync(NodeList { departed: list([4]).items, ..list(0..4) }, None).await, Ok(Vec::new()));
-    assert!(!instance().contains("backendAddressPools/prod"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,6 +3,7 @@
 mod addresses;
 mod adoption;
 mod batching;
+mod departures;
 mod dual_stack;
 mod extended;
 mod interfaces;

@@ -27,6 +27,8 @@ pub enum Change<'a> {
     Join(&'a ResourceId),
     /// A pool, or every pool of a load balancer.
     Leave(&'a ResourceId),
+    /// Leaves a pool that it never got into, so only the pool's name is reason to write.
+    Withdraw(&'a ResourceId),
 }
 
 impl Holder {
@@ -81,7 +83,8 @@ impl Holder {
                     .pointer_mut("/properties/networkProfileConfiguration")
                     .ok_or("it has no network settings")?;
                 // A write that failed has left its settings behind, without their effect.
-                match (edit_profile(profile, change)? || is_in("Failed"), power) {
+                let is_unfinished = is_in("Failed") && !matches!(change, Change::Withdraw(_));
+                match (edit_profile(profile, change)? || is_unfinished, power) {
                     (true, Power::Off | Power::BeingDeleted) if is_joining => {
                         Err("it is stopped or being deleted".into())
                     }
@@ -167,7 +170,7 @@ fn edit(interfaces: &mut [Value], change: Change<'_>) -> Result<bool, String> {
             configuration["properties"][POOLS] = pools.into();
             Ok(true)
         }
-        Change::Leave(doomed) => {
+        Change::Leave(doomed) | Change::Withdraw(doomed) => {
             let mut changed = false;
             for configuration in interfaces.iter_mut().flat_map(|interface| list(interface, CONFIGURATIONS)) {
                 if let Some(pools) =

@@ -1,5 +1,6 @@
 //! Putting machines into a `nodeIPConfiguration` pool and taking them out. Each one fails alone.
 
+mod departures;
 mod preview;
 mod release;
 
@@ -47,6 +48,8 @@ pub struct Known {
     joined_models: BTreeSet<(ResourceId, Holder)>,
     /// Those that ARM would not let into a pool.
     refused: Quarantine<ResourceId>,
+    /// Former members that were seen not to name a pool, so that retries for another do not read them again.
+    seen_out: BTreeSet<(ResourceId, Holder)>,
     /// Migrated pools that no machine names any more.
     released: BTreeSet<ResourceId>,
     /// Those that could not join a pool at the last look, with its time and the reason.
@@ -70,13 +73,6 @@ impl Known {
                 Some((Holder::Instance(machine.resource()), Some(Holder::Model(set.clone()))))
             }
         }
-    }
-
-    /// A failed write leaves the pool's name on its target, which the pool does not list until someone repairs it.
-    /// Compute reads are scarce, so an instance counts only if such a write was seen.
-    fn may_be_half_in(&self, holder: &Holder, pool: &ResourceId) -> bool {
-        matches!(holder, Holder::Interface(_))
-            || !matches!(self.refused.standing(&holder.id().to_string(), pool), Standing::Trusted)
     }
 
     fn note_look(&mut self, pool_and_holder: (ResourceId, Holder), problem: Option<&Failure>) {
@@ -121,9 +117,9 @@ impl Interfaces {
         let is_in = |known: &Known, machine| {
             known.holders(machine).is_some_and(|(holder, _)| present.contains(&holder))
         };
-        let leaving = || members.leaving.iter().filter(|_| prune);
+        let leaving = members.leaving.iter().filter(|_| prune);
         let in_doubt =
-            members.machines.keys().filter(|machine| prune || !is_in(&known, machine)).chain(leaving());
+            members.machines.keys().filter(|machine| prune || !is_in(&known, machine)).chain(leaving);
         if in_doubt.into_iter().any(|machine| matches!(machine, MachineId::Single(_))) {
             // A deleted machine's interface may still have to leave.
             let listed = self.read_singles().await?;
@@ -147,7 +143,7 @@ impl Interfaces {
                     is_missing || !known.joined_models.contains(&(pool.clone(), model.clone()))
                 }),
             );
-            match known.refused.standing(&holder.id().to_string(), &pool) {
+            match known.refused.standing(&refusal_key(&holder, &pool), &pool) {
                 _ if !is_missing => {}
                 Standing::Held(problem) => problems.push((format!("node {node}"), problem)),
                 Standing::Trusted | Standing::Suspect => drop(joining.insert(holder, node)),
@@ -165,11 +161,12 @@ impl Interfaces {
             self.change_all(joining.keys().cloned().collect(), Change::Join(&pool), is_abandoned).await
         {
             any_in |= result.is_ok();
+            known.seen_out.remove(&(pool.clone(), holder.clone()));
             known.note_look((pool.clone(), holder.clone()), result.as_ref().err());
             if let Some(problem) =
                 result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
             {
-                known.refused.hold(&holder.id().to_string(), pool.clone(), problem.clone());
+                known.refused.hold(&refusal_key(&holder, &pool), pool.clone(), problem.clone());
             }
             problems.extend(
                 result
@@ -193,15 +190,8 @@ impl Interfaces {
             return problems.pop().map_or(Ok(Vec::new()), |(_, problem)| Err(problem));
         }
         let mut warnings = Vec::new();
-        let leaving = leaving().filter_map(|machine| {
-            let (holder, _) = known.holders(machine)?;
-            let is_half_in = members.former.contains(machine) && known.may_be_half_in(&holder, &pool);
-            (is_half_in || present.contains(&holder)).then_some(holder)
-        });
-        for (holder, result) in self.change_all(leaving.collect(), Change::Leave(&pool), is_abandoned).await {
-            warnings.extend(result.err().map(|problem| {
-                Warning::new(STILL_IN_POOL, format!("{} cannot leave the pool: {problem}", holder.id()))
-            }));
+        if prune {
+            warnings = self.see_off(&mut known, &pool, &present, members, is_abandoned).await;
         }
         warnings.extend(problems.iter().map(|(who, problem)| {
             Warning::new(NOT_IN_POOL, format!("{who} cannot join the pool: {problem}"))
@@ -275,6 +265,10 @@ impl Interfaces {
         // Azure Stack's compute resources have no ETag.
         self.arm.put(holder.id(), body.to_string(), etag.or(Some("*")).into()).await?.wait().await
     }
+}
+
+fn refusal_key(holder: &Holder, pool: &ResourceId) -> String {
+    format!("{} {pool}", holder.id())
 }
 
 fn skipped(reason: String) -> Failure {
