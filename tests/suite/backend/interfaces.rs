@@ -39,7 +39,7 @@ pub(super) fn list(indices: impl IntoIterator<Item = usize>) -> NodeList {
     list
 }
 
-pub(super) async fn ensure(bed: &Bed, service: &Service) -> Result<Outcome, Failure> {
+async fn ensure(bed: &Bed, service: &Service) -> Result<Outcome, Failure> {
     bed.send(EnsureRequest { nodes: Some(list(0..5)), ..Bed::request(service, &[]) }).await
 }
 

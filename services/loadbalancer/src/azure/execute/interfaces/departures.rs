@@ -22,7 +22,7 @@ impl Known {
     fn may_be_half_in(&self, holder: &Holder, pool: &ResourceId) -> bool {
         !self.seen_out.contains(&(pool.clone(), holder.clone()))
             && (matches!(holder, Holder::Interface(_))
-                || !matches!(self.refused.standing(&refusal_key(holder, pool), pool), Standing::Trusted))
+                || !matches!(self.refused.standing(&refusal_key(holder, pool), &()), Standing::Trusted))
     }
 }
 
@@ -36,9 +36,11 @@ impl Interfaces {
         members: &Members,
         is_abandoned: &(dyn Fn() -> bool + Sync),
     ) -> Vec<Warning> {
-        // A deleted machine's interface may have been given to a live one.
-        let staying = known.holders_of(members.machines.keys().chain(&members.draining));
-        let leaving = &known.holders_of(&members.leaving) - &staying;
+        let mut leaving = known.holders_of(&members.leaving);
+        if !leaving.is_empty() {
+            // A deleted machine's interface may have been given to a live one.
+            leaving = &leaving - &known.holders_of(members.machines.keys().chain(&members.draining));
+        }
         let former = &known.holders_of(&members.former) & &leaving;
         known.seen_out.retain(|(of, holder)| of != pool || former.contains(holder));
         let half_in = former.difference(present).filter(|holder| known.may_be_half_in(holder, pool));

@@ -47,7 +47,7 @@ pub struct Known {
     /// Pools, and the models that name them.
     joined_models: BTreeSet<(ResourceId, Holder)>,
     /// Those that ARM would not let into a pool.
-    refused: Quarantine<ResourceId>,
+    refused: Quarantine<()>,
     /// Former members that were seen not to name a pool, so that retries for another do not read them again.
     seen_out: BTreeSet<(ResourceId, Holder)>,
     /// Migrated pools that no machine names any more.
@@ -143,7 +143,7 @@ impl Interfaces {
                     is_missing || !known.joined_models.contains(&(pool.clone(), model.clone()))
                 }),
             );
-            match known.refused.standing(&refusal_key(&holder, &pool), &pool) {
+            match known.refused.standing(&refusal_key(&holder, &pool), &()) {
                 _ if !is_missing => {}
                 Standing::Held(problem) => problems.push((format!("node {node}"), problem)),
                 Standing::Trusted | Standing::Suspect => drop(joining.insert(holder, node)),
@@ -166,7 +166,7 @@ impl Interfaces {
             if let Some(problem) =
                 result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
             {
-                known.refused.hold(&refusal_key(&holder, &pool), pool.clone(), problem.clone());
+                known.refused.hold(&refusal_key(&holder, &pool), (), problem.clone());
             }
             problems.extend(
                 result
