@@ -315,6 +315,29 @@ async fn a_protected_backend_gives_way_only_to_another_and_a_redirect_stays() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_backend_keeps_what_somebody_has_set_when_its_node_port_changes() {
+    let (bed, mut shop) = (Bed::start().await, shop());
+    shop.backends = vec![on_nodes("web", 30_080)];
+    bed.ensure_http(&shop).await.unwrap();
+    let settings = [
+        ("sessionAffinity", json!("GENERATED_COOKIE")),
+        ("customRequestHeaders", json!(["X-City:{client_city}"])),
+    ];
+    for (key, setting) in &settings {
+        bed.cloud.edit(text(&bed.route("any", "/")["selfLink"]), |service| service[key] = setting.clone());
+    }
+    shop.backends = vec![on_nodes("web", 30_081), on_nodes("other", 30_082)];
+    let paths = vec![PathRule { path: "/other".into(), exact: false, backend: "other".into() }];
+    shop.hosts = vec![HostRule { host: "shop.example.com".into(), paths }];
+    bed.ensure_http(&shop).await.unwrap();
+    assert_eq!(bed.route("any", "/")["portName"], "port30081");
+    for service in bed.cloud.all("backendServices") {
+        let has_them = settings.iter().all(|(key, setting)| service[key] == *setting);
+        assert_eq!(has_them, service["portName"] == "port30081", "{service}");
+    }
+}
+
 #[tokio::test]
 async fn another_cloud_answers_unimplemented() {
     let simulator = cloudgate_simulators::openstack::Simulator::new(Default::default());

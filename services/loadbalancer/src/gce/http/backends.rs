@@ -7,9 +7,24 @@ use cloudgate_proto::loadbalancer::v1::{HttpBackend, HttpLoadBalancer, HttpProto
 use serde_json::{Value, json};
 
 use super::{names::Names, plan::Wish};
-use crate::gce::plan::{Plan, Scene, groups, merged};
+use crate::gce::{
+    plan::{Plan, Scene, groups, merged},
+    world::text,
+};
 
 const ENDPOINTS_PER_CALL: usize = 500;
+/// IAP and security policies cannot be copied in the call that creates a backend service, so `protection` sees to them.
+const INHERITED: [&str; 9] = [
+    "affinityCookieTtlSec",
+    "cdnPolicy",
+    "compressionMode",
+    "connectionDraining",
+    "customRequestHeaders",
+    "customResponseHeaders",
+    "enableCDN",
+    "logConfig",
+    "sessionAffinity",
+];
 
 pub fn node_port(backend: &HttpBackend) -> Option<u16> {
     match backend.target {
@@ -41,12 +56,29 @@ fn protocol(backend: &HttpBackend) -> (&'static str, &'static str) {
 
 /// A change of how it is reached makes a new one, to which the URL map then moves in one write.
 pub fn name(names: &Names, backend: &HttpBackend) -> String {
-    names.backend(&format!(
-        "{};{};{}",
-        backend.name,
-        protocol(backend).0,
-        node_port(backend).unwrap_or_default()
-    ))
+    name_with(names, backend, protocol(backend).0, node_port(backend).unwrap_or_default())
+}
+
+fn name_with(names: &Names, backend: &HttpBackend, protocol: &str, node_port: u16) -> String {
+    names.backend(&format!("{};{protocol};{node_port}", backend.name))
+}
+
+/// What somebody has set on the backend service that the backend had with another protocol or node port.
+fn inherited(scene: Scene<'_>, names: &Names, backend: &HttpBackend) -> Value {
+    let is_predecessor = |(link, service): &(Link, &Value)| {
+        let port = text(&service["portName"]).trim_start_matches("port").parse().unwrap_or_default();
+        link.name() == name_with(names, backend, text(&service["protocol"]), port)
+    };
+    let predecessors = scene.world.all("backendServices").filter(is_predecessor);
+    let oldest = predecessors.min_by_key(|(_, service)| text(&service["creationTimestamp"]));
+    let Some((_, old)) = oldest else { return json!({}) };
+    let mut settings =
+        Value::from_iter(INHERITED.iter().filter_map(|key| Some((*key, old.get(key)?.clone()))));
+    // Only a method of its own adds such a key, and the API never shows one.
+    if let Some(policy) = settings.get_mut("cdnPolicy").and_then(Value::as_object_mut) {
+        policy.remove("signedUrlKeyNames");
+    }
+    settings
 }
 
 fn check(backend: &HttpBackend) -> Value {
@@ -167,6 +199,7 @@ pub fn want(
         // over so low a rate, traffic is spread evenly.
         "backends": groups::backends(scene, &link, &groups, &json!({"balancingMode": "RATE", rate: 1})),
     });
+    let also = if world.has(&link) { also } else { merged(inherited(scene, wish.names, backend), also) };
     plan.want(
         world,
         &link,
