@@ -59,9 +59,8 @@ impl Kind {
 
     fn entries_of(&self, lease: &Lease) -> Entries {
         let annotations = lease.annotations();
-        let is_original = annotations.get(WRITTEN_TO) == Some(&lease.uid().unwrap_or_default());
         let Some(text) = annotations.get(ENTRIES) else { return Entries::new() };
-        if !is_original && !self.trusts_copies {
+        if is_copy(lease) && !self.trusts_copies {
             tracing::warn!("the Lease {NAMESPACE}/{} is a copy, and is ignored", lease.name_any());
             return Entries::new();
         }
@@ -76,11 +75,29 @@ impl Kind {
 
     /// For a preview, which may lack the right to read it.
     pub async fn look_up(&self, client: &Client, class: Option<&str>) -> Result<Entries, Problem> {
+        Ok(self
+            .lease_if_allowed(client, class)
+            .await?
+            .map(|lease| self.entries_of(&lease))
+            .unwrap_or_default())
+    }
+
+    /// The entries of a Lease that was restored from a backup, and that no controller has written since.
+    pub async fn look_up_restored(&self, client: &Client) -> Result<Entries, Problem> {
+        let copy = self.lease_if_allowed(client, None).await?.filter(is_copy);
+        Ok(copy.map(|lease| self.entries_of(&lease)).unwrap_or_default())
+    }
+
+    async fn lease_if_allowed(&self, client: &Client, class: Option<&str>) -> Result<Option<Lease>, Problem> {
         match bounded(Api::<Lease>::namespaced(client.clone(), NAMESPACE).get_opt(&self.name(class))).await {
-            Err(problem) if problem.code == Some(403) => Ok(Entries::new()),
-            lease => Ok(lease?.map(|lease| self.entries_of(&lease)).unwrap_or_default()),
+            Err(problem) if problem.code == Some(403) => Ok(None),
+            lease => lease,
         }
     }
+}
+
+fn is_copy(lease: &Lease) -> bool {
+    lease.annotations().get(WRITTEN_TO) != Some(&lease.uid().unwrap_or_default())
 }
 
 pub type Entries = BTreeMap<String, String>;

@@ -42,8 +42,14 @@ use tonic::Code;
 
 pub(crate) use self::nodes::list as list_nodes;
 use self::{
-    activity::Activity, delays::Delays, departures::Departures, dispatch::Dispatcher, name_marks::NameMarks,
-    nodes::NodeSet, patches::Patches, roster::Roster,
+    activity::Activity,
+    delays::Delays,
+    departures::Departures,
+    dispatch::Dispatcher,
+    name_marks::{NameMarks, Restores},
+    nodes::NodeSet,
+    patches::Patches,
+    roster::Roster,
 };
 use crate::{
     Sequencer, Shared,
@@ -74,6 +80,8 @@ struct Context {
     activity: Mutex<Activity>,
     departures: Mutex<Departures>,
     name_marks: NameMarks,
+    /// Set if the cloud needs marks.
+    restores: Option<Restores>,
     delays: Delays,
     /// Asks for a `SyncNodes` though no Node has changed.
     nodes_due: Notify,
@@ -144,6 +152,7 @@ pub(crate) async fn run(
         activity: Mutex::default(),
         departures: Mutex::default(),
         name_marks: NameMarks::new(marks.as_ref().map(Record::entries).cloned().unwrap_or_default()),
+        restores: has_marks.then(|| Restores::new(client.clone())),
         delays: Delays::default(),
         nodes_due: Notify::new(),
         nodes_synced: Notify::new(),

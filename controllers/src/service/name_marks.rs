@@ -3,15 +3,55 @@
 use std::time::Duration;
 
 use cloudgate_proto::loadbalancer::v1::Service;
+use cloudgate_runtime::Failure;
+use kube::Client;
 use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
+    sync::{Mutex, watch},
+    time::{Instant, sleep, timeout},
 };
+use tonic::Code;
 
-use crate::record::{Entries, RECHECK, Record};
+use crate::record::{Entries, NAME_MARKS, RECHECK, Record};
 
 /// A takeover serves all Services at once, and they share one write in this time.
 const PACE: Duration = Duration::from_secs(1);
+
+/// The Services of a burst share one look for a restored record in this time.
+const MAX_AGE: Duration = Duration::from_secs(1);
+
+/// Notices a record that is restored from a backup while this controller leads.
+pub struct Restores {
+    client: Client,
+    looked_at: Mutex<Option<Instant>>,
+}
+
+impl Restores {
+    pub fn new(client: Client) -> Self {
+        Self { client, looked_at: Mutex::default() }
+    }
+
+    /// For just before a Service is given its first address, which should be its predecessor's.
+    pub async fn add_to(&self, marks: &NameMarks) -> Result<(), Failure> {
+        let mut looked_at = self.looked_at.lock().await;
+        if looked_at.is_some_and(|at| at.elapsed() < MAX_AGE) {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let restored = NAME_MARKS.look_up_restored(&self.client).await.map_err(|problem| {
+            let message = format!("cannot read the Lease {}: {problem}", NAME_MARKS.lease);
+            Failure::new(Code::Unavailable, "KubernetesUpdateFailed", message)
+        })?;
+        marks.0.send_if_modified(|marks| {
+            let before = marks.len();
+            for (key, mark) in restored {
+                marks.entry(key).or_insert(mark);
+            }
+            marks.len() > before
+        });
+        *looked_at = Some(began);
+        Ok(())
+    }
+}
 
 /// By `namespace/name`. A mark outlasts a Service whose finalizer was forced off.
 pub struct NameMarks(watch::Sender<Entries>);

@@ -170,6 +170,34 @@ async fn an_internal_service_that_was_only_taken_over_keeps_its_address_when_it_
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_record_of_services_counts_although_it_is_restored_after_the_controller_has_started() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), "kube-system");
+    let azure = Azure::start(Duration::ZERO).await;
+    let mut provider = cluster.attach(azure.cloudgate(PROVIDER));
+    for (name, port) in [("web", 80), ("db", 5432)] {
+        cluster.create(manifest(name, port, INTERNAL)).await;
+    }
+    let address = cluster.address("db").await;
+    record_names(&leases, "cloudgate-services", "default/", &["db", "web"]).await;
+    provider.stop("TERM").await;
+    tamper(&azure.simulator, "loadBalancers/prod-internal", |balancer| balancer["tags"] = json!({}));
+    let mut record = leases.get("cloudgate-services").await.unwrap();
+    leases.delete("cloudgate-services", &Default::default()).await.unwrap();
+    cluster.edit("db", json!({"metadata": {"finalizers": null}})).await;
+    cluster.delete("db").await;
+    cluster.gone("db").await;
+
+    let _provider = cluster.attach(azure.cloudgate(PROVIDER));
+    record_names(&leases, "cloudgate-services", "default/", &["web"]).await;
+    leases.delete("cloudgate-services", &Default::default()).await.unwrap();
+    (record.metadata.uid, record.metadata.resource_version) = (None, None);
+    leases.create(&Default::default(), &record).await.unwrap();
+    cluster.create(manifest("db", 5432, INTERNAL)).await;
+    assert_eq!(cluster.address("db").await, address);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_controller_that_missed_a_restore_leaves_the_successor_what_another_has_given_it() {
     let Some(cluster) = Cluster::start(1).await else { return };
     let azure = Azure::start(Duration::ZERO).await;

@@ -146,6 +146,11 @@ impl Worker {
         if let Err(failure) = unless(&mut superseded, making_way).await? {
             return Some(Err(failure));
         }
+        if let Some(restores) = context.restores.as_ref().filter(|_| target.service.ingress.is_empty())
+            && let Err(failure) = unless(&mut superseded, restores.add_to(&context.name_marks)).await?
+        {
+            return Some(Err(failure));
+        }
         *peers = lock(&context.roster).peers(&self.key, target);
         let mut item = EnsureItem {
             service: Some(context.name_marks.added_to(&target.service)),
