@@ -445,3 +445,33 @@ async fn a_node_port_that_a_refused_edit_has_dropped_is_not_closed_as_nobodys() 
     bed.serve(Service { peers_are_complete: true, ..dns }, &[&service(2, &[80], &[NO_FLOATING_IP])]).await;
     assert!(bed.state().security().iter().all(|rule| !rule.contains("Udp")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_that_no_service_can_tell_to_be_ownerless_is_an_orphan() {
+    let bed = Bed::new().await;
+    let mut dns = service(1, &[53], &[NO_FLOATING_IP]);
+    dns.ports[0].set_protocol(Protocol::Udp);
+    let dns = bed.serve(dns, &[]).await;
+    let orphans = async |live: &Service| {
+        let request = ListOrphansRequest { cluster: cluster(), services: vec![live.clone()] };
+        let listed = bed.api.list_orphans(Request::new(request)).await.unwrap().into_inner().orphans;
+        Vec::from_iter(listed.into_iter().map(|orphan| orphan.resource))
+    };
+    edit_balancer_rules(&bed, "prod", Vec::clear);
+    assert_eq!(orphans(&dns).await, [""; 0]);
+
+    let mut web = edited(&dns, &[443], &[]);
+    web.ports[0].node_port = 30_443;
+    let web = bed.serve(web, &[]).await;
+    let resource = network_id(GROUP, "networkSecurityGroups/cluster-nsg/nodePorts/UDP-30010");
+    assert_eq!(orphans(&web).await, [resource.as_str()]);
+    let request = DeleteOrphanRequest {
+        cluster: cluster(),
+        services: vec![web.clone()],
+        resource,
+        nodes: Some(nodes(0..3)),
+    };
+    bed.api.delete_orphan(Request::new(request)).await.unwrap();
+    assert!(bed.state().security().iter().all(|rule| !rule.contains("Udp")));
+    assert!(bed.lets_in(STRANGER, address_of(&web), 443));
+}

@@ -7,7 +7,7 @@ use std::{
 
 use cloudgate_azure::{
     ResourceId,
-    network::{Balancer, Entry, PrivateLink, PublicAddress, Rule},
+    network::{Balancer, PrivateLink, PublicAddress},
 };
 use cloudgate_proto::{
     common::v1::Warning,
@@ -22,6 +22,7 @@ use super::{
     holdings::guarded_port,
     links::{self, LinkStep},
     notes::{self, Notes},
+    ownerless,
     placement::{self, Placement, Scope},
     pools,
     security_rules::{self, Edit, Hold, ServiceEdit},
@@ -29,7 +30,7 @@ use super::{
 };
 use crate::Nodes;
 use crate::azure::{
-    intent::{Footprint, members::machine_of},
+    intent::{Footprint, Transport, members::machine_of},
     layout::{Layout, Site},
     names::{self, Prefix},
 };
@@ -46,6 +47,7 @@ enum Remnant<'a> {
     /// A name in the tag of an address that live Services use.
     User(&'a PublicAddress, &'a str),
     Destination,
+    NodePort((Transport, u16)),
     /// The notes of one Service, by its digest.
     Notes(&'a str),
 }
@@ -152,6 +154,7 @@ impl<'a> Orphans<'a> {
         if orphans.unread.is_empty() {
             orphans.find_destinations(live, in_use, nodes)?;
         }
+        orphans.find_node_ports(live, nodes)?;
         orphans.find_notes(live);
         let links =
             world.link_lists().filter_map(|(collection, read)| Some((collection, read.as_ref().err()?)));
@@ -333,6 +336,23 @@ impl<'a> Orphans<'a> {
         Ok(())
     }
 
+    fn find_node_ports(&mut self, live: &[Footprint], nodes: &BTreeSet<IpAddr>) -> Result<(), Failure> {
+        let Ok(group) = self.world.security() else { return Ok(()) };
+        let nodes = &pools::addresses(self.layout, self.world)? | nodes;
+        let claimed = live.iter().flat_map(|service| &service.node_ports).copied().collect();
+        let has_node = |named: &BTreeSet<IpAddr>| Ok(!named.is_disjoint(&nodes));
+        for port @ (transport, number) in ownerless::open_besides(self.layout, self.world, claimed, has_node)?
+        {
+            self.found.push(Orphan {
+                id: group.shell.id.child("nodePorts", &format!("{}-{number}", transport.in_names())),
+                reason: "the provider's security rules have it for the nodes, and no Service uses it".into(),
+                remnant: Remnant::NodePort(port),
+                address: None,
+            });
+        }
+        Ok(())
+    }
+
     pub fn has_destinations(&self) -> bool {
         self.found.iter().any(|orphan| matches!(orphan.remnant, Remnant::Destination))
     }
@@ -373,6 +393,9 @@ impl<'a> Orphans<'a> {
         };
         let deletion = match &orphan.remnant {
             Remnant::Destination => None,
+            Remnant::NodePort(port) => {
+                self.close(&Prefix::of_uid(id.name()), self.hold_on_nodes(Some(*port), "", live, nodes)?)?
+            }
             Remnant::User(public, user) => {
                 Some(Step::Share(Share { address: public.id.clone(), service: (*user).into(), joins: false }))
             }
@@ -401,7 +424,8 @@ impl<'a> Orphans<'a> {
                 }
                 let rule = balancer.rules.named(name).filter(|_| *list == Balancer::RULES);
                 if let Some(rule) = rule.filter(|rule| !rule.view.floating_ip)
-                    && let Some(close) = self.close(prefix, self.hold_on_nodes(rule, live, nodes)?)?
+                    && let Some(close) =
+                        self.close(prefix, self.hold_on_nodes(guarded_port(&rule.view), name, live, nodes)?)?
                 {
                     return Ok(Some(close));
                 }
@@ -433,16 +457,17 @@ impl<'a> Orphans<'a> {
         Ok(is_open.then_some(Step::Secure(close)))
     }
 
-    /// Only its rule shows that a port on the nodes was opened for an orphan.
+    /// For closing a port on the nodes, unless a load-balancing rule other than `rule` or a Service has it too.
     fn hold_on_nodes(
         &self,
-        rule: &Entry<Rule>,
+        port: Option<(Transport, u16)>,
+        rule: &str,
         live: &[Footprint],
         nodes: Option<&Nodes>,
     ) -> Result<Hold, Failure> {
         let addresses = &pools::addresses(self.layout, self.world)? | &node_addresses(nodes);
         let rules = self.world.sites(self.layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
-        let others = rules.filter(|other| !other.view.floating_ip && !other.is_named(&rule.name));
+        let others = rules.filter(|other| !other.view.floating_ip && !other.is_named(rule));
         let mut others_ports = BTreeSet::from_iter(others.filter_map(|other| guarded_port(&other.view)));
         others_ports
             .extend(live.iter().filter(|service| !service.floating).flat_map(|service| &service.node_ports));
@@ -450,7 +475,7 @@ impl<'a> Orphans<'a> {
             addresses,
             are_nodes: true,
             own_ports_only: true,
-            own_ports: guarded_port(&rule.view).into_iter().collect(),
+            own_ports: port.into_iter().collect(),
             keeps_deny_all: !others_ports.is_empty(),
             others_ports,
             ..Hold::default()

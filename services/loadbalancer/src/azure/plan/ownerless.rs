@@ -4,16 +4,19 @@
 //! deleted or edited by hand just as the spec loses the port, a UDP port has none of the three. It can then be
 //! found only by ruling out every other Service.
 
+use std::{collections::BTreeSet, net::IpAddr};
+
 use cloudgate_azure::network::Entry;
 use cloudgate_runtime::Failure;
 use serde::de::IgnoredAny;
 
 use super::{
-    Situation, deleted_nodes, guarded_port,
+    Situation, World, deleted_nodes, guarded_port,
     security_rules::{intact_shape, managed},
 };
 use crate::azure::{
     intent::{Ports, Transport},
+    layout::Layout,
     names::RuleName,
 };
 
@@ -42,30 +45,39 @@ pub fn node_ports(situation: &Situation<'_>) -> Result<Ports, Failure> {
     }
     let mut claimed = intent.own.node_ports.clone();
     claimed.extend(intent.peers.iter().flat_map(|peer| &peer.footprint.node_ports));
-    for (_, balancer) in situation.world.sites(situation.layout)? {
+    let has_node = |named: &BTreeSet<IpAddr>| {
+        Ok(!deleted_nodes::known_among(situation.layout, situation.world, situation.members, named)?
+            .is_empty())
+    };
+    let ownerless = open_besides(situation.layout, situation.world, claimed, has_node)?;
+    if !ownerless.is_empty() && is_anothers_edit_unfinished(situation)? {
+        return Ok(Ports::new());
+    }
+    Ok(ownerless)
+}
+
+/// The ports that are open on a node, and that neither `claimed` nor any load-balancing rule or probe has.
+pub fn open_besides(
+    layout: &Layout,
+    world: &World,
+    mut claimed: Ports,
+    has_node: impl Fn(&BTreeSet<IpAddr>) -> Result<bool, Failure>,
+) -> Result<Ports, Failure> {
+    for (_, balancer) in world.sites(layout)? {
         // Any protocol counts, since that too may have been edited by hand.
         let sent_to = balancer.rules.iter().filter_map(|rule| rule.view.backend_port);
         claimed.extend(sent_to.flat_map(|number| Transport::ALL.map(|transport| (transport, number))));
     }
     let mut ownerless = Ports::new();
-    let shared = managed(situation.world.security()?);
+    let shared = managed(world.security()?);
     for rule in shared.filter(|rule| RuleName::of(&rule.name) == Some(RuleName::Hashed)) {
         let unclaimed = intact_shape(rule).map(|shape| &shape.ports() - &claimed).unwrap_or_default();
-        if unclaimed.is_empty() {
-            continue;
-        }
-        let named = rule.view.addresses();
-        if !deleted_nodes::known_among(situation.layout, situation.world, situation.members, named)?
-            .is_empty()
-        {
+        if !unclaimed.is_empty() && has_node(rule.view.addresses())? {
             ownerless.extend(unclaimed);
         }
     }
-    if !ownerless.is_empty() && is_anothers_edit_unfinished(situation)? {
-        return Ok(Ports::new());
-    }
     // Last, since probes are costly to read and as a rule no port is left by now.
-    for (_, balancer) in situation.world.sites(situation.layout)? {
+    for (_, balancer) in world.sites(layout)? {
         ownerless.retain(|(_, port)| balancer.probes.iter().all(|probe| probed_port(probe) != Some(*port)));
     }
     Ok(ownerless)
