@@ -55,6 +55,11 @@ impl<J, O> Ticket<J, O> {
         let _ = self.reply.send(result);
     }
 
+    /// Cancelled when its caller leaves.
+    pub fn caller(&self) -> CancellationToken {
+        self.cancel.clone()
+    }
+
     /// Whether the job should be left out of any write that has not started.
     pub fn abandoned(&self) -> bool {
         self.cancel.is_cancelled() || self.reply.is_closed()

@@ -9,6 +9,7 @@ use cloudgate_http::{
     retry::Retry,
     throttle::{Notice, Throttle},
     trace::Trace,
+    withdraw::Withdraw,
 };
 use http::{Method, header};
 use serde::Deserialize;
@@ -90,6 +91,7 @@ impl Arm {
             .layer(Layer(throttle.clone()))
             .layer(layer(StorageWindow::default()))
             .layer(layer(CheckConditions { reads }))
+            .layer(layer(Withdraw::BY_METHOD))
             .service(authorized);
         Ok(Self {
             http,

@@ -10,6 +10,7 @@ use cloudgate_http::{
     retry::Retry,
     throttle::{Notice, Policy, Quota, Refusal, Throttle},
     trace::Trace,
+    withdraw::Withdraw,
 };
 use http::{Method, header};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -65,13 +66,17 @@ pub enum Verb {
     CallWith(&'static str, &'static str, String),
 }
 
+/// Some reads are POSTs too.
+fn is_write(request: &Request) -> bool {
+    request.uri().query().is_some_and(|query| query.contains("requestId="))
+}
+
 /// The API does not say how much of a quota is left, and answers 403 or 429 when none is.
 struct RateLimits;
 
 impl Policy for RateLimits {
     fn classify(&self, request: &Request) -> (Quota, String) {
-        let is_write = request.uri().query().is_some_and(|query| query.contains("requestId="));
-        let name = if is_write { "writes" } else { "reads" };
+        let name = if is_write(request) { "writes" } else { "reads" };
         (Quota { name, burst: 1000.0, per_second: 100.0, remaining_header: "" }, "Compute Engine".into())
     }
 
@@ -208,8 +213,9 @@ impl Compute {
             let unthrottled = ServiceBuilder::new().layer(layer(Bearer::new(login))).service(traced);
             let throttle = Arc::new(Throttle::new(RateLimits));
             // A write can be sent again, since it has a request ID.
-            let stack =
-                retry(ServiceBuilder::new().layer(Layer(throttle.clone())).service(unthrottled.clone()));
+            let queued =
+                ServiceBuilder::new().layer(Layer(throttle.clone())).layer(layer(Withdraw { is_write }));
+            let stack = retry(queued.service(unthrottled.clone()));
             let (endpoint, waits) = (config.endpoint.clone(), Semaphore::new(MOST_WAITS));
             let wire = Wire { endpoint, stack, unthrottled, waits, throttle };
             let site = Site::find(config, &metadata, &wire).await?;

@@ -32,6 +32,7 @@ impl Error {
             Self::Transport(_) | Self::TooLarge(_) => (ErrorClass::Transient, None),
             Self::Login(_) => (ErrorClass::Denied, None),
             Self::Throttled(notice) => (ErrorClass::Throttled, Some(notice.wait)),
+            Self::Withdrawn => (ErrorClass::Conflict, None),
         }
     }
 }

@@ -13,6 +13,7 @@ pub mod throttle;
 pub mod tls;
 pub mod trace;
 pub mod transport;
+pub mod withdraw;
 pub mod yaml;
 
 use std::{
@@ -43,6 +44,8 @@ pub enum Error {
     Login(String),
     #[error("{0}")]
     Throttled(throttle::Notice),
+    #[error("the write was held up until a request that it served had been called off, so it was not sent")]
+    Withdrawn,
 }
 
 /// The logic of a layer: what to do with a request, given the stack below.

@@ -13,9 +13,13 @@ use cloudgate_http::{
     retry::Retry,
     throttle::{Notice, Policy, Quota, Refusal, Throttle},
     trace::Trace,
+    withdraw::Withdraw,
 };
 use http::{Method, StatusCode, header};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, value::RawValue};
 use tower::ServiceBuilder;
 
@@ -70,8 +74,11 @@ impl OpenStack {
         let latest = Latest::default();
         let bearer = Arc::new(Bearer::new(Keystone::new(config, retry(traced.clone()), latest.clone())));
         let throttle = Arc::new(Throttle::new(RateLimits));
-        let once =
-            ServiceBuilder::new().layer(Layer(throttle.clone())).layer(Layer(bearer.clone())).service(traced);
+        let once = ServiceBuilder::new()
+            .layer(Layer(throttle.clone()))
+            .layer(layer(Withdraw::BY_METHOD))
+            .layer(Layer(bearer.clone()))
+            .service(traced);
         let (region, interface) = (config.region.clone(), config.interface);
         Self(Arc::new(Inner {
             retrying: retry(once.clone()),
@@ -121,6 +128,27 @@ impl OpenStack {
 
     /// A whole collection, or an error: never some of its pages.
     pub async fn list<T: DeserializeOwned>(&self, at: &At, key: &str) -> Result<Vec<T>, ApiError> {
+        let items = self.pages(at, key).await?;
+        // Neutron finds nothing by name or address but through a list. The cluster's machines are on some network,
+        // so a Neutron that lists none is not to be believed.
+        if items.is_empty()
+            && at.service == Service::Network
+            && !self.has_any(&Service::Network.at(["networks"]), "networks").await?
+        {
+            let message = "Neutron lists no network at all, so its lists cannot show what exists";
+            return Err(ApiError::new(ErrorClass::Transient, format!("list {at}"), message));
+        }
+        Ok(items)
+    }
+
+    /// Whether a collection lists anything.
+    pub async fn has_any(&self, at: &At, key: &str) -> Result<bool, ApiError> {
+        let first = at.clone().query("limit", "1").query("fields", "id");
+        let items: Vec<IgnoredAny> = self.exchange("list", Method::GET, &first, None, key).await?;
+        Ok(!items.is_empty())
+    }
+
+    async fn pages<T: DeserializeOwned>(&self, at: &At, key: &str) -> Result<Vec<T>, ApiError> {
         let action = format!("list {at}");
         let (mut items, mut page, mut visited) = (Vec::new(), at.clone(), HashSet::new());
         let unreadable = |error: serde_json::Error| ApiError::unreadable(&action, error);

@@ -13,7 +13,8 @@ use super::{
     dispatch::{Replies, Reply},
 };
 
-/// A replica that is out of reach cancels its calls, but still sends a write that it has begun.
+/// A replica that is out of reach cancels its calls up to 10 s after the gateway has given up on it. It still
+/// sends a write that it has just begun, but none that was held up.
 const LAST_WRITE: Duration = Duration::from_secs(30);
 
 /// How long the cloud's lists may lack a write that nobody has read back.

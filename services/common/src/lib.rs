@@ -18,3 +18,4 @@ pub mod settle;
 pub mod validate;
 #[cfg(feature = "vsphere")]
 pub mod vsphere;
+pub mod withdraw;

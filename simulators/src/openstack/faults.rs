@@ -15,6 +15,10 @@ pub enum Effect {
     FailOperation,
     /// Accepts a write to Octavia, which stays pending for this long.
     SlowOperation(Duration),
+    /// A list answers 200 with nothing in it. Other calls are served as usual.
+    EmptyList,
+    /// A list lacks what was made within this time.
+    LaggingList(Duration),
     /// Carries the request out, then cuts the connection.
     LoseReply,
     Delay(Duration),

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
-    Cloud,
+    Cloud, Effect,
     front_door::Call,
     reply::{Checked, Refusal, require},
 };
@@ -21,6 +22,9 @@ pub struct Page;
 pub struct Store {
     collections: BTreeMap<String, BTreeMap<String, Value>>,
     ids_given: u32,
+    /// By id. What was restored from a snapshot is old.
+    #[serde(skip)]
+    made_at: BTreeMap<String, Instant>,
 }
 
 pub fn text(value: &Value) -> &str {
@@ -75,6 +79,7 @@ impl Store {
     pub fn insert(&mut self, collection: &str, mut item: Value) -> String {
         let id = item["id"].as_str().map_or_else(|| self.new_id(), Into::into);
         item["id"] = id.as_str().into();
+        self.made_at.entry(id.clone()).or_insert_with(Instant::now);
         self.collections.entry(collection.into()).or_default().insert(id.clone(), item);
         id
     }
@@ -151,7 +156,14 @@ impl Cloud {
         let limit = asked.unwrap_or(usize::MAX).min(self.settings.page_size);
         let marker = call.query("marker").unwrap_or_default();
         let later = self.store.all(collection).filter(|item| text(&item["id"]) > marker.as_str());
-        let page: Vec<&Value> = later.filter(|item| keeps(item)).take(limit).collect();
+        let is_hidden = |item: &Value| match call.effect {
+            Some(Effect::EmptyList) => true,
+            Some(Effect::LaggingList(lag)) => {
+                self.store.made_at.get(text(&item["id"])).is_some_and(|made| made.elapsed() < *lag)
+            }
+            _ => false,
+        };
+        let page: Vec<&Value> = later.filter(|item| keeps(item) && !is_hidden(item)).take(limit).collect();
         // As in the real services, a full page has a link even if nothing follows.
         let links = Vec::from_iter(page.last().filter(|_| page.len() == limit).map(|last| {
             let query = url::form_urlencoded::Serializer::new(String::new())

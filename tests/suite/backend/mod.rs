@@ -17,6 +17,7 @@ mod parity;
 mod properties;
 mod real_arm;
 mod refusals;
+mod replicas;
 mod settings;
 mod several;
 mod sharing;

@@ -108,3 +108,24 @@ async fn an_address_that_its_user_has_reserved_since_is_found_again_by_the_statu
     bed.delete(&after).await;
     assert_eq!(bed.cloud.made(), [regional("addresses", "promoted")]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_write_is_not_sent_after_its_service_was_deleted_through_another_replica() {
+    for annotations in [&[][..], &[INTERNAL]] {
+        let mut bed = Bed::start().await;
+        let web = service(1, &[80], annotations);
+        bed.cloud.inject(
+            "POST",
+            "",
+            cloudgate_simulators::gce::Effect::Refuse(429, "rateLimitExceeded"),
+            1000,
+        );
+        tokio::time::timeout(Duration::from_secs(21), bed.try_ensure(&web)).await.unwrap_err();
+        // The first replica's task runs on.
+        bed.restart().await;
+        bed.delete(&web).await;
+        bed.cloud.clear_faults();
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        bed.assert_nothing_is_left();
+    }
+}

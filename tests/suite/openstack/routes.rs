@@ -329,3 +329,21 @@ async fn a_deleted_nodes_route_stays_once_another_server_has_its_address() {
     bed.api.sync(Request::new(request)).await.unwrap();
     assert_eq!(bed.routes(), ["10.244.0.0/24 10.0.0.2", "10.244.1.0/24 10.0.0.3"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn empty_lists_cost_no_route() {
+    let bed = Bed::new(Settings::default(), 3);
+    assert_eq!(bed.sync(&bed.nodes()).await, [""; 0]);
+    let stranger = bed.simulator.add_server_with(json!({"name": "of-another-cluster"}), &[SUBNET]).unwrap();
+    add_route(&bed.simulator, "10.244.200.0/24", &stranger.address);
+    let before = bed.routes();
+    bed.simulator.inject(Fault::on("GET", "", Effect::EmptyList));
+    for bed in [&bed, &bed.restarted()] {
+        let nodes = Some(NodeList { items: bed.nodes() });
+        let cluster_cidrs = cluster_cidrs();
+        let request =
+            SyncRequest { cluster: cluster(), nodes, prune: true, cluster_cidrs, ..Default::default() };
+        let _ = bed.api.sync(Request::new(request)).await;
+        assert_eq!(bed.routes(), before);
+    }
+}

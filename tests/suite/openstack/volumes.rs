@@ -247,3 +247,14 @@ async fn a_near_miss_of_the_type_or_the_zone_is_refused_and_any_other_parameter_
     bed.create(wish("pvc-1", &[("fsType", "xfs"), ("team", "shop")])).await.unwrap();
     bed.create(wish("pvc-2", &[("type", "ssd"), ("volumeType", "ssd")])).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_request_makes_no_second_volume_while_lists_lag_or_are_empty() {
+    for effect in [Effect::EmptyList, Effect::LaggingList(Duration::from_secs(60))] {
+        let bed = Bed::new("");
+        bed.simulator.inject(Fault::on("GET", "", effect));
+        let first = bed.create(wish("pvc-1", &[])).await.unwrap();
+        assert_eq!(bed.create(wish("pvc-1", &[])).await.unwrap(), first);
+        assert_eq!(bed.simulator.all("volumes").len(), 1);
+    }
+}

@@ -1,6 +1,6 @@
 //! Making a volume. Cinder's names are not unique, so each attempt first looks for an earlier one's.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use cloudgate_common::validate::at_most;
 use cloudgate_openstack::Service;
@@ -8,8 +8,9 @@ use cloudgate_proto::{
     common::v1::Action,
     storage::v1::{CLAIM_NAME, CLAIM_NAMESPACE, CreateVolumeRequest, Volume},
 };
-use cloudgate_runtime::Failure;
+use cloudgate_runtime::{Failure, lock};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tonic::Code;
 
 use super::{
@@ -29,6 +30,25 @@ pub const HINTS: [(&str, &str); 2] = [("affinity", "same_host"), ("anti-affinity
 const MOST_HINTS: usize = 32;
 const CLUSTER_KEY: &str = "cinder.csi.openstack.org/cluster";
 const DESCRIPTION: &str = "Created by OpenStack Cinder CSI driver";
+
+/// Longer than the provisioner's longest pause between two attempts.
+const REMEMBERED_FOR: Duration = Duration::from_secs(900);
+
+/// The IDs of the volumes that this process has just made, by name. A list may not show them yet.
+#[derive(Default)]
+pub struct Recent(Mutex<BTreeMap<String, (String, Instant)>>);
+
+impl Recent {
+    fn note(&self, name: &str, id: &str) {
+        let mut recent = lock(&self.0);
+        recent.retain(|_, (_, made)| made.elapsed() < REMEMBERED_FOR);
+        recent.insert(name.into(), (id.into(), Instant::now()));
+    }
+
+    fn id_of(&self, name: &str) -> Option<String> {
+        lock(&self.0).get(name).map(|(id, _)| id.clone())
+    }
+}
 
 /// After most codes the provisioner takes it that no volume was made, and would forget this one.
 fn inconclusive(failure: Failure) -> Failure {
@@ -69,6 +89,7 @@ impl Cinder {
                 }
                 let made: Disk =
                     sent(self.cloud.post(&Service::BlockStorage.at(["volumes"]), &body, "volume")).await?;
+                self.recent.note(name, &made.id);
                 self.finished(&made.id).await?
             }
         };
@@ -101,6 +122,9 @@ impl Cinder {
     async fn named(&self, name: &str, counts: impl Fn(&Disk) -> bool) -> Result<Option<Disk>, Failure> {
         let at = Service::BlockStorage.at(["volumes", "detail"]).query("name", name);
         let mut disks: Vec<Disk> = sent(self.cloud.list(&at, "volumes")).await?;
+        if let Some(id) = self.recent.id_of(name).filter(|id| disks.iter().all(|disk| disk.id != *id)) {
+            disks.extend(self.read(&id).await?);
+        }
         // A cloud may be set up to ignore the filter.
         disks.retain(|disk| disk.name.as_deref() == Some(name) && counts(disk));
         match disks.as_slice() {

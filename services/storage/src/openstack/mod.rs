@@ -31,6 +31,7 @@ pub struct Cinder {
     region: Option<String>,
     regional_provider_ids: bool,
     settings: BlockStorage,
+    recent: create::Recent,
 }
 
 fn require_driver(name: &str) -> Result<(), Failure> {
@@ -47,6 +48,7 @@ impl Cinder {
             region: config.region.clone(),
             regional_provider_ids: config.regional_provider_ids,
             settings: config.block_storage.clone(),
+            recent: create::Recent::default(),
         }
     }
 

@@ -55,7 +55,13 @@ impl Cloud {
             conflict_if(has_pool, "", "A default pool already exists for this listener.")?;
             check_pairing(listener, &item)?;
         }
+        let vip_port = text(&item["vip_port_id"]).to_owned();
         let id = self.keep(kind, item, "PENDING_CREATE", parts)?;
+        if let Ok(port) = self.store.get_mut("ports", &vip_port)
+            && port["device_owner"] == "Octavia"
+        {
+            port["device_id"] = format!("lb-{id}").into();
+        }
         if let Some(listener) = listener.as_str() {
             self.store.get_mut("listeners", listener)?["default_pool_id"] = id.as_str().into();
         }

@@ -169,3 +169,21 @@ async fn with_pools_of_interfaces_a_rename_moves_no_service_until_all_can_move()
         assert_eq!((&outcome.ingress, outcome.unserved), (&service.ingress, vec![]));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_internal_load_balancer_that_is_in_neither_the_config_nor_the_list_is_still_found() {
+    use cloudgate_simulators::azure::{Effect, Fault};
+
+    let elsewhere = [INTERNAL, ("azure-load-balancer-internal-subnet", "frontends")];
+    for annotations in [&[INTERNAL][..], &elsewhere] {
+        let bed = Bed::new().await;
+        let inner = serve(&bed, &service(1, &[80], annotations)).await;
+        bed.simulator.inject(Fault::on("GET", "Microsoft.Network", Effect::EmptyList));
+        let renamed = async || Bed::on(bed.simulator.clone(), json!({"loadBalancerName": "edge"})).await;
+        bed.writes();
+        assert_eq!(renamed().await.ensure(&inner).await.unwrap_err().detail().reason, "AddressWouldChange");
+        assert_eq!(bed.writes().len(), 0);
+        renamed().await.delete(&inner).await.unwrap();
+        bed.assert_nothing_is_left();
+    }
+}

@@ -4,6 +4,8 @@ use cloudgate_azure::{
     ArmError, Glimpse, Operation, Precondition, ResourceId,
     network::{PublicAddress, State},
 };
+use cloudgate_common::withdraw::on_behalf_of;
+use cloudgate_runtime::CancellationToken;
 
 use super::{Executor, has_spoiled};
 
@@ -14,12 +16,19 @@ const LISTS_TO_WAIT_FOR: usize = 2;
 
 impl Executor {
     /// An address that ARM leaves `Failed` blocks its whole load balancer, so an edit that fails is taken back.
-    pub(super) async fn put_address(&self, address: &PublicAddress) -> Result<(), ArmError> {
-        if address.etag.is_none() {
-            return self.write_address(address, false).await;
-        }
-        let former = self.arm.get::<PublicAddress>(&address.id).await?;
-        let written = self.write_address(address, false).await;
+    pub(super) async fn put_address(
+        &self,
+        address: &PublicAddress,
+        cancel: &CancellationToken,
+    ) -> Result<(), ArmError> {
+        let mut former = None;
+        let writing = async {
+            if address.etag.is_some() {
+                former = self.arm.get::<PublicAddress>(&address.id).await?;
+            }
+            self.write_address(address, false).await
+        };
+        let written = on_behalf_of(vec![cancel.clone()], writing).await;
         if let (Err(error), Some(former)) = (&written, former)
             && has_spoiled(error)
             && let Err(error) = self.restore_address(former).await

@@ -104,7 +104,8 @@ impl<B: Batches> Committing<B> {
                 part.remove(position).answer(Err(failure));
             }
             drafted = Some([resource, after]);
-            Ok(write.map_or(Attempt::Nothing, Attempt::Write))
+            let callers = part.iter().map(Ticket::caller).collect();
+            Ok(write.map_or(Attempt::Nothing, |write| Attempt::Write(write, callers)))
         };
         let written = turn.settle(draft).await;
         match &written {

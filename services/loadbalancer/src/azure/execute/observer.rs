@@ -12,7 +12,7 @@ use std::{
 
 use cloudgate_azure::{
     Arm, ArmError, ResourceId,
-    network::{Balancer, PublicAddress, SecurityGroup},
+    network::{Balancer, PublicAddress, SecurityGroup, Subnet},
 };
 use cloudgate_runtime::{
     CancellationToken, Failure,
@@ -186,6 +186,24 @@ impl Reader {
         part(self.balancers.read(&self.arm, &self.listings, &self.settings.balancers(), own).await)
     }
 
+    /// Adds the load balancers of the cluster's group that `holders` are part of, and that the list has lacked.
+    async fn with_unlisted(
+        &self,
+        listed: Result<Vec<Balancer>, Failure>,
+        holders: Vec<&ResourceId>,
+        own: &BTreeSet<ResourceId>,
+    ) -> Result<Vec<Balancer>, Failure> {
+        let mut balancers = listed?;
+        let collection = self.settings.balancers();
+        let frontends = holders.into_iter().filter(|holder| holder.is_within(&collection));
+        for id in BTreeSet::from_iter(frontends.map(|frontend| frontend.head(8))) {
+            if !own.contains(&id) && balancers.iter().all(|balancer| balancer.shell.id != id) {
+                balancers.extend(part(self.arm.get::<Balancer>(&id).await)?);
+            }
+        }
+        Ok(balancers)
+    }
+
     async fn read_security_group(&self, is_wanted: bool) -> Result<SecurityGroup, Failure> {
         if !is_wanted {
             return Err(defect("the security group was not read"));
@@ -250,8 +268,9 @@ impl Reader {
             read = reading => read,
             never = timing => never,
         };
+        let holders = subnets.iter().flatten().flatten().flat_map(Subnet::holders);
         World {
-            balancers: balancers.clone(),
+            balancers: self.with_unlisted(balancers.clone(), holders.collect(), own).await,
             neighbours: Default::default(),
             security,
             zones: zones.cloned(),

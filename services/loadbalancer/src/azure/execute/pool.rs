@@ -132,9 +132,9 @@ impl PoolCommitter {
                 let edited = pools::edited(layout, pool, &roster, &part, prune)?;
                 // The members of a failed pool may never have taken effect.
                 let rewrite = || (pool.view.state == State::Failed).then(|| pool.to_value().ok()).flatten();
-                Ok(edited
-                    .or_else(rewrite)
-                    .map_or(Attempt::Nothing, |json| Attempt::Write(pools::write(balancer, pool, &json))))
+                let Some(json) = edited.or_else(rewrite) else { return Ok(Attempt::Nothing) };
+                let callers = batch.iter().filter(|ticket| !ticket.abandoned()).map(Ticket::caller);
+                Ok(Attempt::Write(pools::write(balancer, pool, &json), callers.collect()))
             };
             match self.writer.turn().await.settle(draft).await {
                 Ok(()) => part.iter().for_each(|address| self.quarantine.release(name(address))),

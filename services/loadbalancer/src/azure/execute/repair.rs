@@ -92,11 +92,8 @@ impl<B: Batches> Repair<'_, B> {
             }
             resource.revert(&self.original, &self.last);
             resource.revert(&guess, &self.original);
-            Ok(Attempt::Write(Write::Put {
-                json: resource.json().map_err(defect)?,
-                id: shell.id,
-                etag: shell.etag,
-            }))
+            let write = Write::Put { json: resource.json().map_err(defect)?, id: shell.id, etag: shell.etag };
+            Ok(Attempt::Write(write, Vec::new()))
         };
         let written = self.turn.settle(draft).await;
         match written {

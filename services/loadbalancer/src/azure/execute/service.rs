@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
 
 use cloudgate_azure::{ArmError, ResourceId, network::State};
-use cloudgate_common::patience::Patience;
+use cloudgate_common::{patience::Patience, withdraw::on_behalf_of};
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{Ingress, Outcome},
@@ -245,7 +245,7 @@ impl Executor {
         let confirm = |resource| Progress { confirmed: Some(resource), ..Progress::default() };
         match step {
             Step::PutAddress(address) => {
-                unless_refused(self.put_address(&address).await, patience, cancel).await
+                unless_refused(self.put_address(&address, cancel).await, patience, cancel).await
             }
             Step::Share(share) => self.share(share, cancel).await.map(|()| Progress::default()),
             // A principal that may not tag the security group must still be able to serve and delete.
@@ -257,15 +257,16 @@ impl Executor {
                 noted => noted.map(|()| Progress::default()),
             },
             Step::DeleteAddress(address) => {
-                let progress =
-                    unless_refused(self.write_address(&address, true).await, patience, cancel).await?;
+                let deleting = on_behalf_of(vec![cancel.clone()], self.write_address(&address, true));
+                let progress = unless_refused(deleting.await, patience, cancel).await?;
                 Ok(Progress {
                     deleted_address: progress.patience.is_none().then_some(address.id),
                     ..progress
                 })
             }
             Step::Link(site, step) => {
-                unless_refused(self.write_link(site, step).await, patience, cancel).await
+                let writing = on_behalf_of(vec![cancel.clone()], self.write_link(site, step));
+                unless_refused(writing.await, patience, cancel).await
             }
             Step::LookAtLinks | Step::LookFor(_) => Ok(Progress::default()),
             Step::Await(id) => {

@@ -6,7 +6,7 @@ use cloudgate_azure::{
     Arm, ResourceId,
     network::{PublicAddress, State},
 };
-use cloudgate_common::patience::Patience;
+use cloudgate_common::{patience::Patience, withdraw::on_behalf_of};
 use cloudgate_runtime::{
     CancellationToken, Failure,
     batch::{Batcher, Committer, Ticket},
@@ -49,8 +49,9 @@ impl Sharers {
             let address =
                 self.arm.get::<PublicAddress>(&self.address).await.map_err(|error| failure(&error))?;
             let Some(address) = address else { return Ok(()) };
-            let shares =
-                Vec::from_iter(batch.iter().filter(|ticket| !ticket.abandoned()).map(|ticket| &ticket.job));
+            let wanted = batch.iter().filter(|ticket| !ticket.abandoned());
+            let (shares, callers): (Vec<_>, Vec<_>) =
+                wanted.map(|ticket| (&ticket.job, ticket.caller())).unzip();
             let Some(shared) = addresses::shared(&self.layout, &address, &shares)? else { return Ok(()) };
             if address.state() == State::Changing {
                 patience.wait_for(&self.address).await?;
@@ -58,7 +59,9 @@ impl Sharers {
             }
             tracing::info!(resource = self.address.name(), "writing");
             let write = self.arm.put(&self.address, shared.json().into(), address.etag.as_deref().into());
-            let Err(error) = async { write.await?.wait().await }.await else { return Ok(()) };
+            let Err(error) = async { on_behalf_of(callers, write).await?.wait().await }.await else {
+                return Ok(());
+            };
             patience.outlast(error).await.map_err(|error| failure(&error))?;
         }
     }

@@ -6,8 +6,8 @@ use cloudgate_azure::{
     Arm, ArmError, Precondition, ResourceId,
     network::{PublicAddress, State},
 };
-use cloudgate_common::{patience::Patience, settle::Unsettled};
-use cloudgate_runtime::Failure;
+use cloudgate_common::{patience::Patience, settle::Unsettled, withdraw::on_behalf_of};
+use cloudgate_runtime::{CancellationToken, Failure};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     time::Instant,
@@ -23,7 +23,8 @@ use crate::azure::{
 pub enum Attempt {
     /// An operation that is not ours is running on this resource.
     Wait(ResourceId),
-    Write(Write),
+    /// With the requests that it is made for.
+    Write(Write, Vec<CancellationToken>),
     Nothing,
 }
 
@@ -75,14 +76,14 @@ impl Turn {
         let (mut patience, mut is_thorough) = (Patience::default(), false);
         loop {
             let world = self.observer.since(*self.changed_at).await?;
-            let write = match draft(&world)? {
+            let (write, callers) = match draft(&world)? {
                 Attempt::Nothing => return Ok(()),
                 Attempt::Wait(id) => {
                     self.note_change();
                     patience.wait_for(&id).await?;
                     continue;
                 }
-                Attempt::Write(write) => write,
+                Attempt::Write(write, callers) => (write, callers),
             };
             drop(world);
             let vacated = match (&write, &self.interfaces) {
@@ -91,7 +92,7 @@ impl Turn {
                 }
                 _ => None,
             };
-            let written = self.write_once(write).await;
+            let written = on_behalf_of(callers, self.write_once(write)).await;
             let may_vacate_more = vacated.map(drop).is_some() && !is_thorough;
             let Err(error) = written else { return Ok(()) };
             if may_vacate_more && error.to_string().contains("InUse") {

@@ -113,6 +113,8 @@ pub struct Footprint {
     pub name: String,
     pub kind: Kind,
     pub address_group: String,
+    /// The subnet that its annotation names, whatever its kind is now.
+    pub subnet: Option<String>,
     /// Where its Private Link Service is or would be.
     pub links: ResourceId,
     pub families: BTreeSet<Family>,
@@ -162,6 +164,7 @@ impl Footprint {
             name: format!("{}/{}", service.namespace, service.name),
             kind: if annotations.raw(INTERNAL) == Some("true") { Kind::Internal } else { Kind::Public },
             address_group: group.unwrap_or(&settings.network.resource_group).into(),
+            subnet: annotations.resource_name(SUBNET).ok().flatten().map(Into::into),
             links: settings.links(annotations.resource_name(LINK_GROUP).ok().flatten()),
             families,
             published,

@@ -58,7 +58,7 @@ pub use world::{Needs, Neighbours, World};
 
 use super::{
     intent::{
-        Hosts, Intent, Peer,
+        Footprint, Hosts, Intent, Peer,
         addresses::Choice,
         annotations::{ADDRESS_GROUP, full_name},
         members::Members,
@@ -275,6 +275,7 @@ pub fn needs(layout: &Layout, intent: &Intent, world: Option<&World>) -> Needs {
     let mut subnets =
         BTreeSet::from_iter(subnets.filter_map(|annotated| subnet_id(layout, annotated.as_deref())));
     subnets.extend(world.into_iter().flat_map(|world| additional::subnets_to_read(own, world)));
+    subnets.extend(subnets_of_private_frontend(layout, own, world));
     Needs {
         addresses: groups.into_iter().map(|group| settings.addresses(group)).collect(),
         named,
@@ -285,6 +286,23 @@ pub fn needs(layout: &Layout, intent: &Intent, world: Option<&World>) -> Needs {
             links::where_one_may_be_left(layout, intent, world)
         },
     }
+}
+
+/// A subnet names the load balancers that have an address in it. Nothing else leads to an internal one that the
+/// cloud config no longer has and ARM's list lacks.
+fn subnets_of_private_frontend(layout: &Layout, own: &Footprint, world: Option<&World>) -> Vec<ResourceId> {
+    if own.kind != Kind::Internal && !own.published.iter().any(is_private) {
+        return Vec::new();
+    }
+    let mut subnets = Vec::from_iter(subnet_id(layout, own.subnet.as_deref()));
+    let Some(world) = world else { return subnets };
+    // `subnetName` may have changed since the frontend was made.
+    let is_found = world.balancers.iter().flatten().any(|balancer| sites::is_on(balancer, &own.prefix));
+    if !is_found && !own.published.is_empty() {
+        let guarded = world.security.iter().flat_map(|group| group.subnets.iter());
+        subnets.extend(guarded.map(|subnet| subnet.id.clone()));
+    }
+    subnets
 }
 
 impl<'a> Situation<'a> {

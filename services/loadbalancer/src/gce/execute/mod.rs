@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use cloudgate_common::withdraw::on_behalf_of;
 use cloudgate_common::{
     gce::{Inventory, failure},
     listing::{Freshness, MAX_AGE},
@@ -242,7 +243,8 @@ impl Executor {
             if cancel.is_cancelled() {
                 return Ok(false);
             }
-            let written = Box::pin(self.compute.write(&step.link, &step.verb, body)).await;
+            let writing = Box::pin(self.compute.write(&step.link, &step.verb, body));
+            let written = on_behalf_of(vec![cancel.clone()], writing).await;
             match step.verb {
                 Verb::Insert => self.reader.remember(&step.link),
                 Verb::Delete if written.is_ok() => self.reader.forget(&step.link),

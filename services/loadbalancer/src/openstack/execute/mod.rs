@@ -1,5 +1,6 @@
 //! Observe, plan and execute, until a plan has no step.
 
+mod known;
 mod ports;
 mod reader;
 mod rollback;

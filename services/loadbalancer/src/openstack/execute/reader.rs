@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use cloudgate_common::openstack::failure;
@@ -10,8 +10,10 @@ use cloudgate_openstack::{ApiError, OpenStack, Service};
 use cloudgate_runtime::{
     CancellationToken, Failure,
     batch::{Batcher, Committer, Ticket},
+    lock,
 };
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
+use serde::Deserialize;
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
@@ -19,8 +21,9 @@ use serde_json::{
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
+use super::known::Known;
 use crate::openstack::{
-    model::Kind,
+    model::{Kind, Port},
     plan::world::{Answer, Halt, Planned, Query, World},
 };
 
@@ -32,11 +35,21 @@ const MOST_AT_ONCE: usize = 16;
 
 type Answers = BTreeMap<String, Result<Answer, Failure>>;
 
-pub struct Reader(Batcher<Rounds>);
+pub struct Reader {
+    rounds: Batcher<Rounds>,
+    known: Arc<Mutex<Known>>,
+}
 
 impl Reader {
     pub fn new(cloud: OpenStack) -> Self {
-        Self(Batcher::new(Rounds { cloud, slots: Arc::new(Semaphore::new(MOST_AT_ONCE)) }))
+        let known = Arc::<Mutex<Known>>::default();
+        let slots = Arc::new(Semaphore::new(MOST_AT_ONCE));
+        Self { rounds: Batcher::new(Rounds { cloud, slots, known: known.clone() }), known }
+    }
+
+    /// Writers must tell it what they make and delete.
+    pub fn known(&self) -> MutexGuard<'_, Known> {
+        lock(&self.known)
     }
 
     /// The answers are read after this call began.
@@ -48,7 +61,7 @@ impl Reader {
             lookup.values.insert(value);
         }
         let never = CancellationToken::new();
-        let parts = join_all(lookups.into_values().map(|lookup| self.0.submit(lookup, &never))).await;
+        let parts = join_all(lookups.into_values().map(|lookup| self.rounds.submit(lookup, &never))).await;
         Ok(World(parts.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect()))
     }
 
@@ -79,6 +92,7 @@ struct Lookup {
 struct Rounds {
     cloud: OpenStack,
     slots: Arc<Semaphore>,
+    known: Arc<Mutex<Known>>,
 }
 
 impl Committer for Rounds {
@@ -141,26 +155,60 @@ impl Rounds {
         });
         let rest = join_all(rest).await;
         answers.extend(rest);
-        answers
+        let completing = answers.into_iter().map(async |(value, answer)| {
+            let whole = async { self.complete(Query::new(*kind, field, &value), answer?).await }.await;
+            (value, whole)
+        });
+        join_all(completing).await.into_iter().collect()
+    }
+
+    /// A list may lag or come back empty, so what it should hold and does not is read by ID.
+    async fn complete(&self, query: Query, listed: Answer) -> Result<Answer, Failure> {
+        let kind = query.kind;
+        let mut lacking = lock(&self.known).expected(&query);
+        if !lacking.is_empty() {
+            let present = BTreeSet::from_iter(listed.iter().filter_map(|item| id_of(item)));
+            lacking.retain(|id| !present.contains(id.as_str()));
+        }
+        let reading = lacking.iter().map(async |id| {
+            let item = self.by_id(kind, &query.value, id).await.map_err(|error| failure(&error))?;
+            let matching = matching(kind, query.field, &query.value, Vec::from_iter(item));
+            if matching.is_empty() {
+                lock(&self.known).stop_expecting(&query, id);
+            }
+            Ok::<_, Failure>(matching)
+        });
+        let mut answer = listed;
+        for unlisted in try_join_all(reading).await?.iter().filter(|found| !found.is_empty()) {
+            Arc::make_mut(&mut answer).extend(unlisted.iter().cloned());
+        }
+        let mut known = lock(&self.known);
+        answer.iter().for_each(|item| known.note(kind, item));
+        if query.field == "id" && answer.is_empty() {
+            known.forget(kind, &query.value);
+        }
+        Ok(answer)
     }
 
     async fn single(&self, kind: Kind, field: &str, value: &str) -> Result<Answer, ApiError> {
         let found = if field == "id" {
-            let (_slot, is_bare) = (self.slots.acquire().await, kind.service() == Service::KeyManager);
-            match self.cloud.get(&kind.at("", Some(value)), if is_bare { "" } else { kind.key() }).await {
-                Err(error) if kind == Kind::Balancer && error.status == 403 => {
-                    vec![self.in_other_project(value).await.ok_or(error)?]
-                }
-                item => Vec::from_iter(item?),
-            }
+            Vec::from_iter(self.by_id(kind, "", value).await?)
         } else {
             self.list(kind, field, &[value]).await?
         };
-        if kind == Kind::Member || kind.service() == Service::KeyManager {
-            return Ok(found.into());
+        Ok(matching(kind, field, value, found))
+    }
+
+    /// `pool` counts for members alone.
+    async fn by_id(&self, kind: Kind, pool: &str, id: &str) -> Result<Option<Box<RawValue>>, ApiError> {
+        let _slot = self.slots.acquire().await;
+        let key = if kind.service() == Service::KeyManager { "" } else { kind.key() };
+        match self.cloud.get(&kind.at(pool, Some(id)), key).await {
+            Err(error) if kind == Kind::Balancer && error.status == 403 => {
+                self.in_other_project(id).await.map(Some).ok_or(error)
+            }
+            item => item,
         }
-        // A service may ignore a filter.
-        Ok(sort_out(found, field, &[value.into()].into()).into_values().next().unwrap_or_default())
     }
 
     /// Octavia answers 403 for another project's load balancer. A login that may list its own, and does not
@@ -198,8 +246,11 @@ impl Rounds {
             [pool] if kind == Kind::Member => kind.at(pool, None),
             _ => values.iter().fold(kind.at("", None), |at, value| at.query(field, *value)),
         };
-        let _slot = self.slots.acquire().await;
-        match self.cloud.list(&at, &format!("{}s", kind.key())).await {
+        let slot = self.slots.acquire().await;
+        let listed = self.cloud.list(&at, &format!("{}s", kind.key())).await;
+        drop(slot);
+        match listed {
+            Ok(listed) if listed.is_empty() && kind == Kind::Balancer => self.unlisted_balancers().await,
             // Security groups are an extension, which a Neutron may lack.
             Err(error) if kind == Kind::Group && error.status == 404 && !error.code.is_empty() => {
                 Ok(Vec::new())
@@ -207,6 +258,34 @@ impl Rounds {
             listed => listed,
         }
     }
+
+    /// If Octavia lists no load balancer at all, the ports of their VIPs show whether there really is none.
+    async fn unlisted_balancers(&self) -> Result<Vec<Box<RawValue>>, ApiError> {
+        if self.cloud.has_any(&Kind::Balancer.at("", None), "loadbalancers").await? {
+            return Ok(Vec::new());
+        }
+        let at = Kind::Port.at("", None).query("device_owner", "Octavia");
+        let ports: Vec<Port> = self.cloud.list(&at, "ports").await?;
+        let ids = ports.iter().filter_map(|port| port.device_id.strip_prefix("lb-"));
+        let found = try_join_all(Vec::from_iter(ids.map(|id| self.by_id(Kind::Balancer, "", id)))).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+}
+
+fn id_of(item: &RawValue) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Identified<'a> {
+        id: &'a str,
+    }
+    serde_json::from_str::<Identified<'_>>(item.get()).ok().map(|item| item.id)
+}
+
+/// Those of `items` that answer a query. A service may ignore a filter.
+fn matching(kind: Kind, field: &str, value: &str, items: Vec<Box<RawValue>>) -> Answer {
+    if kind == Kind::Member || kind.service() == Service::KeyManager {
+        return items.into();
+    }
+    sort_out(items, field, &[value.into()].into()).into_values().next().unwrap_or_default()
 }
 
 /// The items whose `field` holds each of `values`. Old Octavias still list what they have deleted.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cloudgate_common::openstack::failure;
+use cloudgate_common::{openstack::failure, withdraw::on_behalf_of};
 use cloudgate_openstack::{ApiError, ErrorClass, Service};
 use cloudgate_runtime::{CancellationToken, Failure};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
@@ -54,7 +54,8 @@ impl Executor {
             journal.begin(&step);
             let undo = step.undo.take();
             let changes_address = step.change.changes_address;
-            self.write(step, &mut made, cancel).await?;
+            let caller = if step.is_urgent { &never } else { cancel };
+            on_behalf_of(vec![caller.clone()], self.write(step, &mut made, cancel)).await?;
             match undo {
                 Some(undo) => journal.record(*undo, balancer, made.get(&kind)),
                 // The old settings were meant for the old address.
@@ -95,7 +96,13 @@ impl Executor {
                 .map(drop),
             Write::Delete { id, cascade } => {
                 let at = kind.at(&pool, Some(&id));
-                self.cloud.delete(&if cascade { at.query("cascade", "true") } else { at }).await
+                let deleted =
+                    self.cloud.delete(&if cascade { at.query("cascade", "true") } else { at }).await;
+                // Octavia has only begun to delete.
+                if deleted.is_ok() && kind.service() == Service::Network {
+                    self.reader.known().forget(kind, &id);
+                }
+                deleted
             }
             Write::Attach(attachment) => return self.ports.submit(attachment, cancel).await,
         };
@@ -117,9 +124,11 @@ impl Executor {
                     body[field] = json!(made.get(&target));
                 }
             }
-            match self.cloud.post::<Value>(&kind.at(pool, None), &json!({kind.key(): body}), kind.key()).await
-            {
+            let body = json!({kind.key(): body});
+            match self.cloud.post::<Box<RawValue>>(&kind.at(pool, None), &body, kind.key()).await {
                 Ok(item) => {
+                    self.reader.known().note(kind, &item);
+                    let item: Value = serde_json::from_str(item.get()).unwrap_or_default();
                     made.insert(kind, item["id"].as_str().unwrap_or_default().into());
                     return Ok(());
                 }

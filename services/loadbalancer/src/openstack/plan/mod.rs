@@ -46,7 +46,7 @@ use super::{
         Intent,
         annotations::{ID, full_name},
     },
-    model::{Group, Kind, Status, Subnet, is_uuid},
+    model::{Balancer, Group, Kind, Status, Subnet, is_uuid},
 };
 
 #[derive(Debug, Default)]
@@ -135,6 +135,8 @@ pub fn ensure(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Pla
     effects::check(intent, Purpose::Serve, &plan, roster, world)?;
     if plan.moves_address && plan.then_fails.is_none() {
         leave_former(intent, &mut plan, roster, world)?;
+    } else if plan.steps.is_empty() && !plan.is_busy {
+        remove_duplicate(intent, &holding.balancer, &mut plan, roster, world)?;
     }
     Ok(plan)
 }
@@ -165,6 +167,34 @@ fn leave_former(intent: &Intent, plan: &mut Plan, roster: Roster<'_>, world: &Wo
         plan.is_busy = leaving.is_busy;
     }
     plan.then(leaving.steps);
+    Ok(())
+}
+
+/// Octavia's names are not unique. So two replicas at a failover, or a POST that is answered late, can each make one.
+fn remove_duplicate(
+    intent: &Intent,
+    serving: &Balancer,
+    plan: &mut Plan,
+    roster: Roster<'_>,
+    world: &World,
+) -> Planned {
+    // Until the Service records its choice, two replicas could each delete the other's.
+    if intent.id.as_ref() != Some(&serving.id) || !is_published(intent, serving, world)? {
+        return Ok(());
+    }
+    let Some(duplicate) = ownership::find_duplicate(intent, &serving.id, roster, world)? else {
+        return Ok(());
+    };
+    let mut removal = Plan { serving: plan.serving.clone(), ..removal::leave(intent, &duplicate, world)? };
+    effects::check(intent, Purpose::Serve, &removal, roster, world)?;
+    for step in &mut removal.steps {
+        step.is_cleanup = true;
+        // Its address was never published.
+        step.change.changes_address = false;
+        step.change.can_cut_traffic = false;
+    }
+    plan.balancer = removal.balancer;
+    plan.then(removal.steps);
     Ok(())
 }
 

@@ -104,6 +104,27 @@ pub fn find_other(
     Ok(None)
 }
 
+/// A load balancer that this cluster made for the Service besides `serving`, and that nobody uses.
+///
+/// One that Octavia is still at work on is left for a later pass, so that it holds up no request.
+pub fn find_duplicate(
+    intent: &Intent,
+    serving: &str,
+    roster: Roster<'_>,
+    world: &World,
+) -> Planned<Option<Box<Holding>>> {
+    for balancer in world.find::<Balancer>("name", &intent.names.balancer)? {
+        let is_at_rest = balancer.provisioning_status != Status::Pending;
+        if balancer.id != serving && is_at_rest && intent.names.is_marked(&balancer.tags) {
+            let holding = Holding::read(intent, balancer, roster, world)?;
+            if holding.others.is_empty() && holding.sharers().is_empty() {
+                return Ok(Some(holding));
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// Whether it was made for a Service of this name in another cluster of this name.
 fn is_namesakes(intent: &Intent, balancer: &Balancer) -> bool {
     balancer.name == intent.names.balancer && intent.names.foreign_mark(&balancer.tags).is_some()
