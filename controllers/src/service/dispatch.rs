@@ -4,7 +4,7 @@ use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{EnsureItem, EnsureManyRequest, Outcome},
 };
-use cloudgate_runtime::Failure;
+use cloudgate_runtime::{Failure, lock};
 use futures::{StreamExt, stream::FuturesUnordered};
 use prost::Message;
 use tokio::{
@@ -77,6 +77,23 @@ pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Conte
     }
 }
 
+/// A Service that is not ready is left out, so that it holds up no other.
+fn published_addresses(context: &Context) -> Vec<String> {
+    if context.name_marks.is_empty() {
+        return Vec::new();
+    }
+    let mut addresses = Vec::new();
+    for tracked in lock(&context.roster).ours() {
+        let is_ready = tracked.ready.as_ref().is_some_and(|ready| ready.status == "True");
+        if is_ready && tracked.is_wanted && context.name_marks.has(&tracked.service) {
+            // Any after the first of each IP family are additional ones, which no load balancer has.
+            let families = tracked.service.ip_families.len().max(1);
+            addresses.extend(tracked.service.ingress.iter().take(families).map(|ingress| ingress.ip.clone()));
+        }
+    }
+    addresses
+}
+
 async fn call(batch: Vec<Pending>, context: &Context) {
     let cluster = match context.cluster_to_write() {
         Ok(cluster) => cluster,
@@ -95,6 +112,7 @@ async fn call(batch: Vec<Pending>, context: &Context) {
         items,
         nodes: nodes.as_ref().map(|set| set.list.clone()),
         nodes_order: nodes.map(|set| set.order),
+        published_addresses: published_addresses(context),
     };
     let reading = async {
         let mut stream = context.balancers.clone().ensure_many(request).await?.into_inner();

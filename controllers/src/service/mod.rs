@@ -177,7 +177,11 @@ pub(crate) async fn run(
     tokio::join!(
         OptionFuture::from(namespaces),
         OptionFuture::from(slices),
-        OptionFuture::from(marks.map(|record| context.name_marks.keep_in(record))),
+        OptionFuture::from(
+            marks
+                .zip(context.restores.as_ref())
+                .map(|(record, restores)| context.name_marks.keep_in(record, restores))
+        ),
         context.write_lease.keep(needs.write_lease.clone().filter(|_| options.takes_write_lease)).map(drop),
         drift::run(&context, options.drift_interval),
         checking_identity,

@@ -11,7 +11,10 @@ use tokio::{
 };
 use tonic::Code;
 
-use crate::record::{Entries, NAME_MARKS, RECHECK, Record};
+use crate::{
+    persist,
+    record::{Entries, NAME_MARKS, RECHECK, Record},
+};
 
 /// A takeover serves all Services at once, and they share one write in this time.
 const PACE: Duration = Duration::from_secs(1);
@@ -37,6 +40,12 @@ impl Restores {
             return Ok(());
         }
         let began = Instant::now();
+        self.look(marks).await?;
+        *looked_at = Some(began);
+        Ok(())
+    }
+
+    async fn look(&self, marks: &NameMarks) -> Result<(), Failure> {
         let restored = NAME_MARKS.look_up_restored(&self.client).await.map_err(|problem| {
             let message = format!("cannot read the Lease {}: {problem}", NAME_MARKS.lease);
             Failure::new(Code::Unavailable, "KubernetesUpdateFailed", message)
@@ -48,7 +57,6 @@ impl Restores {
             }
             marks.len() > before
         });
-        *looked_at = Some(began);
         Ok(())
     }
 }
@@ -63,6 +71,14 @@ fn key_of(service: &Service) -> String {
 impl NameMarks {
     pub fn new(recorded: Entries) -> Self {
         Self(watch::Sender::new(recorded))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    pub fn has(&self, service: &Service) -> bool {
+        self.0.borrow().contains_key(&key_of(service))
     }
 
     /// The Service as it is to be sent.
@@ -84,9 +100,11 @@ impl NameMarks {
         self.0.send_if_modified(|marks| marks.remove(&key_of(service)).is_some());
     }
 
-    pub async fn keep_in(&self, mut record: Record) {
+    pub async fn keep_in(&self, mut record: Record, restores: &Restores) {
         let mut marks = self.0.subscribe();
         loop {
+            // The write would replace a record that has been restored.
+            persist("look for a restored record", || restores.look(self)).await;
             let entries = marks.borrow_and_update().clone();
             record.store(entries).await;
             sleep(PACE).await;

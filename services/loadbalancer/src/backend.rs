@@ -1,6 +1,6 @@
 //! What a cloud must provide. Requests reach it validated, and one at a time for each Service.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use cloudgate_proto::{
     common::v1::{Cluster, ClusterObjects, Evidence, Order, Warning},
@@ -29,6 +29,8 @@ pub struct Request {
     pub service: Service,
     pub peers: Vec<Service>,
     pub nodes: Option<Arc<Nodes>>,
+    /// Addresses that ready Services have, as far as the caller says.
+    pub published_addresses: Arc<[IpAddr]>,
     /// Whether the Service's resources should go, and not be made.
     pub delete: bool,
 }

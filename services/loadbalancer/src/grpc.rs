@@ -138,12 +138,16 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     }
 
     async fn ensure_many(&self, call: Call<EnsureManyRequest>) -> Reply<Self::EnsureManyStream> {
-        let EnsureManyRequest { cluster, items, nodes, nodes_order } = call.into_inner();
+        let EnsureManyRequest { cluster, items, nodes, nodes_order, published_addresses } = call.into_inner();
         let cluster = validate::cluster(cluster)?;
         validate::length("items", items.len())?;
         let nodes = nodes.map(|list| self.shared_nodes(list, nodes_order)).transpose()?;
+        validate::length("published_addresses", published_addresses.len())?;
+        let published: Arc<[_]> = published_addresses.iter().filter_map(|text| text.parse().ok()).collect();
         let results = items.into_iter().zip(0..).map(|(EnsureItem { service, peers, order }, index)| {
             let request = validate::request(Some(cluster.clone()), service, peers, nodes.clone(), false);
+            let request =
+                request.map(|request| Request { published_addresses: published.clone(), ..request });
             let this = self.clone();
             let result = async move {
                 let (outcome, failure) = this.apply(request, order).await;

@@ -15,6 +15,7 @@ pub mod gce;
 mod grpc;
 mod guard;
 mod http;
+mod lookalikes;
 #[cfg(feature = "openstack")]
 pub mod openstack;
 mod refusals;

@@ -88,7 +88,7 @@ pub fn request(
     if !delete {
         ports(&service)?;
     }
-    Ok(Request { cluster, service, peers, nodes, delete })
+    Ok(Request { cluster, service, peers, nodes, published_addresses: Arc::default(), delete })
 }
 
 fn ports(service: &Service) -> Result<(), Failure> {

@@ -243,7 +243,7 @@ async fn many_services_get_their_own_results_and_news_of_throttling() {
     let services = [service(1, &[80], &[]), service(2, &[], &[])];
     let items = services.map(|service| EnsureItem { service: Some(service), ..Default::default() }).into();
     let request =
-        EnsureManyRequest { cluster: cluster(), items, nodes: Some(nodes(0..3)), nodes_order: None };
+        EnsureManyRequest { cluster: cluster(), items, nodes: Some(nodes(0..3)), ..Default::default() };
     let replies: Vec<_> = bed
         .api
         .ensure_many(Request::new(request))

@@ -246,6 +246,8 @@ impl Cloud for OpenStack {
         let mut picture = Picture::default();
         for (thing, item) in &things {
             picture.aliases.insert(text(&item["id"]).into(), format!("({thing})"));
+            // The device of a VIP's port.
+            picture.aliases.insert(format!("lb-{}", text(&item["id"])), format!("lb-({thing})"));
             let is_chosen =
                 text(&item["description"]).starts_with("Floating IP") || item["device_owner"] == "Octavia";
             let fixed = items(&item["fixed_ips"]).iter().map(|fixed| &fixed["ip_address"]);
@@ -260,7 +262,7 @@ impl Cloud for OpenStack {
             let mut item = item.clone();
             // An alias would hide that it has been made again.
             item["id"] = is_exact.then(|| format!("#{:.8}", text(&item["id"]))).into();
-            picture.paint(&thing, &item, &["revision_number"]);
+            picture.paint(&thing, &item, &["revision_number", "created_at"]);
         }
         picture.paint_objects(&outcome.objects);
         picture

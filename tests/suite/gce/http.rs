@@ -284,7 +284,8 @@ async fn a_bad_request_names_its_field_and_writes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_protected_backend_gives_way_only_to_another_and_a_redirect_stays() {
-    for (key, setting) in [("iap", json!({"enabled": true})), ("securityPolicy", json!("armor"))] {
+    let signed = ("cdnPolicy", json!({"signedUrlKeyNames": ["first"]}));
+    for (key, setting) in [("iap", json!({"enabled": true})), ("securityPolicy", json!("armor")), signed] {
         let (bed, mut shop) = (Bed::start().await, shop());
         bed.ensure_http(&shop).await.unwrap();
         let (old, redirect) = (bed.route("any", "/"), global("urlMaps", "k8s2-rm-shop"));

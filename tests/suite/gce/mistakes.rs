@@ -205,3 +205,12 @@ async fn a_rule_that_is_sure_to_deny_the_health_checks_is_named() {
     bed.insert(&global("firewalls", "probes"), exception);
     assert_eq!(unserved(&bed, &internal).await, "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_products_source_ranges_may_not_replace_the_services() {
+    let bed = Bed::start().await;
+    let lookalike = ("service.beta.kubernetes.io/azure-allowed-ip-ranges", "192.0.2.0/24");
+    let limited = bed.serve(service(1, &[80], &[(RANGES, "192.0.2.0/24"), lookalike])).await;
+    assert_refused(&bed, &with_only(&limited, &[lookalike]), lookalike.0).await;
+    assert_eq!(bed.try_ensure(&service(2, &[80], &[lookalike])).await.unwrap().warnings, []);
+}

@@ -107,6 +107,13 @@ async fn refused_edits_change_nothing_no_edit_reaches_further_and_ready_means_se
                 tokio::time::sleep(Duration::from_secs(60)).await;
                 assert_eq!(reach_of_others(&bed, &all, number), others, "{story}");
             }
+            let (method, status) = [("GET", 403), ("POST", 429), ("DELETE", 403), ("PATCH", 429)][step % 4];
+            bed.cloud.inject(
+                method,
+                "",
+                cloudgate_simulators::gce::Effect::Refuse(status, "rateLimitExceeded"),
+                step % 3,
+            );
             match bed.try_ensure(&web).await {
                 Ok(outcome) => {
                     assert_eq!(outcome.unserved, [], "{story}");

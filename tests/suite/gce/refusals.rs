@@ -36,8 +36,13 @@ async fn bad_services_fail_alone_with_a_message_that_says_what_to_do() {
         .iter()
         .map(|(service, _)| EnsureItem { service: Some(service.clone()), ..Default::default() })
         .collect();
-    let request =
-        EnsureManyRequest { cluster: the_cluster(), items, nodes: bed.node_list(), nodes_order: bed.order() };
+    let request = EnsureManyRequest {
+        cluster: the_cluster(),
+        items,
+        nodes: bed.node_list(),
+        nodes_order: bed.order(),
+        ..Default::default()
+    };
     let replies: Vec<_> =
         bed.balancers.ensure_many(Request::new(request)).await.unwrap().into_inner().collect().await;
     assert_eq!(replies.len(), cases.len());

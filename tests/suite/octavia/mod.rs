@@ -17,6 +17,7 @@ mod readiness;
 mod replicas;
 mod security;
 mod sharing;
+mod slips;
 mod survey;
 mod traffic;
 

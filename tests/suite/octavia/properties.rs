@@ -104,6 +104,7 @@ fn node_openings(bed: &Bed, but: usize) -> Vec<bool> {
 /// Returns how many edits were refused, and how many left their Service ready.
 async fn history(seed: u64) -> (usize, usize) {
     let mut random = fastrand::Rng::with_seed(seed);
+    let mut habits = random.clone().fork();
     let config = [GROUPS.to_owned(), SERIAL.to_owned(), format!("{OVN}\n{GROUPS}")];
     let config = format!("container-store=external\n{}", config[seed as usize % 3]);
     let mut bed = Bed::new(&config);
@@ -138,6 +139,13 @@ async fn history(seed: u64) -> (usize, usize) {
         if is_unlucky {
             let spared = if crashes { 0 } else { random.u32(..3) };
             bed.simulator.inject(Fault::on("POST", "/v2", Effect::Refuse(400)).after(spared).times(1));
+        }
+        match habits.u8(..3) {
+            0 => bed.simulator.inject(Fault::on("GET", "/load-balancer", Effect::EmptyList)),
+            1 => bed
+                .simulator
+                .inject(Fault::on("", "/v2", Effect::Refuse(429)).after(habits.u32(..20)).times(3)),
+            _ => {}
         }
         let result = bed.ensure_beside(&edited, &[&others[0], &others[1]]).await;
         let place = format!("seed {seed}, round {round}: {edited:?} gave {result:?}");

@@ -62,3 +62,35 @@ async fn a_namesake_that_this_cluster_did_not_make_is_no_duplicate() {
     bed.ensure(&web).await.unwrap();
     assert_eq!((bed.census()[0], bed.writes()), (2, vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_that_somebody_may_use_is_left_as_an_orphan() {
+    let uses: [fn(&Bed, &Value); 4] = [
+        |bed, other| {
+            let floating = json!({"floating_network_id": PUBLIC_NETWORK, "port_id": other["vip_port_id"]});
+            bed.make("floatingip", floating);
+        },
+        |bed, other| {
+            let listener = json!({"loadbalancer_id": other["id"], "protocol": "TCP", "protocol_port": 22});
+            bed.simulator
+                .call("POST", "/load-balancer/v2/lbaas/listeners", json!({"listener": listener}))
+                .unwrap();
+        },
+        |bed, other| {
+            bed.simulator.edit("loadbalancers", text(&other["id"]), |it| {
+                it["created_at"] = "2020-01-01T00:00:00".into()
+            });
+        },
+        |bed, other| {
+            bed.simulator
+                .edit("loadbalancers", text(&other["id"]), |it| it["provisioning_status"] = "ERROR".into());
+        },
+    ];
+    for put_to_use in uses {
+        let bed = Bed::new("");
+        let web = served_twice(&bed, service(1, &[80], &[])).await;
+        put_to_use(&bed, &bed.simulator.all("loadbalancers")[1]);
+        bed.assert_settled(&[&web]).await;
+        assert_eq!(bed.plan(&[&web]).await.orphans.len(), 1);
+    }
+}

@@ -61,8 +61,14 @@ pub fn annotations(input: &[u8]) -> bool {
 
 fn read(service: &Service, delete: bool) -> Result<Intent, Failure> {
     let peers = vec![Service { uid: service.uid.replace('1', "2"), ..service.clone() }];
-    let request =
-        Request { cluster: Default::default(), service: service.clone(), peers, nodes: None, delete };
+    let request = Request {
+        cluster: Default::default(),
+        service: service.clone(),
+        peers,
+        nodes: None,
+        published_addresses: Default::default(),
+        delete,
+    };
     Intent::read(&request, &SETTINGS, &mut Vec::new())
 }
 

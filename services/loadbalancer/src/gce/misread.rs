@@ -7,19 +7,20 @@ use super::{
     intent::{GLOBAL_ACCESS, KNOWN, SOURCE_RANGES, SUBNET, TIER, TYPE, annotated_type, class_side, side_of},
     names::Side,
 };
-use crate::spelling;
+use crate::{
+    lookalikes::{self, CONFLICTING, INTERNAL, LOAD_BALANCER, has_word, is_one_of, words},
+    spelling,
+};
 
 const EMPTY: &str = "EmptyAnnotation";
-const CONFLICTING: &str = "ConflictingConfiguration";
 const GOOGLES_NAMES: [&str; 4] = ["gke", "google", "gce", "gcp"];
-const LOAD_BALANCER: [&str; 4] = ["load", "balancer", "loadbalancer", "lb"];
-/// What the clouds call a load balancer that is not on the internet.
-const INTERNAL: [&str; 4] = ["internal", "ilb", "private", "intranet"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Restriction {
     Internal,
     Sources,
+    /// The source ranges of a Service that is served already.
+    ServedSources,
     Subnet,
     /// A near miss must neither expose the Service nor move it.
     Any,
@@ -77,6 +78,8 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
     }
     // A chart for several clouds has these. They matter only if one has replaced the type of an internal Service.
     misread.append(&mut of_other_clouds);
+    let ranges = lookalikes::of_source_ranges(service, |key| KNOWN.contains(&key));
+    misread.extend(ranges.map(|refusal| Misread { restriction: Restriction::ServedSources, refusal }));
     Ok(misread)
 }
 
@@ -110,30 +113,16 @@ fn empty_values(service: &Service) -> Vec<Misread> {
     misread
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['-', '_', '.', '/'])
-}
-
-fn is_one_of(word: &str, choices: &[&str]) -> bool {
-    choices.iter().any(|choice| choice.eq_ignore_ascii_case(word))
-}
-
-fn has_word(text: &str, choices: &[&str]) -> bool {
-    words(text).any(|word| is_one_of(word, choices))
-}
-
 fn split(key: &str) -> (&str, &str) {
     key.rsplit_once('/').unwrap_or(("", key))
 }
 
-/// Either the name says so, as in `internal-load-balancer: "true"`, or the value, as in `scheme: internal`.
 fn asks_for_internal(key: &str, value: &str) -> bool {
-    let value = value.trim();
     if KNOWN.contains(&key) {
+        let value = value.trim();
         return key == SUBNET && !value.is_empty() || key == GLOBAL_ACCESS && value == "true";
     }
-    let is_off = is_one_of(value, &["false", "no", "0", "external"]);
-    is_one_of(value, &INTERNAL) || has_word(split(key).1, &INTERNAL) && !is_off
+    lookalikes::asks_for_internal(key, value)
 }
 
 /// Whether it has one of Google's prefixes, or Kubernetes' own and a name that fits no other cloud.

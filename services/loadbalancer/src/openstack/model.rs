@@ -100,6 +100,7 @@ views! {
         name: String, provisioning_status: Status, tags: Vec<String>,
         vip_address: String, vip_port_id: String, vip_subnet_id: String, vip_network_id: String,
         provider: String, flavor_id: String, availability_zone: String, admin_state_up: Option<bool>,
+        created_at: String, description: String,
     }
     Listener {
         name: String, provisioning_status: Status, tags: Vec<String>, protocol: String, protocol_port: i32,

@@ -1,6 +1,9 @@
 //! Making a load balancer and its parts, and the rules that hold between them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use serde_json::{Value, json};
 
@@ -121,6 +124,9 @@ impl Cloud {
         if self.store.all(BALANCERS).count() >= self.settings.most_balancers {
             return Err(Refusal::new(403, "", "Quota has been met for resources: Load Balancer"));
         }
+        let now = UNIX_EPOCH + Duration::from_secs(1_700_000_000) + self.started.elapsed();
+        balancer["created_at"] =
+            humantime::format_rfc3339_seconds(now).to_string().trim_end_matches('Z').into();
         if balancer["provider"].is_null() {
             balancer["provider"] = self.settings.default_provider.as_str().into();
         }

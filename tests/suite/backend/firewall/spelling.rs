@@ -119,3 +119,31 @@ async fn an_unknown_key_stops_no_edit_that_leaves_the_service_restricted_nor_a_r
     bed.serve(edited(&web, &[80], &[unknown, (RANGES, "198.51.100.0/24")]), &[]).await;
     assert!(bed.lets_in(STRANGER, address_of(&web), 80) && !bed.lets_in(EMPLOYEE, address_of(&web), 80));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lookalike_that_replaces_a_restriction_lifts_nothing() {
+    let subnet = ("azure-load-balancer-internal-subnet", "frontends");
+    let bed = Bed::new().await;
+    let inner = bed.serve(service(1, &[80], &[INTERNAL, subnet]), &[]).await;
+    let web = bed.serve(service(2, &[80], &[OFFICE]), &[]).await;
+    bed.writes();
+    for (served, lookalike) in [
+        (&inner, ("aws-load-balancer-internal", "true")),
+        (&inner, ("aws-load-balancer-scheme", "internal")),
+        (&inner, subnet),
+        (&web, ("aws-load-balancer-inbound-cidrs", OFFICE.1)),
+    ] {
+        let refusal = bed.refusal(&edited(served, &[80], &[lookalike]), &[]).await.to_string();
+        assert!(refusal.contains(lookalike.0) && bed.writes().is_empty(), "{refusal}");
+    }
+    let refusal = bed.refusal(&service(3, &[80], &[subnet]), &[]).await.to_string();
+    assert!(refusal.contains(subnet.0) && bed.writes().is_empty(), "{refusal}");
+    let public = bed.serve(edited(&inner, &[80], &[(INTERNAL.0, "false"), subnet]), &[]).await;
+    assert!(bed.lets_in(STRANGER, address_of(&public), 80));
+}
+
+#[tokio::test(start_paused = true)]
+async fn denying_others_without_a_source_range_gets_a_warning() {
+    let outcome = Bed::new().await.send(Bed::request(&service(1, &[80], &[DENY]), &[])).await.unwrap();
+    assert!(outcome.warnings[0].message.contains("lists no source range"), "{outcome:?}");
+}

@@ -69,3 +69,29 @@ async fn a_replaced_service_inherits_a_users_address_and_a_fixed_private_one() {
     assert_eq!(cluster.addresses(2).await, addresses);
     assert!(rules().len() == 2 && rules().is_disjoint(&old_rules));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_service_is_not_given_the_address_of_one_whose_load_balancer_was_deleted_by_hand() {
+    let Some((cluster, azure)) = with_addresses().await else { return };
+    let _provider = cluster.attach(azure.cloudgate("standalone --leader-elect=false --drift-interval=0"));
+    cluster.create(manifest("old", 80, &[INTERNAL])).await;
+    let address = cluster.address("old").await;
+    azure.simulator.remove(&super::network_id(GROUP, "loadBalancers/prod-internal"));
+    cluster.create(manifest("new", 80, &[INTERNAL])).await;
+    assert!(cluster.condition("new", "AddressReserved").await.message.contains(&address));
+
+    // An edit repairs it, as a drift check would.
+    cluster.edit("old", json!({"spec": {"sessionAffinity": "ClientIP"}})).await;
+    assert_ne!(cluster.address("new").await, address);
+    assert_eq!(cluster.address("old").await, address);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_whose_lost_address_is_on_another_frontend_says_that_it_has_changed() {
+    let bed = super::Bed::new().await;
+    let old = super::serve(&bed, &super::service(1, &[80], &[INTERNAL])).await;
+    bed.simulator.remove(&super::network_id(GROUP, "loadBalancers/prod-internal"));
+    assert_eq!(bed.ensure(&super::service(2, &[80], &[INTERNAL])).await.unwrap(), old.ingress[0].ip);
+    let outcome = bed.send(super::Bed::request(&old, &[])).await.unwrap();
+    assert_eq!(super::reasons(&outcome.warnings), ["AddressChanged"]);
+}

@@ -134,6 +134,13 @@ pub fn drop_hopeless_link(draft: &mut Draft) {
     }
 }
 
+/// cloudgate refuses a subnet without the internal annotation, where stock makes the Service public.
+pub fn say_if_public(draft: &mut Draft) {
+    if !draft.get(SUBNET).is_empty() && draft.get(INTERNAL).is_empty() {
+        draft.set(INTERNAL, "false");
+    }
+}
+
 /// Makes a mistake that a user could make.
 pub fn spoil(draft: &mut Draft) {
     match draft.random.u8(..9) {

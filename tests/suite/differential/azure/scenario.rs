@@ -127,6 +127,7 @@ impl Author<'_> {
             features::flip(&mut draft);
         }
         (0..edits).for_each(|_| features::edit(&mut draft));
+        features::say_if_public(&mut draft);
         // Later edits start from the manifest without a passing mistake or change of type.
         let hopeful = draft.manifest.clone();
         features::drop_hopeless_link(&mut draft);
@@ -134,6 +135,7 @@ impl Author<'_> {
         if draft.chance(0.05) {
             (draft.manifest, lasting) = (before.clone(), before.clone());
             features::spoil(&mut draft);
+            features::say_if_public(&mut draft);
         } else if !is_new && draft.chance(0.04) {
             (draft.manifest, lasting) = (before.clone(), before.clone());
             draft.clear(&[

@@ -11,7 +11,7 @@ use std::{
 };
 
 use cloudgate_azure::{
-    Arm, ArmError, ResourceId,
+    Arm, ArmError, ErrorClass, ResourceId,
     network::{Balancer, PublicAddress, SecurityGroup, Subnet},
 };
 use cloudgate_runtime::{
@@ -198,7 +198,11 @@ impl Reader {
         let frontends = holders.into_iter().filter(|holder| holder.is_within(&collection));
         for id in BTreeSet::from_iter(frontends.map(|frontend| frontend.head(8))) {
             if !own.contains(&id) && balancers.iter().all(|balancer| balancer.shell.id != id) {
-                balancers.extend(part(self.arm.get::<Balancer>(&id).await)?);
+                match self.arm.get::<Balancer>(&id).await {
+                    // The list lacks it for the same reason, and it cannot be one that cloudgate has written.
+                    Err(error) if error.class == ErrorClass::Denied => {}
+                    read => balancers.extend(part(read)?),
+                }
             }
         }
         Ok(balancers)

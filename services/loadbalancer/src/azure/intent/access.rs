@@ -103,7 +103,7 @@ impl Access {
         if annotations.flag(NO_SECURITY_RULES)? {
             return Ok(Self { has_own_rules: true, ..Self::default() });
         }
-        if asks_to_deny && !deny_others && !tags.contains("Internet") {
+        if asks_to_deny && !deny_others {
             warnings.push(annotations::without_effect(DENY_OTHERS, "the Service lists no source range"));
         }
         let mut access = Self { tags, ranges, deny_others, has_own_rules: false, unserved: None };

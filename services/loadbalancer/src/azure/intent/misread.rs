@@ -11,7 +11,7 @@ use super::{
     },
     number,
 };
-use crate::spelling;
+use crate::{lookalikes, spelling};
 
 const AMBIGUOUS: &str = "AmbiguousInternalAnnotation";
 
@@ -27,8 +27,10 @@ pub enum Restriction {
     Address,
     /// That it has a Private Link Service.
     Link,
-    /// An unknown key may have been meant as any of them.
-    Any,
+    /// That it is internal, if it is so now.
+    StaysInternal,
+    /// That it has some limit on its sources, if it has now.
+    StaysLimited,
 }
 
 #[derive(Clone, Debug)]
@@ -78,7 +80,27 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
         });
     }
     if let Some(unknown) = annotations.unknown() {
-        misread.push(Misread { restriction: Restriction::Any, refusal: spelling::refusal_for(&unknown) });
+        // It may just as well have been there for years, so only a restriction that goes whole counts.
+        for restriction in [Restriction::StaysInternal, Restriction::StaysLimited, Restriction::Link] {
+            misread.push(Misread { restriction, refusal: spelling::refusal_for(&unknown) });
+        }
+    }
+    if let Some(refusal) = lookalikes::of_internal(service, &full_name(INTERNAL)) {
+        misread.push(Misread { restriction: Restriction::StaysInternal, refusal });
+    }
+    if let Some(refusal) = lookalikes::of_source_ranges(service, annotations::is_ours) {
+        misread.push(Misread { restriction: Restriction::StaysLimited, refusal });
+    }
+    if annotations.raw(INTERNAL).is_none() && annotations.raw(SUBNET).is_some_and(|name| !name.is_empty()) {
+        let field = full_name(SUBNET);
+        let problem = format!(
+            "{field} does not make the Service internal; set {} to \"true\", or else to \"false\"",
+            full_name(INTERNAL)
+        );
+        if service.ingress.is_empty() {
+            return Err(Failure::precondition(AMBIGUOUS, problem).at(&field));
+        }
+        warnings.push(Warning::new(AMBIGUOUS, problem));
     }
     if annotations.flag(INTERNAL)? && annotations.raw(INTERNAL) != Some("true") {
         // Reading it as internal would move the address of a Service that stock has set up.

@@ -13,6 +13,7 @@ mod rules;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 pub use access::{Access, merge as merge_ranges};
@@ -289,6 +290,8 @@ pub struct Intent {
     pub expects_no_others: bool,
     /// Empty if the caller does not know them.
     pub pod_ranges: Vec<IpNet>,
+    /// The addresses of the cluster's ready internal Services, as far as the caller says.
+    pub published_addresses: Arc<[IpAddr]>,
 }
 
 impl Intent {
@@ -308,6 +311,7 @@ impl Intent {
             expects_no_others: request.cluster.found_no_services,
             gone: request.service.gone_uids.iter().map(|uid| Prefix::of_uid(uid)).collect(),
             pod_ranges: validate::pod_ranges(&request.cluster)?,
+            published_addresses: request.published_addresses.clone(),
             accepts_mismatch: request.cluster.mismatch_accepted,
             own,
             goal,

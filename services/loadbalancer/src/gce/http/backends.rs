@@ -78,6 +78,10 @@ fn inherited(scene: Scene<'_>, names: &Names, backend: &HttpBackend) -> Value {
     if let Some(policy) = settings.get_mut("cdnPolicy").and_then(Value::as_object_mut) {
         policy.remove("signedUrlKeyNames");
     }
+    // The API takes the other settings of logging only while that is on.
+    if let Some(settings) = settings.as_object_mut().filter(|_| old["logConfig"]["enable"] != true) {
+        settings.remove("logConfig");
+    }
     settings
 }
 

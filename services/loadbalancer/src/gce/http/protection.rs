@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::handover::routes;
 use crate::gce::plan::Scene;
 
-const PROTECTIONS: [(&str, &str); 3] = [
+const PROTECTIONS: [(&str, &str); 4] = [
     ("Identity-Aware Proxy", "/iap/enabled"),
     ("a security policy", "/securityPolicy"),
     ("an edge security policy", "/edgeSecurityPolicy"),
+    ("a key for signed URLs", "/cdnPolicy/signedUrlKeyNames/0"),
 ];
 
 fn services(map: &Value) -> BTreeSet<&str> {

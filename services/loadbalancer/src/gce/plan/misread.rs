@@ -30,9 +30,10 @@ fn would_lift(input: PlanInput<'_>, restriction: Restriction) -> bool {
         Restriction::Internal => wish.intent.side == Side::External && was_internal(input),
         Restriction::Sources => wish.intent.sources.contains(EVERYBODY) && !was_open,
         Restriction::Subnet => current.last_rule().is_some_and(|rule| !address.fits(rule)),
+        Restriction::ServedSources => firewall.is_some() && would_lift(input, Restriction::Sources),
         Restriction::Any => {
             would_lift(input, Restriction::Internal)
-                || firewall.is_some() && would_lift(input, Restriction::Sources)
+                || would_lift(input, Restriction::ServedSources)
                 || current.last_rule().is_some_and(|rule| !address.is_of(rule))
         }
     }

@@ -125,6 +125,10 @@ impl Executor {
             match (result, plan.then_fails.take()) {
                 (Ok(true), Some(failure)) => return Err(failure),
                 (Ok(_), _) => tried.push(first),
+                // A write that was withdrawn is no refusal, and the next request goes on from here.
+                (Err(failure), _) if is_conflict(&failure) && cancel.is_cancelled() => {
+                    return Err(Failure::cancelled());
+                }
                 (Err(failure), _) if is_conflict(&failure) && conflicts < MOST_CONFLICTS => {
                     tracing::info!(%failure, "reading again after a conflict");
                     sleep(CONFLICT_PAUSE * conflicts).await;

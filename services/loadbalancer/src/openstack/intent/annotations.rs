@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use cloudgate_proto::{common::v1::Warning, loadbalancer::v1::Service};
 use cloudgate_runtime::Failure;
 
-use crate::spelling;
+use crate::{lookalikes, spelling};
 
 const DOMAIN: &str = "loadbalancer.openstack.org/";
 
@@ -100,18 +100,46 @@ impl<'a> Annotations<'a> {
             let doubts = missing.filter(|key| **key != full_name(KEEP));
             self.doubts.near_misses.extend(doubts.map(|key| (key.clone(), spelling::refusal_for(unknown))));
         }
-        // A template that has lost its value gives this.
-        if self.raw(INTERNAL) == Some("") {
-            let refusal = Failure::invalid(INTERNAL, "is empty; set it to \"true\" or \"false\"");
-            self.problem = service.ingress.is_empty().then(|| refusal.clone());
-            self.doubts.near_misses.insert(INTERNAL.into(), refusal);
+        let is_protecting = |key: &str| is_known(key) || protecting.iter().any(|known| known == key);
+        let lookalikes = [
+            (INTERNAL, lookalikes::of_internal(service, INTERNAL)),
+            (SOURCE_RANGES, lookalikes::of_source_ranges(service, is_protecting)),
+        ];
+        for (key, refusal) in lookalikes {
+            self.doubts.near_misses.extend(refusal.map(|refusal| (full_name(key), refusal)));
         }
+        self.check_empty_values();
         for miss in spelling::near_misses(service, &protecting.each_ref().map(String::as_str), is_known) {
             self.doubts.near_misses.insert(miss.right.into(), miss.refusal());
             match miss.judge(service) {
                 Ok(warning) => self.warnings.push(warning),
                 Err(failure) => self.problem = Some(failure),
             }
+        }
+    }
+
+    /// A template that has lost its variable gives these.
+    fn check_empty_values(&mut self) {
+        let is_new = self.service.ingress.is_empty();
+        let flag = "is empty; set it to \"true\" or \"false\"";
+        let has_ranges = !self.service.source_ranges.is_empty();
+        // Each with whether a new Service would be exposed.
+        let cases = [
+            (INTERNAL, flag, true),
+            (SOURCE_RANGES, "is empty; name a range, or remove it to let everybody in", !has_ranges),
+            (KEEP, flag, false),
+        ];
+        for (key, problem, exposes) in cases {
+            if self.raw(key) != Some("") {
+                continue;
+            }
+            let refusal = Failure::invalid(&full_name(key), problem);
+            if is_new && exposes {
+                self.problem = Some(refusal.clone());
+            } else {
+                self.warn("EmptyAnnotation", key, problem);
+            }
+            self.doubts.near_misses.insert(full_name(key), refusal);
         }
     }
 

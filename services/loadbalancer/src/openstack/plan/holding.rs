@@ -42,6 +42,13 @@ pub fn tag_of<'a>(listener: &'a Listener, balancer: &Balancer) -> Option<&'a str
     tags.find(|tag| tag.starts_with(SERVICE_PREFIX)).or(named)
 }
 
+/// The description still tells whose a load balancer is after somebody has replaced its name.
+pub fn is_described_as_ours(intent: &Intent, balancer: &Balancer) -> bool {
+    balancer.description == intent.names.balancer_description()
+        && !balancer.name.starts_with(SERVICE_PREFIX)
+        && intent.names.foreign_mark(&balancer.tags).is_none()
+}
+
 pub fn is_trial(listener: &Listener) -> bool {
     listener.name.split('_').next() == Some(TRIAL)
 }
@@ -78,7 +85,9 @@ impl Holding {
         let is_former = |label: &&String| may_rename && names.is_namesake(label);
         let former_tag = balancer.tags.iter().chain([&balancer.name]).find(is_former).cloned();
         let mut holding = Self { tag: names.balancer.clone(), former_tag, pools, ..Self::default() };
-        holding.is_owner = holding.is_ours(&balancer.name) || balancer.name == names.legacy();
+        holding.is_owner = holding.is_ours(&balancer.name)
+            || balancer.name == names.legacy()
+            || is_described_as_ours(intent, &balancer);
         let is_ours = |listener: &Listener| match tag_of(listener, &balancer) {
             Some(tag) => holding.is_ours(tag) || listener.tags.iter().any(|tag| holding.is_ours(tag)),
             None => holding.is_owner && listener.tags.is_empty() || holding.is_named_for_us(&listener.name),

@@ -182,7 +182,7 @@ fn remove_duplicate(
     if intent.id.as_ref() != Some(&serving.id) || !is_published(intent, serving, world)? {
         return Ok(());
     }
-    let Some(duplicate) = ownership::find_duplicate(intent, &serving.id, roster, world)? else {
+    let Some(duplicate) = ownership::find_duplicate(intent, serving, roster, world)? else {
         return Ok(());
     };
     let mut removal = Plan { serving: plan.serving.clone(), ..removal::leave(intent, &duplicate, world)? };

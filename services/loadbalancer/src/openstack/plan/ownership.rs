@@ -4,7 +4,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     Roster,
-    holding::{Holding, is_published, members_of},
+    holding::{Holding, is_described_as_ours, is_published, members_of},
     machines::Target,
     world::{Planned, Query, World},
 };
@@ -14,7 +14,7 @@ use crate::openstack::{
         annotations::{ID, full_name},
     },
     model::{Balancer, Kind, Status},
-    names::service_in_tag,
+    names::{cut, service_in_tag},
 };
 
 pub enum Found {
@@ -44,7 +44,9 @@ fn by_id(intent: &Intent, balancer: Balancer, roster: Roster<'_>, world: &World)
     }
     // A copy of another cluster's manifest has the annotation too.
     let holding = Holding::read(intent, balancer, roster, world)?;
-    let is_allowed = if holding.balancer.name == intent.names.balancer || holding.is_tagged() {
+    let is_made_for_it =
+        holding.balancer.name == intent.names.balancer || is_described_as_ours(intent, &holding.balancer);
+    let is_allowed = if is_made_for_it || holding.is_tagged() {
         is_proven(intent, &holding, roster, world)?
     } else {
         may_join(intent, &holding, roster, world)?
@@ -104,22 +106,34 @@ pub fn find_other(
     Ok(None)
 }
 
-/// A load balancer that this cluster made for the Service besides `serving`, and that nobody uses.
+/// A load balancer that this cluster made for the Service after `serving`, and that nobody has used.
 ///
-/// One that Octavia is still at work on is left for a later pass, so that it holds up no request.
+/// An older one may be a predecessor's, whose address clients still know, so that stays as an orphan.
 pub fn find_duplicate(
     intent: &Intent,
-    serving: &str,
+    serving: &Balancer,
     roster: Roster<'_>,
     world: &World,
 ) -> Planned<Option<Box<Holding>>> {
-    for balancer in world.find::<Balancer>("name", &intent.names.balancer)? {
-        let is_at_rest = balancer.provisioning_status != Status::Pending;
-        if balancer.id != serving && is_at_rest && intent.names.is_marked(&balancer.tags) {
-            let holding = Holding::read(intent, balancer, roster, world)?;
-            if holding.others.is_empty() && holding.sharers().is_empty() {
-                return Ok(Some(holding));
-            }
+    let name = &intent.names.balancer;
+    // A name that may have been cut could be another Service's too.
+    if cut(format!("{name}_")) == *name || serving.created_at.is_empty() {
+        return Ok(None);
+    }
+    for balancer in world.find::<Balancer>("name", name)? {
+        let is_later = balancer.id != serving.id && balancer.created_at >= serving.created_at;
+        // One that is pending or has failed would hold up every request of the Service.
+        let is_active = balancer.provisioning_status == Status::Active;
+        if !is_later || !is_active || !intent.names.is_marked(&balancer.tags) {
+            continue;
+        }
+        let holding = Holding::read(intent, balancer, roster, world)?;
+        let is_as_made = holding.ours.iter().all(|listener| holding.is_named_for_us(&listener.name))
+            && holding.others.is_empty()
+            && holding.sharers().is_empty()
+            && holding.floating_ip(world)?.is_none();
+        if is_as_made {
+            return Ok(Some(holding));
         }
     }
     Ok(None)

@@ -51,12 +51,13 @@ impl Planner<'_> {
             // The link stays as it is, so the rest of the edit can go ahead.
             Restriction::Link => false,
             Restriction::DenyOthers => self.would_stop_denying(goal)?,
-            // The key may just as well have been there for years, so only a restriction that goes whole counts.
-            Restriction::Any => {
+            Restriction::StaysInternal => {
                 let was_internal = seats.any(|seat| seat.site.kind == Kind::Internal);
-                let was_limited = !goal.access.is_limited() && !self.current_shapes()?.is_empty();
                 was_internal && self.would_lift(goal, Restriction::Internal, planned)?
-                    || was_limited && self.would_lift(goal, Restriction::Sources, planned)?
+            }
+            Restriction::StaysLimited => {
+                let was_limited = !goal.access.is_limited() && !self.current_shapes()?.is_empty();
+                was_limited && self.would_lift(goal, Restriction::Sources, planned)?
             }
             Restriction::Address => {
                 let mut addresses = seats.filter_map(|seat| seat.address);

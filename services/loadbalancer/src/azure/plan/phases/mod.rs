@@ -15,6 +15,7 @@
 mod blocked;
 mod inheriting;
 mod interim;
+mod lost;
 mod members;
 mod misread;
 mod moves;
@@ -139,6 +140,7 @@ impl Planner<'_> {
             goal.halves.iter().map(|half| self.plan_half(goal, half)).collect::<Result<Vec<_>, _>>()?;
         let known = Vec::from_iter(halves.iter().filter_map(|half| half.address));
         phase!(self.check_reach(goal, &known)?);
+        self.check_none_is_lost(&halves)?;
         phase!(self.migrate_pools(goal)?);
         let for_now = self.without_renamed(&halves)?;
         let (place, unlink) = match self.place(site, &for_now)? {
@@ -228,6 +230,7 @@ impl Planner<'_> {
         let mut warnings =
             Vec::from_iter(halves.iter().filter_map(|half| half.public.as_ref()?.warning.clone()));
         warnings.extend(self.left_open(goal, &addresses)?);
+        warnings.extend(self.address_changed(&addresses));
         if !self.is_adopted()
             && let Some(look) = self.look_for_unlisted()
             && self.has_rules_for_unlisted()

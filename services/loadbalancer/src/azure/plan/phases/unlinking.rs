@@ -71,7 +71,7 @@ impl Planner<'_> {
         if goal.is_adopted {
             return Ok(Some(Unwanted::Kept(leftover(format!("Private Link Service {name} on its address")))));
         }
-        if goal.misread.iter().any(|slip| matches!(slip.restriction, Restriction::Link | Restriction::Any)) {
+        if goal.misread.iter().any(|slip| slip.restriction == Restriction::Link) {
             return Ok(kept("an annotation that cannot be read may be meant as that"));
         }
         if is_needed {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     Plan, Roster,
-    holding::tag_of,
+    holding::{is_described_as_ours, tag_of},
     step::{Step, Write},
     world::{Planned, Query, World, parse},
 };
@@ -206,7 +206,9 @@ impl Reading<'_> {
     fn maker(&self, balancer: &Balancer) -> Holder {
         match self.service_of(&balancer.name) {
             Some(service) => Holder::Service(service),
-            None if balancer.name == self.intent.names.legacy() => {
+            None if balancer.name == self.intent.names.legacy()
+                || is_described_as_ours(self.intent, balancer) =>
+            {
                 Holder::Service(self.intent.names.service())
             }
             None => Holder::Foreign(format!("load balancer {}", balancer.id)),
