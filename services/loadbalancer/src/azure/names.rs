@@ -192,6 +192,12 @@ pub fn allow_rule(
     format!("{SECURITY_RULE_PREFIX}_allow_{family}_{}", hash(&content))
 }
 
+/// For a rule that does what the hashed rule `name` would, and whose name is not to fit that.
+pub fn altered_copy(name: &str) -> String {
+    let stem = name.rsplit_once('_').map_or(name, |(stem, _)| stem);
+    format!("{stem}_{}", hash(name))
+}
+
 /// Stock has no such rule, but removes destinations from it as from its own.
 pub fn deny_rule(family: Family, protocol: &str, ports: &BTreeSet<String>) -> String {
     format!("{SECURITY_RULE_PREFIX}_deny_{family}_{}", hash(&format!("{protocol}_*_{}", list(ports))))

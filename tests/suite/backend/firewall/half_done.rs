@@ -6,13 +6,13 @@ use super::*;
 use crate::backend::interfaces;
 
 /// Changes the properties of the first rule whose name has `kind`.
-fn edit_rule(bed: &Bed, kind: &str, change: impl FnOnce(&mut Value)) {
+pub fn edit_rule(bed: &Bed, kind: &str, change: impl FnOnce(&mut Value)) {
     bed.edit_rules(|rules| {
         change(&mut rules.iter_mut().find(|rule| text(&rule["name"]).contains(kind)).unwrap()["properties"])
     });
 }
 
-fn set_destinations(rule: &mut Value, destinations: &[&str]) {
+pub fn set_destinations(rule: &mut Value, destinations: &[&str]) {
     rule.as_object_mut().unwrap().retain(|key, _| !key.starts_with("destinationAddressPrefix"));
     match destinations {
         [only] => rule["destinationAddressPrefix"] = json!(only),

@@ -246,7 +246,7 @@ async fn a_node_port_closes_though_its_load_balancing_rule_was_edited_and_the_sp
     }
 }
 
-fn edit_balancer_rules(bed: &Bed, balancer: &str, change: impl FnOnce(&mut Vec<Value>)) {
+pub fn edit_balancer_rules(bed: &Bed, balancer: &str, change: impl FnOnce(&mut Vec<Value>)) {
     tamper(&bed.simulator, &format!("loadBalancers/{balancer}"), |balancer| {
         change(balancer["properties"]["loadBalancingRules"].as_array_mut().unwrap())
     });

@@ -9,6 +9,7 @@ mod hand_edits;
 mod older_stock;
 mod refused_edits;
 mod spelling;
+mod unrepaired;
 
 use std::net::IpAddr;
 

@@ -15,8 +15,8 @@ use crate::azure::{
 };
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
-/// How long a list may still show the rules that a deletion has removed.
-const READ_LAG: Duration = Duration::from_secs(6);
+/// How long a read may still show what a write has removed.
+pub const READ_LAG: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct Deletions {

@@ -19,6 +19,7 @@ mod pool;
 mod recovery;
 mod rehoming;
 mod repair;
+mod replaced;
 mod service;
 mod shared;
 mod sharers;

@@ -88,7 +88,11 @@ impl Executor {
         members: Arc<Members>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        let world = self.look(&Needs::default()).await?;
+        let mut world = self.look(&Needs::default()).await?;
+        let needs = node_rules::needs(&self.layout, &world)?;
+        if needs != Needs::default() {
+            world = self.look(&needs).await?;
+        }
         let world = self.with_neighbours(world, Some(&members), None).await?;
         let edit = node_rules::edit(&self.layout, &world, &members, &self.nodes.addresses())?;
         let pools = Vec::from_iter(pools::managed(&self.layout, &world)?.into_iter().map(|(id, _)| id));

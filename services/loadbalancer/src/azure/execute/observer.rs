@@ -25,7 +25,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{balancers::BalancerReader, failure, listings::Listings};
+use super::{balancers::BalancerReader, failure, listings::Listings, replaced::Replaced};
 use crate::azure::{
     layout::{Layout, Settings},
     plan::{Needs, World, defect},
@@ -58,6 +58,7 @@ pub struct Observer {
     latest: Arc<Mutex<Option<Latest>>>,
     /// Writers must tell it what they write.
     pub listings: Arc<Listings>,
+    pub replaced: Arc<Replaced>,
     balancers: BTreeSet<ResourceId>,
 }
 
@@ -74,7 +75,13 @@ impl Observer {
             latest: latest.clone(),
             unlisted: AtomicUsize::new(0),
         };
-        Self { rounds: Batcher::new(reader).into(), latest, listings, balancers: BTreeSet::new() }
+        Self {
+            rounds: Batcher::new(reader).into(),
+            latest,
+            listings,
+            replaced: Arc::default(),
+            balancers: BTreeSet::new(),
+        }
     }
 
     /// One that shares its rounds with this, and reads the load balancers of `layout`.
@@ -83,6 +90,7 @@ impl Observer {
             rounds: self.rounds.clone(),
             latest: self.latest.clone(),
             listings: self.listings.clone(),
+            replaced: self.replaced.clone(),
             balancers: layout.sites().map(|site| layout.balancer(site).clone()).collect(),
         }
     }

@@ -10,7 +10,7 @@ use cloudgate_proto::{
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
 use futures::future::join_all;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
 use super::{
@@ -29,6 +29,7 @@ use crate::azure::{
 };
 
 const WAIT_FOR_MORE_MACHINES: Duration = Duration::from_secs(10);
+const AFTER_STALE_READ: Duration = Duration::from_secs(1);
 /// Long enough for another replica to write a load balancer and then the security group.
 const SLOW_READ: Duration = Duration::from_secs(10);
 
@@ -178,7 +179,10 @@ impl Executor {
         while phases < MAX_PHASES {
             let mut origin = memory.origin;
             let mut first_read = memory.first_read.clone();
+            let began = Instant::now();
+            let mut is_stale = false;
             let studying = self.study(intent, members, memory, |situation| {
+                is_stale = self.observer.replaced.is_stale(situation.world, began);
                 if let Some(retired) = retired::find(&self.layout, intent, situation.world)? {
                     return Ok(ControlFlow::Break(retired));
                 }
@@ -198,6 +202,11 @@ impl Executor {
                 _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
                 ControlFlow::Break(retired) => return Ok(Ended::OnRetired(retired)),
                 ControlFlow::Continue(Next::Steps(steps)) => steps,
+                // An earlier request for the Service may have written what this one has to undo.
+                ControlFlow::Continue(Next::Done { .. }) if is_stale && memory.confirmed.is_empty() => {
+                    sleep(AFTER_STALE_READ).await;
+                    continue;
+                }
                 ControlFlow::Continue(Next::Done { addresses, warnings, unserved }) => {
                     outcome.ingress.extend(addresses.iter().map(Ingress::at));
                     outcome.warnings.extend(warnings);

@@ -111,7 +111,11 @@ impl Turn {
 
     /// Also for a write to another resource that changes this one too.
     pub async fn write_once(&mut self, write: Write) -> Result<(), ArmError> {
+        let etag = if let Write::Put { etag, .. } = &write { etag.clone() } else { None };
         let written = self.write(write).await;
+        if let (Ok(()), Some(etag)) = (&written, etag) {
+            self.observer.replaced.note(etag);
+        }
         self.note_change();
         written
     }

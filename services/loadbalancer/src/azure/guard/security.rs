@@ -72,6 +72,11 @@ pub(super) fn describe(situation: &Situation<'_>, edit: &Edit, report: &mut Repo
     let node_use = |(address, name)| Use { holder: Holder::Node(name), address, ports: guard::Ports::All };
     report.uses.extend(nodes.into_iter().map(node_use));
     report.subject.node_ports.extend(ports(&with_wildcards(&own.node_ports)));
+    // Ports that an edit drops are still the Service's while they move to its interim rules.
+    if matches!(edit, Edit::Service(edit) if edit.holds.iter().any(|hold| hold.hands_over_to.is_some())) {
+        let served = deleted_nodes::node_ports(situation.layout, situation.world, Some(&own.prefix))?;
+        report.subject.node_ports.extend(ports(&served));
+    }
     Ok(())
 }
 

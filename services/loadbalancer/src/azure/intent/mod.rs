@@ -209,6 +209,8 @@ pub struct Peer {
     /// A Service without load-balancing rules leaves no trace on its frontend.
     pub has_rules: bool,
     pub wants_link: bool,
+    /// Such a Service is refused, and so stays where it is.
+    pub has_unreadable_pin: bool,
     /// Kept only if it pins an address, and so can take part in a swap, or if the whole cluster may be moving.
     whole: Option<Service>,
 }
@@ -218,6 +220,10 @@ impl Peer {
         let footprint = Footprint::read(service, settings);
         Self {
             wants_link: Annotations(&service.annotations).flag(annotations::LINK) == Ok(true),
+            has_unreadable_pin: footprint
+                .families
+                .iter()
+                .any(|family| Choice::read(service, &footprint, *family).is_err()),
             whole: (may_move || !footprint.pins.is_empty()).then(|| service.clone()),
             footprint,
             dns_label: dns_label(Annotations(&service.annotations)),

@@ -94,7 +94,9 @@ impl<'a> Holdings<'a> {
             let Some(asked) = asked_by(peer, served.is_some(), &hold.own_ports) else { continue };
             // Its spec may be that of a refused edit, so only its own request opens it.
             let stays_closed = is_closed_to_network && served.is_some();
-            let ports = &asked | &served.unwrap_or_default();
+            let served = served.unwrap_or_default();
+            let ports = &asked | &served;
+            hold.others_port_sets.extend([asked, served]);
             hold.others_ports.extend(&ports);
             let denies = peer.denies_others || is_newly_denied;
             hold.has_open_user |= !denies;
@@ -105,6 +107,7 @@ impl<'a> Holdings<'a> {
         // Nothing says whether a sharer that the caller did not mention needs a deny rule.
         for ports in others.into_values() {
             hold.others_ports.extend(&ports);
+            hold.others_port_sets.push(ports.clone());
             hold.others_denied.push(ports);
         }
         hold.keeps_deny_all = !hold.others_denied.is_empty();
@@ -149,6 +152,7 @@ impl<'a> Holdings<'a> {
         let verdicts = BTreeSet::from_iter(its_own.map(Shape::verdict));
         let alike = shapes.iter().filter(|shape| verdicts.contains(shape.verdict()));
         let mut ports: Ports = alike.flat_map(Shape::ports).collect();
+        ports = &ports - &self.frontend_ports_at(address);
         let first_read = self.situation.memory.first_read.as_ref();
         ports.retain(|port| {
             port.0 != Transport::Tcp && first_read.is_none_or(|it| !it.served_ports.contains(port))
@@ -161,13 +165,16 @@ impl<'a> Holdings<'a> {
         let own = &self.situation.intent.own;
         let is_sole_user = self.is_sole_user(address);
         let asked_by = |peer: &Peer, is_served: bool, own_ports: &Ports| {
+            let may_be_pinned = peer.has_unreadable_pin;
             let peer = &peer.footprint;
             let shares_it = || {
                 let is_published = !is_sole_user && peer.floating && peer.published.contains(&address);
                 // A status lags behind a move, which the peer's rules on another frontend show.
                 // But one that pins the address has not moved: its rule was moved by hand.
                 is_published
-                    && (self.ports_served_by(&peer.prefix).is_empty() || self.is_pinned_by(peer, address))
+                    && (self.ports_served_by(&peer.prefix).is_empty()
+                        || may_be_pinned
+                        || self.is_pinned_by(peer, address))
             };
             if is_served || shares_it() {
                 // A spec that asks for a port which this Service serves has been refused, and counts for nothing.
@@ -197,13 +204,21 @@ impl<'a> Holdings<'a> {
         // A sharer that only the tag shows is arriving, and its security rules may have been read before its others.
         let cluster = &self.situation.layout.cluster;
         let tagged = self.public_addresses(address).flat_map(|public| addresses::users(public, cluster));
-        let sharers = tagged.filter(|user| !user.eq_ignore_ascii_case(&own.name)).count();
-        let is_handed_over =
-            hold.others_ports.is_empty() && sharers > 0 && sharers > self.others_on(address).len();
+        let sharers = Vec::from_iter(tagged.filter(|user| !user.eq_ignore_ascii_case(&own.name)));
+        // One that is being deleted too still shows by its rules.
+        let mut with_rules = self.services_on(address);
+        with_rules.remove(&own.prefix);
+        let some_lack_rules = sharers.len() > with_rules.len();
+        let is_handed_over = hold.others_ports.is_empty() && some_lack_rules;
+        let is_peer = |name: &&str| {
+            self.situation.intent.peers.iter().any(|peer| peer.footprint.name.eq_ignore_ascii_case(name))
+        };
+        // Nothing says which ports such a sharer has, if the caller has not sent it.
+        let has_unknown_sharer = some_lack_rules && !sharers.iter().all(is_peer);
         if !is_handed_over {
             hold.others_ports.extend(&self.ports_of_unseen_sharers(address) - &hold.own_ports);
         }
-        hold.own_ports_only = is_handed_over && self.situation.intent.goal.is_none();
+        hold.own_ports_only = (is_handed_over || has_unknown_sharer) && self.situation.intent.goal.is_none();
         hold.keeps_deny_all |= hold.own_ports_only;
         if hold.own_ports_only {
             hold.own_ports.extend(self.dropped_ports(address, &hold.own_ports));

@@ -110,10 +110,12 @@ impl Holdings<'_> {
         let matching = security_rules::managed(group)
             .filter(|rule| !security_rules::matched_ports(&rule.view, &own_ports).is_empty());
         let mut named = BTreeSet::new();
+        let mut altered = Vec::new();
         for rule in matching {
             named.append(&mut rule.view.addresses().clone());
+            altered.extend(security_rules::intact_shape(rule).is_none().then_some(rule));
         }
-        let addresses =
+        let mut addresses =
             deleted_nodes::known_among(situation.layout, situation.world, situation.members, &named)?;
         if addresses.is_empty() {
             return Ok(None);
@@ -122,10 +124,25 @@ impl Holdings<'_> {
         if !own.floating {
             node_ports.extend(&own.node_ports);
         }
+        // A deleted Node in a rule for node ports that was widened shows only by the company that it keeps.
+        let frontends = pools::frontend_addresses(situation.layout, situation.world)?;
+        altered.retain(|rule| !rule.view.addresses().is_disjoint(&addresses));
+        for rule in altered {
+            let mut company = rule.view.addresses() - &frontends;
+            company.retain(|address| situation.world.is_private(address));
+            addresses.extend(deleted_nodes::unclaimed(
+                situation.layout,
+                situation.world,
+                company,
+                &node_ports,
+            ));
+        }
         Ok(Some(Hold {
             addresses,
             own_ports: &own_ports - &self.served_node_ports(),
+            are_misplaced_nodes: true,
             others_ports: node_ports,
+            others_port_sets: self.node_ports_by_service(),
             own_ports_only: true,
             keeps_deny_all: true,
             ..Hold::default()

@@ -2,20 +2,52 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use cloudgate_azure::network::{Balancer, Rule};
 use cloudgate_runtime::Failure;
 
 use super::{
-    World, deleted_nodes,
+    Needs, World, deleted_nodes,
     holdings::guarded_port,
     pools,
     rosters::Rosters,
-    security_rules::{Backends, NodeEdit, node_port_pools},
+    security_rules::{Backends, NodeEdit, allowed_ports, managed, node_port_pools, reaches_unnamed},
 };
 use crate::azure::{
     intent::{Hosts, members::Members},
     layout::Layout,
     names::Prefix,
 };
+
+/// A rule that was made without floating IP usually sends to another port than it listens on.
+fn may_have_floated(rule: &Rule) -> bool {
+    !rule.floating_ip && rule.backend_port == rule.frontend_port
+}
+
+/// What `edit` needs besides the load balancers and the security group, which is usually nothing.
+pub fn needs(layout: &Layout, world: &World) -> Result<Needs, Failure> {
+    let mut needs = Needs::default();
+    for (_, balancer) in world.sites(layout)? {
+        let rules = balancer.rules.iter().filter(|rule| may_have_floated(&rule.view));
+        let frontends = rules.filter_map(|rule| balancer.frontends.named(rule.view.frontend()?));
+        let public = frontends.filter_map(|frontend| frontend.view.public_address.as_ref());
+        needs.addresses.extend(public.map(|address| address.id.top_collection()));
+    }
+    Ok(needs)
+}
+
+/// Whether somebody has switched a rule's floating IP off by hand: its port is still open on its frontend.
+fn was_floating(world: &World, balancer: &Balancer, rule: &Rule) -> bool {
+    if !may_have_floated(rule) {
+        return false;
+    }
+    let frontend = rule.frontend().and_then(|name| balancer.frontends.named(name));
+    let Some(address) = frontend.and_then(|frontend| world.address_of(&frontend.view)) else { return false };
+    let port = BTreeSet::from_iter(guarded_port(rule));
+    world.security.iter().flat_map(managed).any(|rule| {
+        let reaches_it = rule.view.addresses().contains(&address) || reaches_unnamed(rule, address);
+        reaches_it && allowed_ports(&rule.view).is_some_and(|ports| !ports.is_disjoint(&port))
+    })
+}
 
 /// The edit for a change from the pools' members, and the `earlier` addresses, to `members`.
 pub fn edit(
@@ -39,11 +71,11 @@ pub fn edit(
         nodes.extend(roster.named.keys().filter(|_| !is_fixed));
         known.extend(pool.view.addresses());
         live.extend(&nodes);
-        let rules =
-            world.balancer(layout.balancer(id.site))?.into_iter().flat_map(|balancer| balancer.rules.iter());
-        let to_nodes = rules.filter(|rule| {
+        let Some(balancer) = world.balancer(layout.balancer(id.site))? else { continue };
+        let to_nodes = balancer.rules.iter().filter(|rule| {
             !rule.view.floating_ip && rule.view.sends_to(&id.name) && Prefix::of_name(&rule.name).is_some()
         });
+        let to_nodes = to_nodes.filter(|rule| !was_floating(world, balancer, &rule.view));
         let ports: BTreeSet<_> = to_nodes.filter_map(|rule| guarded_port(&rule.view)).collect();
         if !ports.is_empty() {
             let present = pool.view.addresses().collect();

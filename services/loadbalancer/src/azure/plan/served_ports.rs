@@ -1,6 +1,9 @@
 //! Which Service has which port, as the load balancers' rules and probes show it.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use cloudgate_azure::network::{Entry, Frontend, Rule, State};
 use serde::de::IgnoredAny;
@@ -69,6 +72,17 @@ impl<'a> Holdings<'a> {
         self.node_ports_of(|rule| self.other_service(rule).is_some())
     }
 
+    /// The same, for each of those Services.
+    pub(super) fn node_ports_by_service(&self) -> Vec<Ports> {
+        let mut by_service = BTreeMap::<Prefix, Ports>::new();
+        for (_, rule) in self.rules().filter(|(is_floating, _)| !is_floating) {
+            if let Some(service) = self.other_service(&rule.name) {
+                by_service.entry(service).or_default().extend(guarded_port(&rule.view));
+            }
+        }
+        by_service.into_values().collect()
+    }
+
     pub(super) fn node_ports_of(&self, counts: impl Fn(&str) -> bool) -> Ports {
         let rules = self.rules().filter(|(is_floating, rule)| !is_floating && counts(&rule.name));
         rules.filter_map(|(_, rule)| guarded_port(&rule.view)).collect()
@@ -104,11 +118,25 @@ impl<'a> Holdings<'a> {
         floating.filter(|rule| frontends.iter().any(|name| rule.view.uses(name))).collect()
     }
 
-    /// The other Services that have a rule on `address`, with floating IP or without.
+    /// The Services that have a rule on `address`, with floating IP or without.
+    pub(super) fn services_on(&self, address: IpAddr) -> BTreeSet<Prefix> {
+        self.rules_on(address).into_iter().filter_map(|rule| Prefix::of_name(&rule.name)).collect()
+    }
+
+    /// Those of them that are live, but for this one.
     pub(super) fn others_on(&self, address: IpAddr) -> BTreeSet<Prefix> {
+        self.rules_on(address).into_iter().filter_map(|rule| self.other_service(&rule.name)).collect()
+    }
+
+    fn rules_on(&self, address: IpAddr) -> Vec<&'a Entry<Rule>> {
         let frontends = self.frontends_with(address);
-        let here = self.rules().filter(|(_, rule)| frontends.iter().any(|name| rule.view.uses(name)));
-        here.filter_map(|(_, rule)| self.other_service(&rule.name)).collect()
+        let rules = self.rules().map(|(_, rule)| rule);
+        rules.filter(|rule| frontends.iter().any(|name| rule.view.uses(name))).collect()
+    }
+
+    /// The ports of all the rules on `address`, with floating IP or without.
+    pub(super) fn frontend_ports_at(&self, address: IpAddr) -> Ports {
+        self.rules_on(address).into_iter().filter_map(|rule| frontend_port(&rule.view)).collect()
     }
 
     /// The name and the port of each of [`Self::rules_to`].

@@ -134,7 +134,9 @@ impl Interfaces {
                 BTreeSet::from_iter(Holder::all_in(&pool.view)),
             )
         };
-        if doubts_sets && present.iter().any(|holder| holder.model().is_some()) {
+        // Once a model has joined again, nothing shows that its instances were on their way out.
+        let is_in_doubt = |model| doubts_sets || !known.joined_models.contains(&(pool.clone(), model));
+        if present.iter().filter_map(Holder::model).any(is_in_doubt) {
             let outside = self.sets_outside(&pool).await?;
             present.retain(|holder| holder.model().is_none_or(|model| !outside.contains(&model)));
         }

@@ -36,7 +36,9 @@ pub use self::interim::after_refusal;
 pub use self::{members::NO_BACKENDS, moves::origin};
 use self::{seats::Planned, unlinking::Unwanted};
 use super::{
-    Shared, Situation, Step, clashes, handover, holdings::Holdings, links, preview,
+    Shared, Situation, Step, clashes, handover,
+    holdings::{Holdings, Seat},
+    links, preview,
     targets::IP_TAGS_NOT_APPLIED,
 };
 use crate::azure::{
@@ -92,7 +94,16 @@ pub fn serving(situation: &Situation<'_>) -> Result<Option<Vec<IpAddr>>, Failure
             && seat.balancer.shell.state == State::Succeeded
             && own.prefix.entries(&seat.balancer.rules).any(|rule| rule.view.uses(&seat.frontend.name))
     });
-    let addresses = Vec::from_iter(seats.filter_map(|seat| seat.address));
+    // A rule that was moved by hand onto another Service's address gives no right to that.
+    let is_its_own = |seat: &&Seat<'_>| {
+        let is_claimed = |address| {
+            own.published.contains(&address)
+                || planner.holdings.is_tagged(address)
+                || planner.holdings.is_pinned_by(own, address)
+        };
+        own.prefix.owns(&seat.frontend.name) || seat.address.is_some_and(is_claimed)
+    };
+    let addresses = Vec::from_iter(seats.filter(is_its_own).filter_map(|seat| seat.address));
     let is_whole =
         addresses.iter().map(|address| Family::of(*address)).collect::<BTreeSet<_>>() == own.families;
     Ok((is_whole && planner.secure(Some(goal), &addresses)?.is_none()).then_some(addresses))

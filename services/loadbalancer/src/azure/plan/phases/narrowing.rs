@@ -58,8 +58,14 @@ impl Planner<'_> {
         }
         let mut narrowings = Vec::new();
         for rule in self.situation.world.security()?.rules.iter() {
-            let ports = matched_ports(&rule.view, &dropped);
-            if ports.is_empty() || RuleName::of(&rule.name) != Some(RuleName::Hashed) || !is_widened(rule) {
+            if RuleName::of(&rule.name) != Some(RuleName::Hashed) || !is_widened(rule) {
+                continue;
+            }
+            // Its protocol or its ports may have been edited too.
+            let as_named =
+                self.shape_by_name(rule).map(|shape| &shape.ports() & &dropped).unwrap_or_default();
+            let ports = &matched_ports(&rule.view, &dropped) | &as_named;
+            if ports.is_empty() {
                 continue;
             }
             // One that still carries the Service's traffic is found by its destination, once that has ended.

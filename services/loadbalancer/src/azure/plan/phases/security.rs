@@ -7,12 +7,12 @@ use cloudgate_runtime::Failure;
 
 use super::{Planner, leftover};
 use crate::azure::{
-    intent::Goal,
+    intent::{Goal, Ports},
     layout::{Family, Kind},
     names,
     plan::{
         Shared, Step,
-        clashes::PORT_IN_USE,
+        clashes::{self, PORT_IN_USE},
         deleted_nodes::known_among,
         security_rules::{
             Edit, Hold, ServiceEdit, Shape, altered, denied_by_altered, intact_shape, let_in_by_hand,
@@ -102,6 +102,7 @@ impl Planner<'_> {
         self.check_misread(goal, planned)?;
         self.check_unbalanced_ports(goal, planned)?;
         self.check_ports_of_strayed_rules(planned)?;
+        self.check_ports_of_deleted_rules(goal, planned)?;
         let Err(refusal) = self.holdings.check_additional(planned) else { return Ok(None) };
         let holds = Vec::from_iter(self.holdings.hold_on_misplaced_nodes()?);
         let closing = self.edit(ServiceEdit::closing(&self.situation.intent.own.prefix, holds))?;
@@ -130,6 +131,39 @@ impl Planner<'_> {
                         let message = format!("port {port} of this address is taken by rule {}", rule.name);
                         return Err(Failure::precondition(PORT_IN_USE, message).at("spec.ports"));
                     }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// It also stays its Service's while its rule has been deleted by hand, which leaves a probe or a security rule.
+    fn check_ports_of_deleted_rules(&self, goal: &Goal, planned: &[IpAddr]) -> Result<(), Failure> {
+        let situation = self.situation;
+        let own = &situation.intent.own;
+        let wanted = goal.halves.iter().flat_map(|half| &half.rules.rules);
+        let wanted: Ports = wanted.map(|rule| (rule.transport, rule.port)).collect();
+        for &address in planned.iter().filter(|address| !own.published.contains(address)) {
+            let mut others = self.holdings.others_on(address);
+            let frontends = self.holdings.frontends_with(address).into_iter();
+            others.extend(frontends.filter_map(|frontend| self.holdings.other_service(frontend)));
+            for other in others.difference(&situation.intent.gone) {
+                let traces =
+                    &self.holdings.ports_of_unused_probes(other) | &self.holdings.open_ports_at(address);
+                let mut ports = &(&wanted & &traces) - &self.holdings.frontend_ports_at(address);
+                // The refusal has the caller send that Service along, whose spec then decides.
+                if let Some(peer) = clashes::peer(situation, other).map(|peer| &peer.footprint) {
+                    ports.retain(|port| peer.ports.contains(port) && peer.published.contains(&address));
+                }
+                // Its rule is not deleted if it has moved along with it.
+                for rule in self.holdings.rules().map(|(_, rule)| &rule.name).filter(|rule| other.owns(rule))
+                {
+                    ports.retain(|(transport, port)| !names::is_rule_for(rule, transport.in_names(), *port));
+                }
+                if let Some((transport, port)) = ports.first() {
+                    let rule = other.rule(None, transport.in_names(), *port);
+                    let message = format!("port {port} of this address is taken by rule {rule}");
+                    return Err(Failure::precondition(PORT_IN_USE, message).at("spec.ports"));
                 }
             }
         }

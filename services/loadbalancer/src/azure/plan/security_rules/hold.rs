@@ -14,7 +14,7 @@ use super::{
 };
 use crate::azure::{
     intent::{Ports, Transport},
-    names::{Interim, Prefix, RuleName},
+    names::{self, Interim, Prefix, RuleName},
 };
 
 /// Addresses that are proven to be a Service's, and what must stay for others who use them too.
@@ -22,10 +22,14 @@ use crate::azure::{
 pub struct Hold {
     pub addresses: BTreeSet<IpAddr>,
     pub are_nodes: bool,
+    /// Whether they are nodes that only a mistake has put into rules for the Service's frontend ports.
+    pub are_misplaced_nodes: bool,
     /// Whether only rules with one of `own_ports` are the Service's, as on the nodes' addresses.
     pub own_ports_only: bool,
     pub own_ports: Ports,
     pub others_ports: Ports,
+    /// Those by Service, as served and as asked for. A rule's name fits one of these sets.
+    pub others_port_sets: Vec<Ports>,
     /// Those of `others_ports` that Azure's default rules serve, since they are an internal load balancer's.
     pub internal_ports: Ports,
     /// The ports of each other user that denies unlisted sources, or of which that is not known.
@@ -161,9 +165,15 @@ impl Hold {
         }
         let left = self.leave(group, rule);
         let Some(verdict) = verdict else { return Ok(()) };
+        let is_on_nodes = self.are_nodes || self.are_misplaced_nodes;
         let was_made_for_them = is_for_probes || is_made_for(&verdict, &theirs);
         // A port that has a rule of its own was opened here only by the edit, which must not outlive this rule.
         if verdict != Verdict::Deny && !was_made_for_them {
+            let mut shapes = self.others_port_sets.iter().flat_map(|ports| verdict.on(family, ports));
+            if let Some(original) = shapes.find(|shape| is_on_nodes && rule.is_named(&shape.name())) {
+                join(group, &original, &left)?;
+                theirs = &theirs - &original.ports();
+            }
             let mut opened = self.opened_to_clients(group, &left);
             // A port that is denied to other sources needs a second rule, for its probes.
             if verdict == probes {
@@ -171,8 +181,11 @@ impl Hold {
             }
             theirs = &(&theirs - &opened) - &self.internal_ports;
         }
+        // What an edit by hand has opened must go on counting as edited, or new nodes would be given it too.
+        let stays_altered = is_on_nodes && verdict != Verdict::Deny && !was_made_for_them;
         for rest in verdict.on(family, &theirs) {
-            join(group, &rest, &left)?;
+            let name = if stays_altered { names::altered_copy(&rest.name()) } else { rest.name() };
+            join_named(group, &name, &rest, &left)?;
         }
         self.hand_over(
             group,
