@@ -98,6 +98,7 @@ impl Tracked {
             name: service.name.clone(),
             uid: service.uid.clone(),
             addresses,
+            has_changed_type: self.has_finalizer() && !self.is_wanted && !self.is_deleted,
         }
     }
 

@@ -97,7 +97,7 @@ async fn sources_come_to_these_security_rules() {
     let cases: [Case<'_>; 10] = [
         (&[], &["Internet"], false, &[]),
         (&[INTERNAL], &[], false, &[]),
-        (&[DENY], &["Internet"], false, &[]),
+        (&[DENY], &["Internet"], false, &["AnnotationWithoutEffect"]),
         (&[(RANGES, "0.0.0.0/0")], &["0.0.0.0/0"], false, &[]),
         (
             &[(RANGES, "10.0.0.0/24, 10.0.0.8/29"), ("load-balancer-source-ranges", "10.0.1.0/24"), DENY],

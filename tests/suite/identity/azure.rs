@@ -513,6 +513,12 @@ async fn a_forgotten_cluster_name_moves_no_address_while_lists_are_empty() {
     azure.simulator.take_records();
 
     // Now only the security group shows that the public Service has something in the cloud.
+    let mut provider = start(&cluster, azure.cloudgate(HASTY));
+    provider.says("use the --cluster-name that set them up").await;
+    provider.stop("TERM").await;
+
+    // A change of type empties its status, and its deletion would then end at once.
+    cluster.edit("web", json!({"spec": {"type": "ClusterIP"}})).await;
     start(&cluster, azure.cloudgate(HASTY)).says("use the --cluster-name that set them up").await;
     assert_no_write(&azure);
 }

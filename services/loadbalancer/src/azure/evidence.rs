@@ -53,6 +53,10 @@ fn full_name(service: &ServiceReference) -> String {
     format!("{}/{}", service.namespace, service.name)
 }
 
+fn was_served(service: &ServiceReference) -> bool {
+    !service.addresses.is_empty() || service.has_changed_type
+}
+
 fn without_suffix<'a>(name: &'a str, suffix: &str) -> &'a str {
     match name.split_at_checked(name.len().saturating_sub(suffix.len())) {
         Some((head, tail)) if tail.eq_ignore_ascii_case(suffix) => head,
@@ -189,6 +193,7 @@ impl Azure {
         listed: &[PublicAddress],
     ) -> Result<Option<Evidence>, Failure> {
         let mut destinations = public_addresses(&objects.services);
+        let lists_no_address = listed.is_empty();
         let mut listed = listed.iter().filter_map(PublicAddress::address);
         let is_explained = listed.any(|address| destinations.contains(address.to_string().as_str()));
         if is_explained || lock(&self.sightings.proven_name).as_deref() == Some(cluster) {
@@ -198,8 +203,14 @@ impl Azure {
         destinations.extend(objects.nodes.iter().flat_map(|node| &node.internal_ips).map(String::as_str));
         let id = &self.settings.security_group;
         let group: Option<SecurityGroup> = self.get_if_allowed(id).await?;
-        let served = objects.services.iter().filter(|service| !service.addresses.is_empty());
-        Ok(group.is_some_and(|group| has_rules_for(&group, &destinations)).then(|| Evidence {
+        let served = objects.services.iter().filter(|service| was_served(service));
+        // Such a Service no longer shows its address, so any rule may be for it.
+        let counts_any = lists_no_address && objects.services.iter().any(|service| service.has_changed_type);
+        let has_rules = |group: SecurityGroup| {
+            has_rules_for(&group, &destinations)
+                || counts_any && group.rules.iter().any(|rule| rule.name.starts_with(SECURITY_RULE_PREFIX))
+        };
+        Ok(group.is_some_and(has_rules).then(|| Evidence {
             resource: format!(
                 "security group {}, and ARM lists no load balancer or public IP of theirs",
                 id.name()
@@ -325,7 +336,7 @@ impl Search<'_> {
 
     fn misses_all_services(&self, balancers: &[Balancer]) -> bool {
         let mut found = balancers.iter().flat_map(sites::served_by);
-        self.services.values().any(|service| !service.addresses.is_empty())
+        self.services.values().any(|service| was_served(service))
             && !found.any(|prefix| self.services.contains_key(&prefix))
     }
 

@@ -141,9 +141,3 @@ async fn a_lookalike_that_replaces_a_restriction_lifts_nothing() {
     let public = bed.serve(edited(&inner, &[80], &[(INTERNAL.0, "false"), subnet]), &[]).await;
     assert!(bed.lets_in(STRANGER, address_of(&public), 80));
 }
-
-#[tokio::test(start_paused = true)]
-async fn denying_others_without_a_source_range_gets_a_warning() {
-    let outcome = Bed::new().await.send(Bed::request(&service(1, &[80], &[DENY]), &[])).await.unwrap();
-    assert!(outcome.warnings[0].message.contains("lists no source range"), "{outcome:?}");
-}

@@ -43,14 +43,13 @@ impl Planner<'_> {
     /// For a Service that found its frontend gone, and its address on another.
     pub(super) fn address_changed(&self, addresses: &[IpAddr]) -> Option<Warning> {
         let (own, memory) = (&self.situation.intent.own, self.situation.memory);
+        let had_no_rules = memory.first_read.as_ref().is_some_and(|first| first.served_ports.is_empty());
         // A refusal by ARM has been reported already.
-        if own.kind != Kind::Internal || !own.pins.is_empty() || memory.published_is_taken {
+        if own.kind != Kind::Internal || !own.pins.is_empty() || !had_no_rules || memory.published_is_taken {
             return None;
         }
-        let is_lost = |address: &&IpAddr| {
-            let was_seen = addresses.contains(address) || memory.former_addresses.contains(address);
-            !was_seen && self.situation.world.is_private(address)
-        };
+        let is_lost =
+            |address: &&IpAddr| !addresses.contains(address) && self.situation.world.is_private(address);
         let former = own.published.iter().find(is_lost)?;
         Some(Warning::new("AddressChanged", format!("the former address {former} could not be had again")))
     }

@@ -123,8 +123,10 @@ impl Planner<'_> {
                     Gap::of(layout, &pool.view, members, &roster)
                 }
             };
-            let doubts_sets = situation.memory.has_moved
-                && Holder::all_in(&pool.view).any(|holder| holder.model().is_some());
+            // A request that has died may have put its rules there, and not have got as far as this.
+            let is_new_here = situation.memory.has_moved || situation.intent.own.published.is_empty();
+            let doubts_sets =
+                is_new_here && Holder::all_in(&pool.view).any(|holder| holder.model().is_some());
             fills.extend((gap.needs_filling || doubts_sets).then(|| Fill {
                 pool: id,
                 hosts: goal.hosts.clone(),

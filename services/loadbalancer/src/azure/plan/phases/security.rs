@@ -148,11 +148,14 @@ impl Planner<'_> {
             let frontends = self.holdings.frontends_with(address).into_iter();
             others.extend(frontends.filter_map(|frontend| self.holdings.other_service(frontend)));
             for other in others.difference(&situation.intent.gone) {
-                let traces =
-                    &self.holdings.ports_of_unused_probes(other) | &self.holdings.open_ports_at(address);
+                let peer = clashes::peer(situation, other).map(|peer| &peer.footprint);
+                let mut traces = self.holdings.ports_of_unused_probes(other);
+                // A security rule may be this Service's own. After a refusal, a controller sends the other along.
+                if peer.is_some() || situation.intent.peers_are_complete {
+                    traces.extend(self.holdings.open_ports_at(address));
+                }
                 let mut ports = &(&wanted & &traces) - &self.holdings.frontend_ports_at(address);
-                // The refusal has the caller send that Service along, whose spec then decides.
-                if let Some(peer) = clashes::peer(situation, other).map(|peer| &peer.footprint) {
+                if let Some(peer) = peer {
                     ports.retain(|port| peer.ports.contains(port) && peer.published.contains(&address));
                 }
                 // Its rule is not deleted if it has moved along with it.
