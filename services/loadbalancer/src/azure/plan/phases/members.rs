@@ -124,7 +124,10 @@ impl Planner<'_> {
                 }
             };
             // A request that has died may have put its rules there, and not have got as far as this.
-            let is_new_here = situation.memory.has_moved || situation.intent.own.published.is_empty();
+            // A call by hand seldom has the status, so only a controller's shows that.
+            let is_unpublished =
+                situation.intent.peers_are_complete && situation.intent.own.published.is_empty();
+            let is_new_here = situation.memory.has_moved || is_unpublished;
             let doubts_sets =
                 is_new_here && Holder::all_in(&pool.view).any(|holder| holder.model().is_some());
             fills.extend((gap.needs_filling || doubts_sets).then(|| Fill {
