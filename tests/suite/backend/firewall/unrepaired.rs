@@ -160,3 +160,28 @@ async fn a_rule_with_another_destination_and_protocol_goes_with_its_port() {
     bed.serve(edited(&dns, &[80], &[OFFICE]), &[]).await;
     assert!(!is_open(&bed, "53"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_spares_an_unpublished_sharer_that_only_its_probe_shows() {
+    let bed = Bed::new().await;
+    let web = bed.serve(service(1, &[80], &[INTERNAL]), &[]).await;
+    let sharer = pinning(&web, service(2, &[443], &[INTERNAL, OFFICE]));
+    bed.serve(sharer.clone(), &[&web]).await;
+    delete_rules_of(&bed, "prod-internal", 2);
+    bed.delete_among(&web, &[&sharer], None).await.unwrap();
+    assert!(is_open(&bed, "443"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_without_its_rule_closes_after_an_interrupted_switch_to_floating_ip() {
+    let bed = Bed::new().await;
+    let dns = bed.serve(udp(service(1, &[53], &[NO_FLOATING_IP])), &[]).await;
+    delete_rules_of(&bed, "prod", 1);
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers", Effect::refuse(403, "AuthorizationFailed")));
+    bed.refusal(&udp(edited(&dns, &[53], &[])), &[]).await;
+    bed.simulator.clear_faults();
+    let mut web = edited(&dns, &[443], &[]);
+    web.ports[0].node_port = 31_000;
+    bed.serve(web, &[]).await;
+    assert!(!is_open(&bed, "30010"));
+}

@@ -176,7 +176,13 @@ impl<'a> Holdings<'a> {
                         || may_be_pinned
                         || self.is_pinned_by(peer, address))
             };
-            if is_served || shares_it() {
+            // One that has yet to be published shows by the probe of a rule that was deleted by hand.
+            let has_lost_a_rule = || {
+                peer.floating
+                    && self.is_pinned_by(peer, address)
+                    && !self.ports_of_unused_probes(&peer.prefix).is_empty()
+            };
+            if is_served || shares_it() || has_lost_a_rule() {
                 // A spec that asks for a port which this Service serves has been refused, and counts for nothing.
                 let mut ports = peer.guarded_ports() | &self.ports_of_unused_probes(&peer.prefix);
                 ports.extend(&self.untraceable_ports(peer, address) - own.guarded_ports());

@@ -65,7 +65,9 @@ impl Planner<'_> {
         // load balancer will forget the port, which the spec may then do too.
         let spared = if hold.are_nodes {
             hold.keeps_deny_all |= !own.floating;
-            if is_moving || own.floating {
+            if own.floating {
+                Ports::new()
+            } else if is_moving {
                 &own.node_ports - &self.holdings.served_node_ports()
             } else {
                 own.node_ports.clone()
