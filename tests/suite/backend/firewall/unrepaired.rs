@@ -36,9 +36,7 @@ fn move_rules(bed: &Bed, balancer: &str, of: i32, to: i32) {
 
 fn is_open(bed: &Bed, port: &str) -> bool {
     bed.state().entries("securityRules").iter().any(|rule| {
-        either(&rule["properties"], "destinationPortRange", "destinationPortRanges")
-            .iter()
-            .any(|it| *it == port)
+        either(&rule["properties"], "destinationPortRange", "destinationPortRanges").contains(&port)
     })
 }
 
