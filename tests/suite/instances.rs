@@ -263,7 +263,9 @@ async fn f14_a_vanished_scale_set_or_a_new_instance_costs_no_list_of_the_others(
     bed.metadata((0..3).map(|set| instance(set, 0))).await;
     bed.simulator.remove(&compute_id(GROUP, "virtualMachineScaleSets/pool2-"));
     bed.paths_read();
-    assert_eq!(bed.states((0..3).map(|index| instance(2, index))).await, [State::Gone; 3]);
+    let labels = [("topology.kubernetes.io/region".into(), "eastus".into())];
+    let initialised = |index| Node { labels: labels.clone().into(), ..instance(2, index) };
+    assert_eq!(bed.states((0..3).map(initialised)).await, [State::Gone; 3]);
     assert!(bed.paths_read().iter().all(|path| path.starts_with("virtualMachineScaleSets/pool2-/")));
 
     let name = instance_name("pool1-", 3);
@@ -307,4 +309,19 @@ async fn a_fault_domain_is_read_once_for_each_incarnation_of_a_machine() {
         }
         assert_eq!(bed.paths_read().iter().filter(|path| *path == "virtualMachines/plain").count(), 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mistyped_provider_id_does_not_make_a_running_machine_look_gone() {
+    let bed = Bed::new(2, 0, 0).await;
+    let state_of = async |name: &str| {
+        let node = Node { name: name.into(), ..identified("virtualMachines/node1") };
+        bed.api.get_state(Request::new(GetStateRequest { node: Some(node) })).await
+    };
+    let refusal = state_of("node-1").await.unwrap_err();
+    assert!(
+        refusal.message().to_lowercase().ends_with(&provider_id("virtualMachines/node-1").to_lowercase()),
+        "{refusal}"
+    );
+    assert_eq!(state_of("node1").await.unwrap().into_inner().state(), State::Gone);
 }

@@ -27,7 +27,7 @@ subjects: {{ toJson . }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-services" "namespace" "kube-system"
   "rules" (include "cloudgate.rules.lease" "cloudgate-services")) }}
 {{- end }}
-{{- if and (include "cloudgate.managesRoutes" .) (ne .Values.cloud.provider "azure") }}
+{{- if include "cloudgate.managesRoutes" . }}
 {{ include "cloudgate.grant" (dict "root" . "name" "controller" "suffix" "-routes" "namespace" "kube-system"
   "rules" (include "cloudgate.rules.lease" "cloudgate-routed-nodes")) }}
 {{- end }}

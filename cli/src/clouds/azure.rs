@@ -78,7 +78,7 @@ impl Connected for Azure {
 }
 
 pub async fn metadata(args: &metadata::Args) -> anyhow::Result<Value> {
-    cloudgate_azure::imds::report(&args.metadata_endpoint).await.map_err(Error::msg)
+    cloudgate_azure::imds::report(args.endpoint()).await.map_err(Error::msg)
 }
 
 pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<Simulated> {

@@ -92,7 +92,9 @@ impl Connected for Gce {
 }
 
 pub async fn metadata(args: &metadata::Args) -> anyhow::Result<Value> {
-    cloudgate_gce::metadata::report(&args.metadata_endpoint).await.map_err(Error::msg)
+    let host = std::env::var("GCE_METADATA_HOST").ok().filter(|_| args.metadata_endpoint.is_none());
+    let endpoint = host.map_or_else(|| args.endpoint().into(), |host| format!("http://{host}"));
+    cloudgate_gce::metadata::report(&endpoint).await.map_err(Error::msg)
 }
 
 pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<Simulated> {

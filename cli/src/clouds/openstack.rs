@@ -85,7 +85,7 @@ impl Connected for OpenStack {
 
 pub async fn metadata(args: &metadata::Args) -> anyhow::Result<Value> {
     let order = Metadata::load(args.cloud_config.as_deref())?.search_order;
-    cloudgate_openstack::metadata::report(&order, &args.config_drive, &args.metadata_endpoint)
+    cloudgate_openstack::metadata::report(&order, &args.config_drive, args.endpoint())
         .await
         .map_err(Error::msg)
 }

@@ -63,6 +63,11 @@ impl ResourceId {
         self.head(7)
     }
 
+    /// The top-level resource that this is, or is a part of.
+    pub fn top_resource(&self) -> Self {
+        self.head(8)
+    }
+
     /// Whether this is, or is a part of, a top-level resource of a kind such as `loadBalancers`.
     pub fn is_of_kind(&self, kind: &str) -> bool {
         self.top_collection().is_named(kind)

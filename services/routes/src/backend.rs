@@ -61,11 +61,11 @@ pub struct Outcome {
     pub warnings: Vec<Warning>,
 }
 
-/// For a route in the cluster's ranges that leads to a running machine which is no Node.
+/// For a route in the cluster's ranges that is not known to have been a Node's.
 pub fn unclaimed_route(route: &str, range: IpNet, machine: &str) -> Warning {
     let message = format!(
-        "{route} sends {range} to {machine}, which is no Node of this cluster. It is kept, since it may be \
-         another cluster's. If its Node was deleted, delete the route or the machine"
+        "{route} sends {range} to {machine}, and is the route of no Node of this cluster. It is kept, since it \
+         may be somebody else's. If its Node was deleted, delete the route"
     );
     Warning::new("UnclaimedRoute", message)
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    iter::successors,
     net::IpAddr,
 };
 
@@ -40,6 +41,8 @@ pub struct Goal {
     pub takeovers: BTreeMap<Key, Takeover>,
     /// Every node that a request names, even one with no range.
     pub nodes: BTreeSet<String>,
+    /// The node that has each address.
+    pub addresses: BTreeMap<IpAddr, String>,
     pub spared: BTreeSet<String>,
     pub prune_within: Vec<IpNet>,
 }
@@ -49,6 +52,10 @@ pub struct Goal {
 pub struct Problems {
     pub routes: BTreeMap<Key, Failure>,
     pub pruning: Option<Failure>,
+}
+
+pub fn conflict(message: String) -> Failure {
+    Failure::precondition("RouteConflict", message)
 }
 
 fn wish(request: &Request, node: &Node, range: IpNet, is_unmanaged: IsUnmanaged) -> Wish {
@@ -86,6 +93,7 @@ impl Goal {
             wishes: BTreeMap::new(),
             takeovers: BTreeMap::new(),
             nodes: BTreeSet::new(),
+            addresses: BTreeMap::new(),
             spared: BTreeSet::new(),
             prune_within: Vec::new(),
         };
@@ -96,6 +104,9 @@ impl Goal {
                     .map(|((node, range), _)| ((node, range), takeover(request, range))),
             );
             goal.nodes.extend(request.nodes.iter().map(|node| node.name.clone()));
+            for node in &request.nodes {
+                goal.addresses.extend(node.addresses.iter().map(|address| (*address, node.name.clone())));
+            }
             goal.spared.extend(request.spared.iter().cloned());
             goal.prune_within.extend(&request.prune_within);
         }
@@ -105,6 +116,28 @@ impl Goal {
     /// Whether a route of `owner` for `range` goes if no node needs it.
     pub fn prunes(&self, owner: &str, range: IpNet) -> bool {
         !self.spared.contains(owner) && self.prune_within.iter().any(|all| all.contains(&range))
+    }
+
+    /// Fails if a new route for `range` would take traffic from a node, or from the pods of another.
+    /// `routed` has the node of each range that has its route, or is about to get it.
+    pub fn check_overlap(
+        &self,
+        node: &str,
+        range: IpNet,
+        routed: &BTreeMap<IpNet, &str>,
+    ) -> Result<(), Failure> {
+        if let Some((address, holder)) = self.addresses.range(range.network()..=range.broadcast()).next() {
+            return Err(conflict(format!("{range} covers {address}, the address of node {holder}")));
+        }
+        let wider =
+            successors(range.supernet(), IpNet::supernet).filter_map(|wider| routed.get_key_value(&wider));
+        let narrower = routed.range(range..).take_while(|(other, _)| range.contains(*other));
+        match wider.chain(narrower).find(|(_, holder)| **holder != node) {
+            Some((other, holder)) => {
+                Err(conflict(format!("{range} overlaps {other}, the range of node {holder}")))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn outcome(&self, request: &Request, problems: &Problems) -> Outcome {

@@ -134,11 +134,17 @@ pub fn add_deleted_nodes(
 ) -> Result<(), Failure> {
     length("deleted_nodes", items.len())?;
     request.deleted_nodes = items.into_iter().filter_map(|item| node("deleted_nodes", item).ok()).collect();
-    // An empty list of nodes says nothing about any other range.
+    let deleted_ranges = request.deleted_nodes.iter().flat_map(|node| node.ranges.iter().copied());
+    let is_inside = |range: &IpNet| request.cluster_ranges.iter().any(|all| all.contains(range));
+    let (inside, outside): (Vec<IpNet>, Vec<IpNet>) = deleted_ranges.partition(is_inside);
     if are_last {
-        let ranges = request.deleted_nodes.iter().flat_map(|node| node.ranges.iter().copied());
-        let is_inside = |range: &IpNet| request.cluster_ranges.iter().any(|all| all.contains(range));
-        request.prune_within = ranges.filter(is_inside).collect();
+        // An empty list of nodes says nothing about any other range.
+        request.prune_within = inside;
+    } else if request.prune_within.is_empty() {
+        return Ok(());
     }
+    // A node is routed wherever its range lies, so its route must go wherever that lies too.
+    request.prune_within.extend(&outside);
+    request.cluster_ranges.extend(outside);
     Ok(())
 }

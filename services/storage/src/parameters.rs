@@ -46,6 +46,14 @@ impl Parameters {
         Some(value.trim()).filter(|value| !value.is_empty()).map(Into::into)
     }
 
+    /// For parameters whose default protects the data less, which cannot be put right later.
+    /// A template that has lost its variable gives an empty value.
+    pub fn refuse_empty(&self, names: &[&str]) -> Result<(), Failure> {
+        let is_listed = |given: &str| names.iter().any(|name| name.eq_ignore_ascii_case(given));
+        let empty = self.given.iter().find(|(name, value)| is_listed(name) && value.trim().is_empty());
+        empty.map_or(Ok(()), |(name, _)| Err(invalid(name, "is empty; give it a value, or remove it")))
+    }
+
     /// `read` gives `None` for a value that is not `expected`.
     pub fn parsed<T>(
         &mut self,

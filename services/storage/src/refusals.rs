@@ -18,7 +18,7 @@ pub fn no_accounts() -> Failure {
 /// For a handle that this service cannot read. CSI wants a call to delete or detach such a volume to succeed,
 /// but one that looks like a disk's address is more likely a misspelt volume that exists.
 pub fn unless_nonsense(handle: &str, form: &str) -> Result<(), Failure> {
-    if handle.contains("://") || handle.to_lowercase().contains("disks/") {
+    if ["://", "disks/", "/disk/"].iter().any(|sign| handle.to_lowercase().contains(sign)) {
         return Err(Failure::invalid("handle", format!("{handle:.300?} is not of the form {form}")));
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Pools of type `nodeIPConfiguration`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use cloudgate_simulators::azure::{Effect, Fault, Machine, compute_id};
 
@@ -565,4 +565,23 @@ async fn with_an_empty_list_of_machines_a_departed_one_leaves_and_an_interface_t
     started(&bed.simulator).await.sync(NodeList { departed, ..list(3..5) }, None).await.unwrap();
     let members = bed.state().interfaces_in_pools().join(" ");
     assert!(members.contains("node-1-nic") && !members.contains("node-0-nic"), "{members}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_that_an_interrupted_deletion_took_out_join_again_though_the_pool_still_shows_them() {
+    let first = bed().await;
+    let web = service(1, &[80], &[]);
+    ensure(&first, &web).await.unwrap();
+    let (second, lag) = first.lagging().await;
+    second.plan(EnsureRequest { nodes: None, ..Bed::request(&web, &[]) }, true).await.unwrap();
+
+    let slow = Effect::SlowOperation { seconds: 15 };
+    first.simulator.inject(Fault::on("PUT", "pool0-/virtualMachines", slow).times(2));
+    let dying = first.dying_after(Duration::from_secs(10)).await;
+    tokio::time::timeout(Duration::from_secs(20), dying.delete(&web)).await.unwrap_err();
+    assert_eq!(first.state().interfaces_in_pools().len(), 3);
+
+    lag(Duration::from_secs(5));
+    second.sync(list(0..5), None).await.unwrap();
+    assert_eq!(first.state().interfaces_in_pools().len(), 5);
 }

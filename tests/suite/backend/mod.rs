@@ -22,6 +22,7 @@ mod settings;
 mod several;
 mod sharing;
 mod survey;
+mod transports;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -139,8 +140,12 @@ impl Bed {
 
     /// A freshly started service. It remembers nothing of an earlier one on the same simulator.
     pub async fn on(simulator: Simulator, changes: Value) -> Self {
+        Self::through(transport(&simulator), simulator, changes).await
+    }
+
+    pub async fn through(transport: Client, simulator: Simulator, changes: Value) -> Self {
         let config = config(&changes);
-        let arm = Arm::connect(&config, &Environment::default(), transport(&simulator)).await.unwrap();
+        let arm = Arm::connect(&config, &Environment::default(), transport).await.unwrap();
         Self {
             api: LoadBalancers::new(Azure::new(azure::Settings::new(&config).unwrap(), arm)),
             simulator,

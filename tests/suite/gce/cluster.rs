@@ -287,8 +287,7 @@ async fn the_grpcurl_example_works_on_the_simulate_command() {
         Process::start(cloudgate("simulate gce --write-time 20ms --config-dir").arg(folder.path()));
     let metadata = simulator.says("use GCE_METADATA_HOST=").await;
     let (_, about) =
-        run(&mut cloudgate(&format!("metadata --cloud-provider gce --metadata-endpoint http://{metadata}")))
-            .await;
+        run(cloudgate("metadata --cloud-provider gce").env("GCE_METADATA_HOST", &metadata)).await;
     assert!(about.contains("gce://demo-project/us-central1-a/node-0"), "{about}");
     let mut serve =
         cloudgate("serve loadbalancer --listen 127.0.0.1:0 --cloud-provider gce --cloud-config gce.conf");

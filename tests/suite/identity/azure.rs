@@ -522,3 +522,39 @@ async fn a_forgotten_cluster_name_moves_no_address_while_lists_are_empty() {
     start(&cluster, azure.cloudgate(HASTY)).says("use the --cluster-name that set them up").await;
     assert_no_write(&azure);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_service_that_changes_its_type_starts_no_hold_beside_another_clusters_rules() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(QUICK).await;
+    add_machine(&cluster, &azure, 1).await;
+    let rule = json!({"name": "k8s-azure-lb_allow_IPv4_0123", "properties": {"priority": 500, "access": "Allow",
+        "direction": "Inbound", "protocol": "Tcp", "sourcePortRange": "*", "sourceAddressPrefix": "Internet",
+        "destinationPortRange": "443", "destinationAddressPrefix": "198.51.100.7"}});
+    crate::backend::tamper(&azure.simulator, "networkSecurityGroups/cluster-nsg", |group| {
+        crate::backend::push(group, "securityRules", rule)
+    });
+    azure.simulator.add_group("staging-rg");
+    let theirs = json!({"location": LOCATION, "sku": {"name": "Standard"}, "properties": {}});
+    azure.simulator.put(&network_id("staging-rg", "loadBalancers/staging"), theirs).unwrap();
+
+    let mut provider = start(&cluster, azure.cloudgate(HASTY));
+    cluster.create(manifest("web", 80, &[("azure-loadbalancer-internal", "true")])).await;
+    cluster.condition("web", "MisspeltAnnotation").await;
+    provider.stop("TERM").await;
+    cluster.edit("web", json!({"spec": {"type": "ClusterIP"}})).await;
+    let _provider = start(&cluster, azure.cloudgate(HASTY));
+    cluster.create(manifest("api", 81, &[])).await;
+    cluster.address("api").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_location_holds_all_writes() {
+    let Some((cluster, azure)) = production(&[]).await else { return };
+    azure.configure("location", json!("westus"));
+    let _provider = start(&cluster, as_prod(&azure));
+    held(&cluster, "use location eastus in the cloud config").await;
+    cluster.create(manifest("new", 81, &[])).await;
+    cluster.condition("new", "ClusterMismatch").await;
+    assert_no_write(&azure);
+}

@@ -51,3 +51,26 @@ async fn a_load_balancer_that_has_lost_its_name_and_tags_still_goes_with_its_ser
         bed.assert_nothing_is_left();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_certificate_does_not_switch_tls_off() {
+    let bed = Bed::new("container-store=external");
+    let web = bed.serve(service(1, &[443], &[("default-tls-container-ref", "vault://shop")])).await;
+    bed.writes();
+    let refusal = refusal(bed.ensure(&annotated(web, &[("default-tls-container-ref", "")])).await);
+    assert!(refusal.contains("is empty") && bed.writes().is_empty(), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sharer_leaves_its_address_only_once_its_annotation_is_clearly_gone() {
+    let bed = Bed::new("");
+    let owner = bed.serve(service(1, &[80], &[])).await;
+    let guest = bed.serve(service(2, &[81], &[(ID, id_of(&owner))])).await;
+    bed.writes();
+    for slip in [(ID, ""), ("loadbalancer-id", id_of(&owner))] {
+        let refusal = refusal(bed.ensure(&annotated(without(ID, guest.clone()), &[slip])).await);
+        assert!(refusal.contains(slip.0) && bed.writes().is_empty(), "{refusal}");
+    }
+    assert_eq!(bed.ensure(&annotated(owner.clone(), &[(ID, "")])).await.unwrap().ingress, owner.ingress);
+    assert_ne!(bed.serve(without(ID, guest)).await.ingress, owner.ingress);
+}

@@ -253,7 +253,7 @@ async fn clusters_that_share_a_router_and_a_range_leave_each_others_routes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deleted_nodes_route_goes_at_once_or_after_a_restart_with_its_machine() {
+async fn a_deleted_nodes_route_goes_at_once_but_after_a_restart_not_on_a_guess() {
     let bed = Bed::new(Settings::default(), 3);
     let nodes = bed.nodes();
     bed.sync(&nodes).await;
@@ -264,7 +264,7 @@ async fn a_deleted_nodes_route_goes_at_once_or_after_a_restart_with_its_machine(
     assert_eq!(bed.routes().len(), 2);
     bed.simulator.delete_server(&bed.servers[1].id).unwrap();
     bed.sync(&nodes[..1]).await;
-    assert_eq!(bed.routes(), ["10.244.0.0/24 10.0.0.2"]);
+    assert_eq!(bed.routes().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -345,5 +345,43 @@ async fn empty_lists_cost_no_route() {
             SyncRequest { cluster: cluster(), nodes, prune: true, cluster_cidrs, ..Default::default() };
         let _ = bed.api.sync(Request::new(request)).await;
         assert_eq!(bed.routes(), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_that_no_node_is_known_to_have_had_stays_inside_the_clusters_ranges() {
+    let bed = Bed::new(Settings::default(), 2);
+    add_route(&bed.simulator, "10.244.50.0/24", "10.0.0.250");
+    add_route(&bed.simulator, "10.244.51.0/24", &bed.servers[0].address);
+    assert!(bed.sync(&bed.nodes()).await.is_empty());
+    assert_eq!(bed.routes().len(), 4);
+
+    let former = Node {
+        pod_cidrs: vec!["10.244.50.0/24".into()],
+        internal_ips: vec!["10.0.0.250".into()],
+        name: "former".into(),
+        ..Default::default()
+    };
+    let request = SyncRequest {
+        cluster: cluster(),
+        nodes: Some(NodeList { items: bed.nodes() }),
+        prune: true,
+        cluster_cidrs: cluster_cidrs(),
+        deleted_nodes: vec![former],
+        order: None,
+    };
+    bed.api.sync(Request::new(request)).await.unwrap();
+    assert!(bed.routes().len() == 3 && !bed.routes().concat().contains("10.244.50."), "{:?}", bed.routes());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_range_takes_no_traffic_from_a_node_or_its_pods() {
+    let bed = Bed::new(Settings::default(), 2);
+    let mut nodes = bed.nodes();
+    assert!(bed.sync(&nodes[1..]).await.is_empty());
+    for range in ["10.244.1.128/25", "10.244.0.0/23", "10.0.0.0/24"] {
+        nodes[0].pod_cidrs = vec![range.into()];
+        assert_eq!(bed.sync(&nodes).await, ["node-0 RouteConflict"]);
+        assert_eq!(bed.routes().len(), 1);
     }
 }

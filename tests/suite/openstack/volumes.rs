@@ -243,6 +243,8 @@ async fn a_near_miss_of_the_type_or_the_zone_is_refused_and_any_other_parameter_
         let failure = bed.create(wish("pvc-1", &[(typed, "ssd")])).await.unwrap_err();
         assert!(failure.to_string().ends_with(&format!("is spelt {right}")), "{failure}");
     }
+    let failure = bed.create(wish("pvc-1", &[("type", "")])).await.unwrap_err();
+    assert!(failure.to_string().starts_with("parameters.type: is empty"), "{failure}");
     assert!(bed.simulator.all("volumes").is_empty());
     bed.create(wish("pvc-1", &[("fsType", "xfs"), ("team", "shop")])).await.unwrap();
     bed.create(wish("pvc-2", &[("type", "ssd"), ("volumeType", "ssd")])).await.unwrap();

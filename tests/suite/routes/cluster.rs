@@ -89,7 +89,7 @@ async fn routes_follow_nodes_that_join_move_and_leave_and_a_full_table_warns() {
     cluster.nodes.delete("node-1", &Default::default()).await.unwrap();
     until_routes([
         "node-10____1024410024 10.244.10.0/24 10.224.0.77",
-        "node-2____102442024 10.244.2.0/24 10.224.0.2",
+        "node-2____102442024 10.244.2.0/24 10.224.32.2",
     ])
     .await;
     until_available(&cluster, 2).await;
@@ -178,7 +178,7 @@ async fn a_dual_stack_node_that_shows_one_address_is_routed_to_its_machines_othe
     let expected = [
         "dual____102441024 10.244.1.0/24 10.224.0.1",
         "dual____fd1000164 fd10:0:0:1::/64 fd00::9",
-        "lost____102442024 10.244.2.0/24 10.224.0.2",
+        "lost____102442024 10.244.2.0/24 10.224.32.2",
     ];
     assert_eq!(routes(&azure.simulator), set(expected));
 }
@@ -225,7 +225,7 @@ async fn the_last_nodes_route_goes_with_it_and_no_other_does() {
     join(&cluster, 1).await;
     until_available(&cluster, 1).await;
     let [own, unknown] = [
-        route("node-1____102441024", "10.244.1.0/24", "10.224.0.1"),
+        route("node-1____102441024", "10.244.1.0/24", "10.224.32.1"),
         route("unknown____102449024", "10.244.9.0/24", "10.224.0.9"),
     ];
     seed(&azure.simulator, &[own, unknown]);

@@ -136,7 +136,7 @@ async fn a_rename_that_fails_leaves_its_node_routed() {
     for (status, code) in [(403, "AuthorizationFailed"), (400, "Invalid")] {
         let bed = Bed::new().await;
         let old =
-            [route("node-0", "10.244.0.0/24", "10.224.0.0"), route("node-1", "10.244.1.0/24", "10.224.9.9")];
+            [route("node-0", "10.244.0.0/24", "10.224.32.0"), route("node-1", "10.244.1.0/24", "10.224.9.9")];
         seed(&bed.simulator, &old);
         bed.simulator.inject(on_write(Effect::refuse(status, code)));
         for _ in 0..2 {

@@ -44,7 +44,7 @@ fn numbered(index: usize) -> Node {
     node(
         &format!("node-{index}"),
         &[&format!("10.{}.{low}.0/24", 244 + high)],
-        &[&format!("10.224.{high}.{low}")],
+        &[&format!("10.224.{}.{low}", 32 + high)],
     )
 }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use cloudgate_proto::common::v1::Action;
+use cloudgate_simulators::azure::{Effect, Fault, Machine};
 use cloudgate_tests::process::repository;
 
 use super::*;
@@ -52,7 +53,7 @@ async fn f18_a_new_range_and_a_new_address_are_followed_and_the_users_route_stay
 #[tokio::test(start_paused = true)]
 async fn removing_node_1_leaves_node_10() {
     let bed = Bed::new().await;
-    let left = set(["node-10____1024410024 10.244.10.0/24 10.224.0.10"]);
+    let left = set(["node-10____1024410024 10.244.10.0/24 10.224.32.10"]);
     bed.sync_all([1, 10].map(numbered)).await;
     bed.delete(numbered(1)).await.unwrap();
     bed.delete(Node { name: "node-1".into(), ..numbered(10) }).await.unwrap();
@@ -108,7 +109,7 @@ async fn old_names_and_reused_ranges_are_replaced_in_one_write_even_without_prun
     seed(
         &bed.simulator,
         &[
-            route("NODE-0", "10.244.0.0/24", "10.224.0.0"),
+            route("NODE-0", "10.244.0.0/24", "10.224.32.0"),
             route("gone____102441024", "10.244.1.0/24", "10.224.9.9"),
         ],
     );
@@ -116,7 +117,7 @@ async fn old_names_and_reused_ranges_are_replaced_in_one_write_even_without_prun
         bed.send(SyncRequest { prune: false, ..pruning([0, 1].map(numbered)) }).await.unwrap().is_empty()
     );
     let expected =
-        ["node-0____102440024 10.244.0.0/24 10.224.0.0", "node-1____102441024 10.244.1.0/24 10.224.0.1"];
+        ["node-0____102440024 10.244.0.0/24 10.224.32.0", "node-1____102441024 10.244.1.0/24 10.224.32.1"];
     assert_eq!((bed.routes(), bed.writes()), (set(expected), 1));
 }
 
@@ -127,7 +128,7 @@ async fn a_range_that_a_live_node_or_a_user_has_routed_is_not_taken() {
         &bed.simulator,
         &[
             route("inspect", "10.244.1.0/24", "10.0.0.100"),
-            route("node-0____102440024", "10.244.0.0/24", "10.224.0.0"),
+            route("node-0____102440024", "10.244.0.0/24", "10.224.32.0"),
         ],
     );
     let failed = bed.sync([node("a", &["10.244.0.0/24"], &["10.224.0.7"]), numbered(0), numbered(1)]).await;
@@ -140,7 +141,7 @@ async fn only_node_routes_inside_the_cluster_cidrs_are_pruned_and_only_when_aske
     let bed = Bed::new().await;
     let all = [
         route("gone____102449024", "10.244.9.0/24", "10.224.0.9"),
-        route("node-0____102440024", "10.244.0.0/24", "10.224.0.0"),
+        route("node-0____102440024", "10.244.0.0/24", "10.224.32.0"),
         route("other-cluster____10100024", "10.10.0.0/24", "10.224.1.1"),
         route("wider____10244001", "10.0.0.0/8", "10.224.1.2"),
         route("inspect", "10.244.200.0/24", "10.0.0.100"),
@@ -181,7 +182,7 @@ async fn a_missing_table_is_created_and_tagged_only_in_the_clusters_group() {
         assert_eq!(list().await, []);
         bed.create(numbered(3)).await.unwrap();
         let [name, node_name, destination, next_hop] =
-            ["node-3____102443024", "node-3", "10.244.3.0/24", "10.224.0.3"].map(Into::into);
+            ["node-3____102443024", "node-3", "10.244.3.0/24", "10.224.32.3"].map(Into::into);
         assert_eq!(list().await, [Route { name, node_name, destination, next_hop, blackhole: false }]);
         assert_eq!(
             bed.simulator.get(&network_id(group, "routeTables/cluster-routes")).unwrap()["tags"],
@@ -209,5 +210,84 @@ async fn a_node_with_a_malformed_range_keeps_its_route_against_a_rival() {
         let failed =
             bed.sync([numbered(0), node("z", &["10.244.0.0/24", "fd10::/129"], &["10.224.0.7"])]).await;
         assert_eq!((failed["node-0"].detail().reason.as_str(), bed.writes()), ("RouteConflict", 0));
+    }
+}
+
+/// A machine of another cluster, in a resource group that this one knows nothing of, and its route.
+fn add_neighbour(bed: &Bed) -> Value {
+    bed.simulator.add_group("dev-rg");
+    let mut machine = Machine::new("dev-0", "10.224.200.4");
+    machine.group = "dev-rg".into();
+    bed.simulator.add_machine("dev-0", &machine);
+    route("dev-0____102450024", "10.245.0.0/24", "10.224.200.4")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_to_a_running_machine_is_neither_pruned_nor_replaced_unless_its_node_was_ours() {
+    let bed = Bed::new().await;
+    bed.simulator.associate_route_table().unwrap();
+    let peered = route("far-0____102460024", "10.246.0.0/24", "172.16.0.4");
+    let stale = route("old-0____102470024", "10.247.0.0/24", "10.224.200.5");
+    seed(&bed.simulator, &[add_neighbour(&bed), peered, stale]);
+    assert_eq!(crate::backend::reasons(&bed.plan([numbered(0)]).await.warnings), ["UnclaimedRoute"; 2]);
+
+    let rival = node("rival", &["10.245.0.0/24"], &["10.224.0.9"]);
+    let failures = bed.sync([numbered(0), rival.clone()]).await;
+    assert_eq!(failures["rival"].detail().reason, "RouteConflict");
+    let mut expected = set([
+        "dev-0____102450024 10.245.0.0/24 10.224.200.4",
+        "far-0____102460024 10.246.0.0/24 172.16.0.4",
+        "node-0____102440024 10.244.0.0/24 10.224.32.0",
+    ]);
+    assert_eq!(bed.routes(), expected);
+
+    let deleted_nodes = vec![node("dev-0", &["10.245.0.0/24"], &["10.224.200.4"])];
+    assert!(
+        bed.send(SyncRequest { deleted_nodes, ..pruning([numbered(0), rival]) }).await.unwrap().is_empty()
+    );
+    expected.pop_first();
+    expected.insert("rival____102450024 10.245.0.0/24 10.224.0.9".into());
+    assert_eq!(bed.routes(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_stays_while_azure_does_not_say_that_its_next_hop_is_free() {
+    for (status, code) in [(503, "ServiceUnavailable"), (403, "AuthorizationFailed")] {
+        let bed = Bed::new().await;
+        seed(&bed.simulator, &[route("old-0____102470024", "10.247.0.0/24", "10.224.200.5")]);
+        bed.simulator.inject(Fault::on("GET", "CheckIPAddressAvailability", Effect::refuse(status, code)));
+        let reply = bed.api.sync(Request::new(pruning([numbered(0)]))).await.unwrap().into_inner();
+        assert_eq!((bed.routes().len(), reply.prune_error.is_some()), (2, status == 503));
+
+        bed.simulator.clear_faults();
+        tokio::time::sleep(std::time::Duration::from_secs(301)).await;
+        bed.sync_all([numbered(0)]).await;
+        assert_eq!(bed.routes().len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_range_takes_no_traffic_from_a_node_or_its_pods() {
+    let bed = Bed::new().await;
+    bed.sync_all([numbered(5)]).await;
+    for (range, cause) in [
+        ("10.244.5.128/25", "overlaps 10.244.5.0/24, the range of node node-5"),
+        ("10.244.4.0/22", "overlaps 10.244.5.0/24, the range of node node-5"),
+        ("10.224.32.0/24", "covers 10.224.32.5, the address of node node-5"),
+    ] {
+        let failures = bed.sync([node("a-new-one", &[range], &["10.224.0.9"]), numbered(5)]).await;
+        assert!(failures["a-new-one"].to_string().ends_with(cause), "{failures:?}");
+        assert_eq!((failures.len(), bed.routes().len()), (1, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_outside_the_clusters_ranges_goes_with_its_node() {
+    for others in [vec![], vec![numbered(5)]] {
+        let bed = Bed::new().await;
+        let stray = node("stray", &["192.168.0.0/24"], &["10.224.0.9"]);
+        bed.sync_all([vec![stray.clone()], others.clone()].concat()).await;
+        bed.send(SyncRequest { deleted_nodes: vec![stray], ..pruning(others.clone()) }).await.unwrap();
+        assert_eq!(bed.routes().len(), others.len());
     }
 }

@@ -16,7 +16,7 @@ async fn one_write_reaches_the_goal_the_plan_foretells_it_and_a_second_pass_is_i
         let (mut holders, mut users) = (BTreeMap::new(), BTreeSet::new());
         random.shuffle(&mut names);
         for (index, holder) in names.iter().enumerate() {
-            let hop = format!("10.224.0.{}", random.u8(..2));
+            let hop = format!("10.224.32.{}", random.u8(..2));
             match random.u8(..4) {
                 0 => {
                     table.push(route(&format!("user{index}"), &range(index), "10.0.0.100"));
@@ -39,7 +39,7 @@ async fn one_write_reaches_the_goal_the_plan_foretells_it_and_a_second_pass_is_i
             if random.u8(..4) == 0 {
                 continue;
             }
-            let address = (random.u8(..4) > 0).then(|| format!("10.224.0.{}", random.u8(..2)));
+            let address = (random.u8(..4) > 0).then(|| format!("10.224.32.{}", random.u8(..2)));
             nodes.push(node(name, &[&range(index)], &Vec::from_iter(address.as_deref())));
             let kept = holders.get(&index).filter(|(holder, _)| holder == name).map(|(_, hop)| hop.clone());
             match address.or(kept).filter(|_| !users.contains(&index)) {

@@ -91,7 +91,7 @@ async fn a_cluster_that_has_routes_in_an_unused_table_keeps_getting_them_and_is_
     associate(&bed, "nodes", "10.224.0.0/16", "firewall");
     assert!(warnings(&bed, numbered(1)).await.concat().contains("route table firewall in"));
     bed.sync_all([numbered(2)]).await;
-    assert_eq!(Vec::from_iter(bed.routes()), ["node-2____102442024 10.244.2.0/24 10.224.0.2"]);
+    assert_eq!(Vec::from_iter(bed.routes()), ["node-2____102442024 10.244.2.0/24 10.224.32.2"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -308,3 +308,14 @@ async fn a_failed_account_is_written_again_with_the_tags_and_rules_that_others_a
         assert_eq!(after.pointer(kept), before.pointer(kept));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_named_account_without_a_private_endpoint_is_refused_for_a_class_that_needs_one() {
+    let bed = Bed::new().await;
+    bed.share("pvc-1", &[("storageAccount", "named"), ("createAccount", "true")]).await;
+    let refusal =
+        bed.create(wish("file", "pvc-2", &[("storageAccount", "named"), PRIVATE])).await.unwrap_err();
+    assert!(refusal.to_string().contains("account named has no private endpoint"), "{refusal}");
+    bed.share("pvc-2", &[("storageAccount", "named"), ("createAccount", "true"), PRIVATE]).await;
+    bed.share("pvc-3", &[("storageAccount", "named"), PRIVATE]).await;
+}

@@ -79,9 +79,17 @@ async fn a_disks_address_that_cannot_be_read_is_refused_and_other_text_names_not
             [
                 "https://older.blob.core.windows.net/vhds/data.vhd",
                 "/resourceGroups/g/providers/Microsoft.Compute/disks/data",
+                "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/disk/data",
             ],
         ),
-        ("pd", ["projects/demo-project/zones/US-CENTRAL1-A/disks/data", "zones/us-central1-a/disks/data"]),
+        (
+            "pd",
+            [
+                "projects/demo-project/zones/US-CENTRAL1-A/disks/data",
+                "zones/us-central1-a/disks/data",
+                "projects/demo-project/zones/us-central1-a/disk/data",
+            ],
+        ),
     ] {
         let site = Site::start(driver).await;
         for handle in handles {

@@ -317,6 +317,13 @@ impl<'a> Parts<'a> {
 }
 
 impl Shell {
+    /// The resource's region, if `location` names another. Either may be spelt `East US` or `eastus`.
+    pub fn region_other_than(&self, location: &str) -> Option<String> {
+        let plain = |name: &str| name.replace(' ', "").to_lowercase();
+        let own: String = serde_json::from_str(self.fields.get("location")?.get()).ok()?;
+        Some(plain(&own)).filter(|own| *own != plain(location))
+    }
+
     pub(super) fn to_json<'a>(
         &'a self,
         lists: impl IntoIterator<Item = (&'a str, Field<'a>)>,

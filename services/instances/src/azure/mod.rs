@@ -19,6 +19,8 @@ use self::{inventory::Inventory, lists::Freshness};
 use crate::Backend;
 
 const MOST_FAULT_DOMAINS: usize = 20_000;
+/// A Node gets it when it is initialised, so its provider ID has named a machine.
+const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
 pub struct Azure {
     inventory: Inventory,
@@ -115,6 +117,36 @@ impl Azure {
         })
     }
 
+    /// A mistyped provider ID names no machine, although the node's machine exists.
+    async fn refuse_namesake(
+        &self,
+        node: &Node,
+        missing: &MachineId,
+        freshness: Freshness,
+    ) -> Result<(), Failure> {
+        let recent = Freshness { allows_recent: true, ..freshness };
+        let named = match self.inventory.named(&node.name, missing.resource().group(), recent).await {
+            Err(failure) if failure.code() == Code::Unavailable => return Err(failure),
+            // The machine's absence is proven, and a role need not be able to list others.
+            named => named.ok().flatten(),
+        };
+        let is_other = |id: &MachineId| id.resource() != missing.resource();
+        let Some(namesake) = named.and_then(|machine| machine.machine_id()).filter(is_other) else {
+            return Ok(());
+        };
+        if self.inventory.read(&namesake).await?.is_none() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} does not exist, but a machine of the node's name does; delete the Node, and register it with the \
+             provider ID {}",
+            missing.provider_id(),
+            namesake.provider_id()
+        );
+        // With this code, the identity check does not take one node's fault for the cloud's.
+        Err(Failure::new(Code::InvalidArgument, "WrongProviderID", message).at("node.provider_id"))
+    }
+
     async fn fault_domain(&self, id: &MachineId, listed: &Machine) -> Result<u32, Failure> {
         let unknown = || {
             Failure::precondition(
@@ -141,7 +173,7 @@ impl Azure {
 
 impl Backend for Azure {
     fn describe(&self) -> DescribeResponse {
-        let node_labels = vec![GROUP_LABEL.into(), MANAGED_LABEL.into()];
+        let node_labels = vec![GROUP_LABEL.into(), MANAGED_LABEL.into(), REGION_LABEL.into()];
         DescribeResponse {
             cloud: "azure".into(),
             node_labels,
@@ -189,7 +221,9 @@ impl Backend for Azure {
         Ok(match machine.map(|machine| machine.power()) {
             Some(Power::On) => State::Present,
             Some(Power::Off) => State::ShutDown,
-            Some(Power::BeingDeleted) | None => State::Gone,
+            Some(Power::BeingDeleted) => State::Gone,
+            None if node.labels.contains_key(REGION_LABEL) => State::Gone,
+            None => self.refuse_namesake(node, &id, fresh).await.map(|()| State::Gone)?,
         })
     }
 }

@@ -31,8 +31,7 @@ use super::{
 use crate::Witness;
 
 const INTERNAL_SUFFIX: &str = "-internal";
-/// The segments of a top-level resource's id, and of a scale set instance's.
-const RESOURCE: usize = 8;
+/// The segments of a scale set instance's id.
 const SET_INSTANCE: usize = 10;
 
 /// What earlier searches have found.
@@ -99,11 +98,12 @@ impl Witness for Azure {
             let holders = self.address_holders(&addresses).await?;
             evidence.extend(search.unlisted(&holders));
             let held = holders.iter().filter(|holder| search.service_of(holder).is_some());
-            let held = Vec::from_iter(held.map(|holder| holder.head(RESOURCE)));
+            let held = Vec::from_iter(held.map(|holder| holder.top_resource()));
             if held.iter().any(|id| id.is_within(&self.settings.balancers())) {
                 balancers = self.balancers_with([configured, held].concat()).await?;
             } else if held.is_empty() {
-                evidence.extend(self.unexplained_rules(&cluster.name, &objects, &addresses).await?);
+                evidence
+                    .extend(self.unexplained_rules(&cluster.name, &objects, &addresses, &balancers).await?);
             }
         }
         let nodes = NodeIndex::of(&objects.nodes);
@@ -122,6 +122,8 @@ impl Witness for Azure {
                     former_name.as_deref().filter(|name| search.has_only_pool_of(&balancer, name));
                 if let Some(name) = search.other_cluster_name(&balancer).or(as_elsewhere) {
                     one.correction = format!("--cluster-name {name}");
+                } else if let Some(region) = balancer.shell.region_other_than(&network.location) {
+                    one.correction = format!("location {region} in the cloud config");
                 } else if !self.settings.is_preconfigured(site.kind) {
                     let is_in_doubt = one.services.is_empty() || one.other_services > 0;
                     let machines = self.machines_in(search.node_pools(&balancer), is_in_doubt);
@@ -191,9 +193,11 @@ impl Azure {
         cluster: &str,
         objects: &ClusterObjects,
         listed: &[PublicAddress],
+        balancers: &[Balancer],
     ) -> Result<Option<Evidence>, Failure> {
         let mut destinations = public_addresses(&objects.services);
-        let lists_no_address = listed.is_empty();
+        // Any load balancer at all may be that of another cluster, whose rules these are.
+        let lists_nothing = listed.is_empty() && balancers.is_empty();
         let mut listed = listed.iter().filter_map(PublicAddress::address);
         let is_explained = listed.any(|address| destinations.contains(address.to_string().as_str()));
         if is_explained || lock(&self.sightings.proven_name).as_deref() == Some(cluster) {
@@ -205,7 +209,7 @@ impl Azure {
         let group: Option<SecurityGroup> = self.get_if_allowed(id).await?;
         let served = objects.services.iter().filter(|service| was_served(service));
         // Such a Service no longer shows its address, so any rule may be for it.
-        let counts_any = lists_no_address && objects.services.iter().any(|service| service.has_changed_type);
+        let counts_any = lists_nothing && objects.services.iter().any(|service| service.has_changed_type);
         let has_rules = |group: SecurityGroup| {
             has_rules_for(&group, &destinations)
                 || counts_any && group.rules.iter().any(|rule| rule.name.starts_with(SECURITY_RULE_PREFIX))
@@ -310,7 +314,7 @@ impl Azure {
             for configuration in &pool.interfaces {
                 match by_id(&configuration.id.head(SET_INSTANCE)) {
                     Some(instance) => machines.push(instance),
-                    None if is_in_doubt => drop(interfaces.insert(configuration.id.head(RESOURCE))),
+                    None if is_in_doubt => drop(interfaces.insert(configuration.id.top_resource())),
                     None => {}
                 }
             }
@@ -378,7 +382,7 @@ impl Search<'_> {
         let mut by_balancer = BTreeMap::<ResourceId, BTreeSet<String>>::new();
         for frontend in holders.iter().filter(|holder| !holder.is_within(&self.settings.balancers())) {
             if let Some(service) = self.service_of(frontend) {
-                by_balancer.entry(frontend.head(RESOURCE)).or_default().insert(full_name(service));
+                by_balancer.entry(frontend.top_resource()).or_default().insert(full_name(service));
             }
         }
         let as_evidence = |(id, services): (ResourceId, BTreeSet<String>)| Evidence {

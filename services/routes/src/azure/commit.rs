@@ -23,6 +23,7 @@ use tonic::Code;
 
 use super::{
     limit::Limit,
+    next_hops::{Answers, Unproven},
     plan::{Plan, Step, named_in, plan},
     table::Table,
 };
@@ -67,6 +68,7 @@ struct Progress {
     /// Whether the limit is being searched for by halving.
     is_probing: bool,
     has_checked_subnets: bool,
+    next_hops: Answers,
     patience: Patience,
     refusals: u32,
 }
@@ -116,7 +118,15 @@ impl Committing {
                 before.routes.remove_if(|entry| progress.evicted.contains(&entry.name.to_ascii_lowercase()));
             }
             let goal = Goal::of(batch.iter().map(|ticket| &ticket.job), is_unmanaged);
-            let Plan { steps, mut problems, is_first } = self.plan(&before, &goal, &mut progress);
+            let unproven = Unproven::all_in(&before, &goal, batch.iter().map(|ticket| &ticket.job));
+            if !progress.next_hops.cover(&unproven) {
+                progress.next_hops = self.table.next_hops.ask(&unproven).await;
+                // Callers may have left during those reads.
+                continue;
+            }
+            let kept = progress.next_hops.kept_ranges(&unproven);
+            let Plan { steps, mut problems, is_first } = self.plan(&before, &goal, &kept, &mut progress);
+            problems.pruning = problems.pruning.or(progress.next_hops.failure.clone());
             if is_first && !steps.is_empty() && !progress.has_checked_subnets {
                 self.table.require_association(&goal).await?;
                 progress.has_checked_subnets = true;
@@ -141,7 +151,7 @@ impl Committing {
             let Err(error) = progress.patience.outlast(error).await else { continue };
             // A Failed table can hold the route that failed it, from a write that we do not remember.
             let mut culprits =
-                if is_settled { Vec::new() } else { named_in(&error.to_string(), &before, &goal) };
+                if is_settled { Vec::new() } else { named_in(&error.to_string(), &before, &goal, &kept) };
             culprits.retain(|culprit| part.iter().all(|step| step.range != culprit.range));
             if error.caused_by_content && !(part.is_empty() && culprits.is_empty()) {
                 tracing::warn!(%error, steps = part.len(), "a write of the route table was refused");
@@ -187,8 +197,8 @@ impl Committing {
     }
 
     /// A plan without the steps that are in quarantine, so that they take up no room.
-    fn plan(&self, table: &RouteTable, goal: &Goal, progress: &mut Progress) -> Plan {
-        for step in plan(table, goal, &progress.barred, None).steps {
+    fn plan(&self, table: &RouteTable, goal: &Goal, kept: &BTreeSet<IpNet>, progress: &mut Progress) -> Plan {
+        for step in plan(table, goal, kept, &progress.barred, None).steps {
             if let Some(failure) = &progress.halted {
                 progress.barred.insert(step.range, failure.clone());
             } else if let Standing::Held(failure) = self.standing(&step) {
@@ -198,7 +208,7 @@ impl Committing {
                 progress.barred.insert(step.range, undone(&message));
             }
         }
-        plan(table, goal, &progress.barred, self.limit.as_ref().map(|(limit, _)| limit))
+        plan(table, goal, kept, &progress.barred, self.limit.as_ref().map(|(limit, _)| limit))
     }
 
     fn standing(&self, step: &Step) -> Standing {

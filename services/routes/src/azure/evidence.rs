@@ -9,7 +9,11 @@ use crate::evidence::Inquiry;
 
 pub async fn read(table: &Table, inquiry: &Inquiry) -> Result<Vec<Evidence>, Failure> {
     let configured = table.read().await?;
-    let mut evidence = vec![Evidence { is_outside_home: !table.is_at_home, ..weigh(&configured, inquiry) }];
+    let mut found = Evidence { is_outside_home: !table.is_at_home, ..weigh(&configured, inquiry) };
+    if let Some(region) = configured.shell.region_other_than(&table.location) {
+        found.correction = format!("location {region} in the cloud config");
+    }
+    let mut evidence = vec![found];
     // A mistyped name would make a second table, which no subnet uses.
     if configured.shell.etag.is_none() && !inquiry.nodes.is_empty() {
         for other in table.neighbours().await? {

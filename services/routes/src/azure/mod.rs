@@ -4,6 +4,7 @@ mod commit;
 mod evidence;
 mod limit;
 mod names;
+mod next_hops;
 mod plan;
 mod subnets;
 mod table;
@@ -43,7 +44,7 @@ impl Backend for Azure {
     fn describe(&self) -> DescribeResponse {
         DescribeResponse {
             node_labels: vec![cloudgate_azure::compute::MANAGED_LABEL.into(), CONTROL_PLANE_LABEL.into()],
-            needs_deleted_nodes: false,
+            needs_deleted_nodes: true,
         }
     }
 
@@ -70,8 +71,16 @@ impl Backend for Azure {
     async fn plan(&self, request: Request) -> Result<(Vec<Change>, Outcome), Failure> {
         let (table, _) = self.configured()?;
         let (observed, goal) = (table.read().await?, Goal::of([&request], is_unmanaged));
-        let plan = plan::plan(&observed, &goal, &Default::default(), None);
+        let unproven = next_hops::Unproven::all_in(&observed, &goal, [&request]);
+        let answers = table.next_hops.ask(&unproven).await;
+        let mut plan =
+            plan::plan(&observed, &goal, &answers.kept_ranges(&unproven), &Default::default(), None);
+        plan.problems.pruning = plan.problems.pruning.or(answers.failure.clone());
         let mut outcome = goal.outcome(&request, &plan.problems);
+        if answers.failure.is_none() {
+            let kept = unproven.iter().filter(|route| answers.keeps(route));
+            outcome.warnings.extend(kept.map(next_hops::Unproven::warning));
+        }
         if plan.is_first {
             table.require_association(&goal).await?;
         }

@@ -13,7 +13,7 @@ use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
 use super::{limit::Limit, names};
-use crate::goal::{Goal, Problems, Takeover, Wish};
+use crate::goal::{Goal, Problems, Takeover, Wish, conflict};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
@@ -56,45 +56,55 @@ impl Problems {
 struct Present {
     route: Route,
     owner: Option<String>,
+    /// Whether it may lead to a machine of another cluster.
+    is_kept: bool,
 }
 
-fn survey(table: &RouteTable, goal: &Goal) -> BTreeMap<IpNet, Present> {
+fn survey(table: &RouteTable, goal: &Goal, kept: &BTreeSet<IpNet>) -> BTreeMap<IpNet, Present> {
     let routes = table.routes.iter().filter_map(|entry| {
         let name = entry.name.to_ascii_lowercase();
         let is_old_style = goal.nodes.contains(&name) || goal.spared.contains(&name);
         let owner = names::node_of(&name).map(Into::into).or(is_old_style.then_some(name));
         let route = Route { name: entry.name.clone(), next_hop: entry.view.next_hop() };
-        Some((entry.view.address_prefix.parse().ok()?, Present { route, owner }))
+        let range = entry.view.address_prefix.parse().ok()?;
+        Some((range, Present { route, owner, is_kept: kept.contains(&range) }))
     });
     routes.collect()
 }
 
+/// `kept` holds the ranges whose routes may be another cluster's.
 /// `barred` holds the ranges that must not be written, each with the reason.
 pub fn plan(
     table: &RouteTable,
     goal: &Goal,
+    kept: &BTreeSet<IpNet>,
     barred: &BTreeMap<IpNet, Failure>,
     limit: Option<&Limit>,
 ) -> Plan {
-    let present = survey(table, goal);
+    let present = survey(table, goal, kept);
     let (mut plan, mut puts) = (Plan::default(), Vec::new());
     let wish_of = |node: &String, range| goal.wishes.get(&(node.clone(), range)).copied();
 
     // Of two nodes with one range, the one that has the route keeps it. A spared node may have any range.
-    let mut claims: BTreeMap<IpNet, &String> = present
+    let mut claims: BTreeMap<IpNet, &str> = present
         .iter()
         .filter_map(|(range, present)| Some((*range, present.owner.as_ref()?)))
         .filter(|(range, owner)| {
             wish_of(owner, *range).map_or(goal.spared.contains(*owner), |wish| wish != Wish::Gone)
         })
+        .map(|(range, owner)| (range, owner.as_str()))
         .collect();
     for (key @ (node, range), wish) in &goal.wishes {
         let Wish::Via(next_hop) = *wish else { continue };
         let old = present.get(range);
         let takeover = goal.takeovers.get(key).copied().unwrap_or(Takeover::Nothing);
-        let wanted = match claims.get(range).filter(|other| **other != node) {
-            Some(other) => Err(conflict(format!("{range} is also the range of node {other}"))),
-            None => route_for(node, *range, next_hop, old, takeover),
+        let route = || route_for(node, *range, next_hop, old, takeover);
+        let wanted = match claims.get(range) {
+            Some(other) if other != node => {
+                Err(conflict(format!("{range} is also the range of node {other}")))
+            }
+            Some(_) => route(),
+            None => goal.check_overlap(node, *range, &claims).and_then(|()| route()),
         };
         match wanted {
             Err(failure) => drop(plan.problems.routes.insert(key.clone(), failure)),
@@ -112,7 +122,7 @@ pub fn plan(
         present.iter().filter(|(range, _)| !claims.contains_key(range)).filter_map(|(range, old)| {
             let owner = old.owner.as_ref()?;
             let is_deleted = wish_of(owner, *range) == Some(Wish::Gone);
-            let is_orphan = goal.prunes(owner, *range);
+            let is_orphan = !old.is_kept && goal.prunes(owner, *range);
             let node = is_deleted.then(|| owner.clone());
             (is_deleted || is_orphan).then(|| Step {
                 range: *range,
@@ -123,7 +133,8 @@ pub fn plan(
         });
 
     let is_the_clusters = |(range, present): (&IpNet, &Present)| {
-        present.owner.as_ref().is_some_and(|owner| goal.nodes.contains(owner) || goal.prunes(owner, *range))
+        let is_named_as_ours = |owner: &String| goal.nodes.contains(owner) || goal.prunes(owner, *range);
+        !present.is_kept && present.owner.as_ref().is_some_and(is_named_as_ours)
     };
     plan.is_first = !puts.is_empty() && !present.iter().any(is_the_clusters);
 
@@ -142,22 +153,25 @@ pub fn plan(
 }
 
 /// For each stock-named route of ours that `text` names, the step that would make it.
-pub fn named_in(text: &str, table: &RouteTable, goal: &Goal) -> Vec<Step> {
+pub fn named_in(text: &str, table: &RouteTable, goal: &Goal, kept: &BTreeSet<IpNet>) -> Vec<Step> {
     let text = text.to_ascii_lowercase();
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter));
     let words = BTreeSet::from_iter(words.map(|word| word.trim_matches('.')));
-    let steps = survey(table, goal).into_iter().filter_map(|(range, Present { route, .. })| {
-        let name = route.name.to_ascii_lowercase();
-        let owner = names::node_of(&name).filter(|_| words.contains(name.as_str()))?.to_owned();
-        let wish = goal.wishes.get(&(owner.clone(), range));
-        let is_ours = wish.map_or(goal.prunes(&owner, range), |wish| *wish != Wish::LeftAlone);
-        is_ours.then_some(Step { range, node: Some(owner), old: None, new: Some(Route { name, ..route }) })
-    });
+    let steps =
+        survey(table, goal, kept).into_iter().filter_map(|(range, Present { route, is_kept, .. })| {
+            let name = route.name.to_ascii_lowercase();
+            let owner = names::node_of(&name).filter(|_| words.contains(name.as_str()))?.to_owned();
+            let wish = goal.wishes.get(&(owner.clone(), range));
+            let is_ours =
+                wish.map_or(!is_kept && goal.prunes(&owner, range), |wish| *wish != Wish::LeftAlone);
+            is_ours.then_some(Step {
+                range,
+                node: Some(owner),
+                old: None,
+                new: Some(Route { name, ..route }),
+            })
+        });
     steps.collect()
-}
-
-fn conflict(message: String) -> Failure {
-    Failure::precondition("RouteConflict", message)
 }
 
 /// The route to write for a node's range. `None` if what is there will do.
@@ -181,11 +195,11 @@ fn route_for(
         let message = format!("node {node} has no InternalIP in the address family of {range}");
         return Err(Failure::precondition("NoNodeAddress", message));
     }
-    if let Some(Present { route, owner }) = old {
+    if let Some(Present { route, owner, is_kept }) = old {
         let obstacle = match owner {
-            Some(owner) => {
-                (owner != node && takeover == Takeover::Nothing).then_some("outside the cluster's ranges")
-            }
+            Some(owner) if owner == node => None,
+            Some(_) if takeover == Takeover::Nothing => Some("outside the cluster's ranges"),
+            Some(_) => is_kept.then_some("for a machine that may be another cluster's"),
             None => Some("not a node's"),
         };
         if let Some(why) = obstacle {

@@ -15,13 +15,11 @@ use serde_json::json;
 use tonic::Code;
 
 use super::{
+    next_hops::NextHops,
     plan::{self, Step},
     subnets::Subnets,
 };
 use crate::goal::Goal;
-
-/// The segments of a table's id, without its name.
-const COLLECTION: usize = 7;
 
 #[derive(Clone)]
 pub struct Table {
@@ -30,7 +28,8 @@ pub struct Table {
     /// Whether it is in the cluster's own resource group.
     pub is_at_home: bool,
     pub subnets: Subnets,
-    location: String,
+    pub next_hops: NextHops,
+    pub location: String,
     tags: Tags,
 }
 
@@ -45,6 +44,7 @@ impl Table {
         let is_own = network.route_table_group.eq_ignore_ascii_case(&network.resource_group);
         Some(Self {
             subnets: Subnets::new(network, arm.clone()),
+            next_hops: NextHops::new(network, arm.clone()),
             arm,
             id: tables.join(network.route_table.as_ref()?),
             is_at_home: is_own,
@@ -61,7 +61,7 @@ impl Table {
 
     /// The other tables of its group, or none if the role allows only this one.
     pub async fn neighbours(&self) -> Result<Vec<RouteTable>, Failure> {
-        let mut listed: Vec<RouteTable> = list_if_allowed(&self.arm, &self.id.head(COLLECTION)).await?;
+        let mut listed: Vec<RouteTable> = list_if_allowed(&self.arm, &self.id.top_collection()).await?;
         listed.retain(|table| table.shell.id != self.id);
         Ok(listed)
     }

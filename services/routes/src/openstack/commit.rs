@@ -18,7 +18,7 @@ use tonic::Code;
 
 use super::{
     plan::{Owners, Plan, Served, Step, plan},
-    router::{Edit, Route, Router, World},
+    router::{Edit, Port, Route, Router, World},
 };
 use crate::{
     Node, Outcome, Request,
@@ -83,18 +83,15 @@ pub async fn prepare(router: &Router, requests: &[&Request]) -> Result<(World, G
     Ok((world, goal, plan))
 }
 
-/// The routes that would serve a node, each with the port that has its address now.
+/// The routes that would serve a node, each with its machine's port if that still has the address.
 fn routes_of(node: &Node, world: &World) -> Served {
     let mut routes = Served::new();
     for &next_hop in &node.addresses {
-        let Some(port) = world.port_at(next_hop) else { continue };
         // Its Node may have gone long ago, and its address to another cluster.
-        if !node.machine.is_empty() && !port.device_id.eq_ignore_ascii_case(&node.machine) {
-            continue;
-        }
-        routes.extend(
-            node.ranges.iter().map(|&destination| (Route { destination, next_hop }, port.id.clone())),
-        );
+        let is_its_own =
+            |port: &&Port| node.machine.is_empty() || port.device_id.eq_ignore_ascii_case(&node.machine);
+        let port = world.port_at(next_hop).filter(is_its_own).map(|port| port.id.clone()).unwrap_or_default();
+        routes.extend(node.ranges.iter().map(|&destination| (Route { destination, next_hop }, port.clone())));
     }
     routes
 }

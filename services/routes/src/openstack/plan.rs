@@ -1,8 +1,8 @@
 //! From a goal and the router as it is, to steps. No I/O and no clock.
 //!
-//! A Neutron route has no name or mark. It is a node's if it leads to one of the node's addresses. One that is
-//! within the cluster's ranges and leads to no machine was a former node's. One that leads to some other machine
-//! may be that of another cluster with the same ranges, so it stays and is reported.
+//! A Neutron route has no name or mark. It is a node's if it leads the node's range to one of its addresses, and
+//! goes once that node has. Any other route in the cluster's ranges may be a person's or another cluster's, so it stays
+//! and is reported.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,14 +16,14 @@ use ipnet::IpNet;
 use super::router::{Edit, Port, Route, World};
 use crate::{
     backend::unclaimed_route,
-    goal::{Goal, Key, Problems, Takeover, Wish},
+    goal::{Goal, Key, Problems, Takeover, Wish, conflict},
 };
 
 /// The node that has each address.
 pub type Owners = BTreeMap<IpAddr, String>;
 
-/// Routes that were seen to lead to one of the cluster's nodes, with the port of that time. They can go as soon
-/// as their Node does. Without this knowledge, as after a restart, they go with the machine.
+/// Routes that were seen to lead to one of the cluster's nodes, or to a deleted one, with the port of that time.
+/// That is empty if the machine has gone.
 pub type Served = BTreeMap<Route, String>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,10 +116,6 @@ pub fn plan(world: &World, goal: &Goal, owners: &Owners, served: &Served) -> Pla
     planner.plan
 }
 
-fn conflict(message: String) -> Failure {
-    Failure::precondition("RouteConflict", message)
-}
-
 impl<'a> Planner<'a> {
     fn wants(&self, node: &str, range: IpNet) -> bool {
         matches!(self.goal.wishes.get(&(node.into(), range)), Some(Wish::Via(_)))
@@ -166,6 +162,7 @@ impl<'a> Planner<'a> {
             .partition(|route| route.next_hop == next_hop || self.owners.get(&route.next_hop) == Some(node));
         let may_take_over = self.goal.takeovers.get(key) == Some(&Takeover::NodeRoute);
         if own.is_empty() {
+            self.goal.check_overlap(node, *range, &self.claims)?;
             if let Some(other) = others.first().filter(|_| !may_take_over) {
                 return Err(conflict(format!(
                     "{range} already has a route, to {}, and is outside the cluster's ranges",
@@ -217,10 +214,11 @@ impl<'a> Planner<'a> {
             let is_prunable = (owner.is_some() || self.goal.spared.is_empty())
                 && self.goal.prunes(owner.map_or("", String::as_str), route.destination);
             let stranger = self.stranger(route);
-            if deleter.is_some() || is_prunable && stranger.is_none() {
+            if deleter.is_some() || is_prunable && stranger.is_none() && self.served.contains_key(route) {
                 self.remove(*route, deleter.cloned());
-            } else if let Some(port) = stranger.filter(|_| is_prunable) {
-                let machine = format!("server {} at {}", port.device_id, route.next_hop);
+            } else if is_prunable {
+                let server = stranger.map(|port| format!("server {} at ", port.device_id));
+                let machine = format!("{}{}", server.unwrap_or_default(), route.next_hop);
                 self.plan.warnings.push(unclaimed_route("the router", route.destination, &machine));
             }
         }
@@ -311,8 +309,7 @@ mod tests {
             }
             let is_needed = |route: &Route| request.nodes.iter().any(|node| node.ranges[0] == route.destination);
             for route in before.routes.iter().filter(|route| !is_needed(route)) {
-                let is_strangers = !owners.contains_key(&route.next_hop) && before.port_at(route.next_hop).is_some();
-                prop_assert_eq!(after.routes.contains(route), is_strangers || !all.contains(&route.destination));
+                prop_assert!(after.routes.contains(route));
             }
         }
     }

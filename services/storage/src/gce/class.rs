@@ -67,11 +67,8 @@ pub fn refusal(accesses: &[Access], takes_many_writers: bool) -> Option<&'static
 
 impl Class {
     pub fn read(given: BTreeMap<String, String>, accesses: &[Access]) -> Result<Self, Failure> {
-        // A template that has lost its variable gives this, and a disk cannot be given its key later.
-        if given.iter().any(|(name, value)| name.eq_ignore_ascii_case(KMS_KEY) && value.trim().is_empty()) {
-            return Err(invalid(KMS_KEY, "is empty; name a key, or remove it to use Google's own"));
-        }
         let mut parameters = Parameters::new(given)?;
+        parameters.refuse_empty(&[KMS_KEY, "enable-confidential-storage"])?;
         for name in UNSUPPORTED {
             if parameters.text(name).is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
                 return Err(Failure::unsupported(&field(name), "this parameter"));

@@ -171,6 +171,7 @@ fn fields(request: &CreateVolumeRequest, size: u32) -> Result<Value, Failure> {
     for key in [CLAIM_NAME, CLAIM_NAMESPACE, VOLUME_NAME] {
         parameters.text(key).into_iter().for_each(|value| metadata[key] = value.into());
     }
+    parameters.refuse_empty(&["type"])?;
     let mut fields =
         json!({"name": request.name, "size": size, "description": DESCRIPTION, "metadata": metadata});
     let of_nodes =

@@ -7,6 +7,7 @@ mod end_to_end;
 mod half_done;
 mod hand_edits;
 mod older_stock;
+mod races;
 mod refused_edits;
 mod spelling;
 mod unrepaired;

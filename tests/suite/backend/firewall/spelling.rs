@@ -141,3 +141,32 @@ async fn a_lookalike_that_replaces_a_restriction_lifts_nothing() {
     let public = bed.serve(edited(&inner, &[80], &[(INTERNAL.0, "false"), subnet]), &[]).await;
     assert!(bed.lets_in(STRANGER, address_of(&public), 80));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_a_template_has_lost_lifts_no_restriction_and_moves_no_address() {
+    let cases: [(Annotations<'_>, (&str, &str)); 7] = [
+        (&[], ("azure-pip-name", "users")),
+        (&[], ("azure-load-balancer-ipv4", "198.51.100.7")),
+        (&[], ("azure-load-balancer-resource-group", "addresses")),
+        (&[INTERNAL], ("azure-load-balancer-internal-subnet", "frontends")),
+        (&[], ("azure-disable-load-balancer-nsg-rule", "true")),
+        (&[OFFICE], DENY),
+        (&[], ("port_81_no_lb_rule", "true")),
+    ];
+    for (others, (key, value)) in cases {
+        let bed = Bed::new().await;
+        bed.simulator.add_group("addresses");
+        add_address(&bed.simulator, GROUP, "users", "198.51.100.7", "Standard", json!({}));
+        let web = bed.serve(service(1, &[80, 81], &[others, &[(key, value)]].concat()), &[]).await;
+        bed.writes();
+        let refusal = bed.refusal(&edited(&web, &[80, 81], &[others, &[(key, "")]].concat()), &[]).await;
+        assert!(refusal.to_string().contains(&format!("{key} is empty")), "{refusal}");
+        assert!(bed.writes().is_empty(), "{key}");
+
+        // Once the Service does without it, an empty value changes nothing.
+        let web = bed.serve(edited(&web, &[80, 81], others), &[]).await;
+        let harmless = edited(&web, &[80, 81], &[others, &[(key, "")]].concat());
+        let outcome = bed.send(Bed::request(&harmless, &[])).await.unwrap();
+        assert_eq!((reasons(&outcome.warnings), &outcome.ingress), (vec!["EmptyAnnotation"], &web.ingress));
+    }
+}

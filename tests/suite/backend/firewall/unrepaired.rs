@@ -8,11 +8,11 @@ use super::{
     *,
 };
 
-fn pinning(served: &Service, service: Service) -> Service {
+pub fn pinning(served: &Service, service: Service) -> Service {
     Service { load_balancer_ip: address_of(served).into(), ..service }
 }
 
-fn udp(mut service: Service) -> Service {
+pub fn udp(mut service: Service) -> Service {
     service.ports.iter_mut().for_each(|port| port.set_protocol(Protocol::Udp));
     service
 }
@@ -34,7 +34,7 @@ fn move_rules(bed: &Bed, balancer: &str, of: i32, to: i32) {
     });
 }
 
-fn is_open(bed: &Bed, port: &str) -> bool {
+pub fn is_open(bed: &Bed, port: &str) -> bool {
     bed.state().entries("securityRules").iter().any(|rule| {
         either(&rule["properties"], "destinationPortRange", "destinationPortRanges").contains(&port)
     })

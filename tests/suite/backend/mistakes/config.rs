@@ -187,3 +187,16 @@ async fn an_internal_load_balancer_that_is_in_neither_the_config_nor_the_list_is
         bed.assert_nothing_is_left();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_clusters_first_service_is_not_made_in_another_region_than_its_security_group() {
+    let bed = Bed::with(Settings::default(), json!({"location": "westus"})).await;
+    let refusal = bed.ensure(&service(1, &[80], &[])).await.unwrap_err();
+    assert!(refusal.to_string().ends_with("cluster-nsg is in eastus"), "{refusal}");
+    assert!(bed.writes().is_empty());
+    Bed::on(bed.simulator, json!({"location": "East US"}))
+        .await
+        .ensure(&service(1, &[80], &[]))
+        .await
+        .unwrap();
+}

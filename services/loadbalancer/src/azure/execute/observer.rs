@@ -204,7 +204,7 @@ impl Reader {
         let mut balancers = listed?;
         let collection = self.settings.balancers();
         let frontends = holders.into_iter().filter(|holder| holder.is_within(&collection));
-        for id in BTreeSet::from_iter(frontends.map(|frontend| frontend.head(8))) {
+        for id in BTreeSet::from_iter(frontends.map(|frontend| frontend.top_resource())) {
             if !own.contains(&id) && balancers.iter().all(|balancer| balancer.shell.id != id) {
                 match self.arm.get::<Balancer>(&id).await {
                     // The list lacks it for the same reason, and it cannot be one that cloudgate has written.

@@ -56,9 +56,11 @@ impl Committer for PoolCommitter {
         let (wanted, prune) = (self.merged(&batch), batch.iter().any(|ticket| ticket.job.prune));
         let result = match self.writer.interfaces.clone() {
             Some(interfaces) => {
-                let doubts_sets = batch.iter().any(|ticket| ticket.job.fill.doubts_sets);
+                let rechecks_scale_sets = batch.iter().any(|ticket| ticket.job.fill.rechecks_scale_sets);
                 interfaces
-                    .sync(&self.id, &wanted, prune, doubts_sets, &|| batch.iter().all(Ticket::abandoned))
+                    .sync(&self.id, &wanted, prune, rechecks_scale_sets, &|| {
+                        batch.iter().all(Ticket::abandoned)
+                    })
                     .await
             }
             None => self.write(&batch, wanted, prune).await,

@@ -14,6 +14,7 @@ use super::{
 use crate::{lookalikes, spelling};
 
 const AMBIGUOUS: &str = "AmbiguousInternalAnnotation";
+const EMPTY: &str = "EmptyAnnotation";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Restriction {
@@ -63,7 +64,6 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
     let mut misread = near_misses(service, warnings)?;
     let annotations = Annotations(&service.annotations);
     if annotations.raw(INTERNAL) == Some("") {
-        // A template that has lost its value gives this.
         let field = full_name(INTERNAL);
         let problem = format!("{field} is empty; set it to \"true\" or \"false\"");
         let refusal = Failure::precondition(AMBIGUOUS, problem.clone()).at(&field);
@@ -73,12 +73,7 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
         warnings.push(Warning::new(AMBIGUOUS, problem));
         misread.push(Misread { restriction: Restriction::Internal, refusal });
     }
-    if annotations.raw(LINK) == Some("") {
-        misread.push(Misread {
-            restriction: Restriction::Link,
-            refusal: annotations::invalid(LINK, "is empty"),
-        });
-    }
+    misread.extend(empty_values(service, warnings));
     if let Some(unknown) = annotations.unknown() {
         // It may just as well have been there for years, so only a restriction that goes whole counts.
         for restriction in [Restriction::StaysInternal, Restriction::StaysLimited, Restriction::Link] {
@@ -118,14 +113,39 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
     Ok(misread)
 }
 
-fn near_misses(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misread>, Failure> {
-    if service.annotations.keys().all(|key| annotations::is_ours(key)) {
-        return Ok(Vec::new());
-    }
+/// The full keys that restrict this Service, if it has them.
+fn restricting(service: &Service) -> Vec<(String, Restriction)> {
     let mut restricting = Vec::from(RESTRICTING.map(|(key, restriction)| (full_name(key), restriction)));
     restricting.extend(service.ports.iter().map(|port| {
         (full_name(&format!("port_{}_no_lb_rule", port.port)), Restriction::Port(number(port.port)))
     }));
+    restricting
+}
+
+/// A template that has lost its variable gives these. Like a near miss, they must not pass for a removal.
+fn empty_values(service: &Service, warnings: &mut Vec<Warning>) -> Vec<Misread> {
+    if service.annotations.values().all(|value| !value.trim().is_empty()) {
+        return Vec::new();
+    }
+    // An empty one of these is refused or closes the Service where it is read.
+    let judged_elsewhere = [INTERNAL, ALLOWED_RANGES, SOURCE_RANGES, ALLOWED_TAGS].map(full_name);
+    let mut misread = Vec::new();
+    for (key, restriction) in restricting(service) {
+        let is_empty = service.annotations.get(&key).is_some_and(|value| value.trim().is_empty());
+        if is_empty && !judged_elsewhere.contains(&key) {
+            let problem = format!("{key} is empty; give it a value, or remove it");
+            warnings.push(Warning::new(EMPTY, &problem));
+            misread.push(Misread { restriction, refusal: Failure::precondition(EMPTY, problem).at(&key) });
+        }
+    }
+    misread
+}
+
+fn near_misses(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misread>, Failure> {
+    if service.annotations.keys().all(|key| annotations::is_ours(key)) {
+        return Ok(Vec::new());
+    }
+    let restricting = restricting(service);
     let keys = Vec::from_iter(restricting.iter().map(|(key, _)| key.as_str()));
     let mut misread = Vec::new();
     for miss in spelling::near_misses(service, &keys, annotations::is_ours) {

@@ -50,12 +50,12 @@ impl Holder {
     pub fn all_in(pool: &Pool) -> impl Iterator<Item = Self> {
         pool.interfaces.iter().map(|configuration| match MachineId::of(&configuration.id.head(10)) {
             Some(instance) => Self::Instance(instance.resource()),
-            None => Self::Interface(configuration.id.head(8)),
+            None => Self::Interface(configuration.id.top_resource()),
         })
     }
 
     pub fn model(&self) -> Option<Self> {
-        matches!(self, Self::Instance(_)).then(|| Self::Model(self.id().head(8)))
+        matches!(self, Self::Instance(_)).then(|| Self::Model(self.id().top_resource()))
     }
 
     /// The body that makes the change to `fetched`, `None` if none is needed, or why it cannot be made.
@@ -174,10 +174,10 @@ fn edit(interfaces: &mut [Value], change: Change<'_>) -> Result<bool, String> {
                 return Ok(false);
             }
             let family = |pool: &ResourceId| {
-                pool.head(8).name().to_lowercase().trim_end_matches("-internal").to_owned()
+                pool.top_resource().name().to_lowercase().trim_end_matches("-internal").to_owned()
             };
             if let Some(other) = pools.iter().map(pool_of).find(|other| family(other) != family(pool)) {
-                return Err(format!("it is on load balancer {} already", other.head(8).name()));
+                return Err(format!("it is on load balancer {} already", other.top_resource().name()));
             }
             pools.push(json!({"id": pool}));
             configuration["properties"][POOLS] = pools.into();

@@ -166,7 +166,7 @@ pub struct Fill {
     pub hosts: Hosts,
     pub joins: bool,
     /// A deletion of the load balancer that was cut short may still be taking scale sets out of the pool.
-    pub doubts_sets: bool,
+    pub rechecks_scale_sets: bool,
 }
 
 #[derive(Debug)]

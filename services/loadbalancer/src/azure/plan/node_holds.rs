@@ -1,6 +1,6 @@
 //! Which part of the security rules is a Service's, on the nodes' addresses.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_runtime::Failure;
 
@@ -9,6 +9,7 @@ use super::{
     holdings::{Holdings, guarded_port},
     ownerless, pools,
     security_rules::{self, Hold},
+    world::Network,
 };
 use crate::azure::{
     intent::{Peer, Ports},
@@ -63,22 +64,27 @@ impl Holdings<'_> {
         let own_rules = Vec::from_iter(own_rules);
         let is_left_over = !own_rules.is_empty();
         let network = situation.world.network();
-        // A former port without a load-balancing rule shows only by the company that it keeps, as does a
-        // node that left before it was in the pool.
+        // A former port without a load-balancing rule shows only by being in the same rule as the Service's others.
+        // So does a node that left before it was in the pool.
         for (ports, rule) in own_rules {
-            let company = &(rule.view.addresses() - &nodes) - &frontends;
-            let company = company.into_iter().filter(|address| network.contains(address)).collect();
-            hold.addresses.extend(deleted_nodes::unclaimed(
-                situation.layout,
-                situation.world,
-                company,
-                &ports,
-            ));
+            let unknown = &(rule.view.addresses() - &nodes) - &frontends;
+            hold.addresses.extend(self.deleted_nodes_among(unknown, &network, &ports));
             if ports.is_disjoint(&hold.others_ports) {
                 hold.own_ports.extend(ports);
             }
         }
         Ok((has_node_rules || is_left_over).then_some(hold))
+    }
+
+    /// Those of `addresses`, in a rule for `ports`, that are private and that no other cluster explains.
+    fn deleted_nodes_among(
+        &self,
+        mut addresses: BTreeSet<IpAddr>,
+        network: &Network,
+        ports: &Ports,
+    ) -> BTreeSet<IpAddr> {
+        addresses.retain(|address| network.contains(address));
+        deleted_nodes::unclaimed(self.situation.layout, self.situation.world, addresses, ports)
     }
 
     /// The node ports of internal load balancers that no intact rule of ours denies.
@@ -124,18 +130,13 @@ impl Holdings<'_> {
         if !own.floating {
             node_ports.extend(&own.node_ports);
         }
-        // A deleted Node in a rule for node ports that was widened shows only by the company that it keeps.
+        // A deleted Node in a rule for node ports that was widened shows only by the live ones beside it.
+        let network = situation.world.network();
         let frontends = pools::frontend_addresses(situation.layout, situation.world)?;
         altered.retain(|rule| !rule.view.addresses().is_disjoint(&addresses));
         for rule in altered {
-            let mut company = rule.view.addresses() - &frontends;
-            company.retain(|address| situation.world.is_private(address));
-            addresses.extend(deleted_nodes::unclaimed(
-                situation.layout,
-                situation.world,
-                company,
-                &node_ports,
-            ));
+            let unknown = rule.view.addresses() - &frontends;
+            addresses.extend(self.deleted_nodes_among(unknown, &network, &node_ports));
         }
         Ok(Some(Hold {
             addresses,

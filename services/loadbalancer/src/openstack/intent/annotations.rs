@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use cloudgate_openstack::config::Balancing;
 use cloudgate_proto::{common::v1::Warning, loadbalancer::v1::Service};
 use cloudgate_runtime::Failure;
 
@@ -80,17 +81,17 @@ impl Doubts {
 }
 
 impl<'a> Annotations<'a> {
-    pub fn of(service: &'a Service) -> Self {
+    pub fn of(service: &'a Service, config: &Balancing) -> Self {
         let is_unknown = |key: &&String| key.strip_prefix(DOMAIN).is_some_and(|key| !KNOWN.contains(&key));
         let unknown = Vec::from_iter(service.annotations.keys().filter(is_unknown).take(5).cloned());
         let warning = Warning::new("UnknownAnnotation", format!("ignored: {}", unknown.join(", ")));
         let warnings = Vec::from_iter((!unknown.is_empty()).then_some(warning));
         let mut annotations = Self { service, warnings, problem: None, doubts: Doubts::default() };
-        annotations.check_spelling();
+        annotations.check_spelling(config);
         annotations
     }
 
-    fn check_spelling(&mut self) {
+    fn check_spelling(&mut self, config: &Balancing) {
         let protecting = [INTERNAL, SOURCE_RANGES, CERTIFICATE, KEEP].map(full_name);
         let is_known = |key: &str| key.strip_prefix(DOMAIN).is_some_and(|key| KNOWN.contains(&key));
         let service = self.service;
@@ -108,7 +109,11 @@ impl<'a> Annotations<'a> {
         for (key, refusal) in lookalikes {
             self.doubts.near_misses.extend(refusal.map(|refusal| (full_name(key), refusal)));
         }
-        self.check_empty_values();
+        self.check_empty_values(config);
+        // Other clouds have such a key too, so it refuses no new Service.
+        for miss in spelling::near_misses(service, &[&full_name(ID)], is_known) {
+            self.doubts.near_misses.insert(miss.right.into(), miss.refusal());
+        }
         for miss in spelling::near_misses(service, &protecting.each_ref().map(String::as_str), is_known) {
             self.doubts.near_misses.insert(miss.right.into(), miss.refusal());
             match miss.judge(service) {
@@ -119,16 +124,25 @@ impl<'a> Annotations<'a> {
     }
 
     /// A template that has lost its variable gives these.
-    fn check_empty_values(&mut self) {
+    fn check_empty_values(&mut self, config: &Balancing) {
         let is_new = self.service.ingress.is_empty();
         let flag = "is empty; set it to \"true\" or \"false\"";
         let has_ranges = !self.service.source_ranges.is_empty();
         // Each with whether a new Service would be exposed.
-        let cases = [
+        let mut cases = vec![
             (INTERNAL, flag, true),
             (SOURCE_RANGES, "is empty; name a range, or remove it to let everybody in", !has_ranges),
             (KEEP, flag, false),
+            (ID, "is empty; name a load balancer, or remove it to give the Service its own", false),
         ];
+        // Otherwise an empty one is how a Service does without the config's certificate.
+        if config.default_tls_container_ref.is_none() {
+            cases.push((
+                CERTIFICATE,
+                "is empty; name a certificate, or remove it to serve without TLS",
+                false,
+            ));
+        }
         for (key, problem, exposes) in cases {
             if self.raw(key) != Some("") {
                 continue;

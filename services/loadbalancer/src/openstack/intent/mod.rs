@@ -95,7 +95,7 @@ pub struct Timing {
 
 impl Intent {
     pub fn read(cluster: &Cluster, service: &Service, config: &Arc<Balancing>, features: Features) -> Self {
-        let mut given = Annotations::of(service);
+        let mut given = Annotations::of(service, config);
         let is_internal = config.internal || given.guard(INTERNAL);
         let asks_internal = given.raw(INTERNAL).and_then(|value| value.to_ascii_lowercase().parse().ok());
         let mut id = given.text(ID).map(|id| id.to_ascii_lowercase());

@@ -105,6 +105,13 @@ pub fn ensure(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Pla
         Found::Unproven(balancer) => return Err(ownership::conflict(intent, &balancer).into()),
         Found::Nothing => Box::new(Holding { is_owner: true, ..Holding::default() }),
     };
+    // A Service on another's load balancer leaves it only once the annotation is clearly gone.
+    if let Some(refusal) = intent.doubts.near_miss(ID)
+        && let Some(other) = ownership::find_other(intent, &holding.balancer.id, roster, world)?
+        && is_published(intent, &other.balancer, world)?
+    {
+        return Err(refusal.into());
+    }
     let mut plan = Plan::on(&holding);
     if let Some(id) = intent.id.as_ref().filter(|id| **id != holding.balancer.id) {
         let message = format!("{}: there is no load balancer {id}", full_name(ID));

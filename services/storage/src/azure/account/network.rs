@@ -56,6 +56,9 @@ impl Reach {
             return Err(invalid("privateDNSZoneResourceGroup", "is only for a private endpoint"));
         }
         if kind.is_none() && !is_nfs {
+            if !names.is_empty() {
+                return Err(invalid("subnetName", "restricts nothing unless networkEndpointType is set too"));
+            }
             return Ok(Self::Open);
         }
         let within = |group: &str, kind| ResourceId::network(&cluster.subscription, group, kind);

@@ -96,6 +96,12 @@ impl Spec {
         let name = parameters.parsed("storageAccount", names::ACCOUNT_RULE, |name| {
             names::is_account(name).then(|| name.into())
         })?;
+        parameters.refuse_empty(&[
+            "encryptInTransit",
+            "requireInfraEncryption",
+            "allowSharedKeyAccess",
+            "publicNetworkAccess",
+        ])?;
         let list = parameters.text("tags");
         let mut tags = settings::tags(parameters, list)?;
         tags.set(CREATED_BY_TAG, "azure");
@@ -221,7 +227,8 @@ impl Spec {
         let networks = ResourceId::network(&cluster.subscription, &cluster.vnet_group, "virtualNetworks");
         let nodes_network = cluster.vnet.as_ref().map(|name| networks.join(name));
         let subnets = rules["virtualNetworkRules"].as_array().into_iter().flatten();
-        let mut admitted = subnets.filter_map(|rule| Some(ResourceId::from(rule["id"].as_str()?).head(8)));
+        let mut admitted =
+            subnets.filter_map(|rule| Some(ResourceId::from(rule["id"].as_str()?).top_resource()));
         is_private
             || !is_closed
             || rules["ipRules"][0].is_object()

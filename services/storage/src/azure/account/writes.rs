@@ -6,6 +6,7 @@ use cloudgate_azure::{
     storage::{Account, file_service},
 };
 use cloudgate_common::settle::Next;
+use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
 use super::{Reach, Spec, owner::is_made_by_kubernetes};
@@ -46,11 +47,26 @@ pub async fn provide(
                     State::Failed if spec.may_change(&account) && spec.matches(&account, subnets) => {
                         Next::Write(repair(&account, body.clone()), (account, false))
                     }
-                    _ => Next::Done((account, false)),
+                    _ => {
+                        require_endpoint(spec, &account)?;
+                        Next::Done((account, false))
+                    }
                 },
             })
         })
         .await
+}
+
+/// Nodes would be told to mount the share through a private endpoint that nobody is going to make.
+fn require_endpoint(spec: &Spec, account: &Account) -> Result<(), Failure> {
+    let is_expected =
+        spec.name.is_some() && matches!(spec.reach, Reach::Private(_)) && !spec.may_change(account);
+    if is_expected && !account.properties["privateEndpointConnections"][0].is_object() {
+        let problem =
+            format!("account {} has no private endpoint; make one, or set createAccount", account.id.name());
+        return Err(invalid("networkEndpointType", problem));
+    }
+    Ok(())
 }
 
 /// A PUT replaces the tags and the network rules whole, and others may have added to both.

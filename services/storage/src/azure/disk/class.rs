@@ -175,6 +175,7 @@ fn resource_id(parameters: &mut Parameters, name: &str, kind: &str) -> Result<Op
 }
 
 fn encryption(parameters: &mut Parameters) -> Result<Value, Failure> {
+    parameters.refuse_empty(&["diskEncryptionSetID"])?;
     let set = resource_id(parameters, "diskEncryptionSetID", "diskEncryptionSets")?;
     match (set, parameters.choice("diskEncryptionType", ENCRYPTION_TYPES)?) {
         (None, None) => Ok(Value::Null),
@@ -189,6 +190,7 @@ type NetworkAccess = (Option<&'static str>, Option<ResourceId>, Option<&'static 
 
 /// By default a disk cannot be exported. Azure Stack has none of these settings.
 fn network_access(settings: &Settings, parameters: &mut Parameters) -> Result<NetworkAccess, Failure> {
+    parameters.refuse_empty(&["networkAccessPolicy", "publicNetworkAccess"])?;
     let policy = parameters.choice("networkAccessPolicy", &["AllowAll", "AllowPrivate", "DenyAll"])?;
     let access = resource_id(parameters, "diskAccessID", "diskAccesses")?;
     let public = parameters.choice("publicNetworkAccess", &["Enabled", "Disabled"])?;

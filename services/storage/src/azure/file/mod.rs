@@ -52,7 +52,7 @@ pub async fn get(arm: &Arm, settings: &Settings, request: GetVolumeRequest) -> O
     let handle = Handle::with_context(&request.handle, &request.context)?;
     let missing = || not_found(format!("share {}", request.handle));
     let id = handle.share_id(settings).ok_or_else(missing)?;
-    let account: Account = arm.get(&id.head(8)).await?.ok_or_else(missing)?;
+    let account: Account = arm.get(&id.top_resource()).await?.ok_or_else(missing)?;
     let share: Share = arm.get(&id).await?.ok_or_else(missing)?;
     let volume =
         Volume { context: request.context, ..shown(request.handle, &account, share.properties.share_quota) };
@@ -129,7 +129,10 @@ fn reuse(
     share: &Share,
 ) -> Result<Next<u32>, Failure> {
     let refuse = |difference: &str| {
-        Err(already_exists(format!("share {} in account {}", id.name(), id.head(8).name()), difference))
+        Err(already_exists(
+            format!("share {} in account {}", id.name(), id.top_resource().name()),
+            difference,
+        ))
     };
     let gibibytes = share.properties.share_quota;
     let protocol = share.properties.enabled_protocols.as_deref().unwrap_or("SMB");
@@ -195,7 +198,7 @@ pub async fn delete(session: Session<'_>, locks: &ShareLocks, request: &DeleteVo
     let _turn = locks.hold(&id).await;
     let is_gone = session.settle(|| async {
         let Some(share) = session.arm.get::<Share>(&id).await? else {
-            confirm_absence(session.arm, &id.head(8)).await?;
+            confirm_absence(session.arm, &id.top_resource()).await?;
             return Ok(Next::Done(true));
         };
         let marks = Marks::of(&share);
@@ -217,7 +220,7 @@ pub async fn delete(session: Session<'_>, locks: &ShareLocks, request: &DeleteVo
     });
     // The share is gone either way, and a role may well allow writes to shares only.
     if is_gone.await?
-        && let Err(error) = account::reopen(session, &id.head(8)).await
+        && let Err(error) = account::reopen(session, &id.top_resource()).await
     {
         tracing::warn!(error = %Failure::from(error), "cannot open an account to new shares again");
     }

@@ -119,7 +119,7 @@ impl Interfaces {
         id: &PoolId,
         members: &Members,
         prune: bool,
-        doubts_sets: bool,
+        rechecks_scale_sets: bool,
         is_abandoned: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Warning>, Failure> {
         let mut known = self.known.lock().await;
@@ -135,7 +135,8 @@ impl Interfaces {
             )
         };
         // Once a model has joined again, nothing shows that its instances were on their way out.
-        let is_in_doubt = |model| doubts_sets || !known.joined_models.contains(&(pool.clone(), model));
+        let is_in_doubt =
+            |model| rechecks_scale_sets || !known.joined_models.contains(&(pool.clone(), model));
         if present.iter().filter_map(Holder::model).any(is_in_doubt) {
             let outside = self.sets_outside(&pool).await?;
             present.retain(|holder| holder.model().is_none_or(|model| !outside.contains(&model)));

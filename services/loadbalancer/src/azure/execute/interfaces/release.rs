@@ -96,7 +96,7 @@ impl Interfaces {
 
     /// Every scale set's model, and the machines in a pool or in any pool of a load balancer.
     async fn holders_of(&self, id: &ResourceId) -> Result<(BTreeSet<Holder>, BTreeSet<Holder>), Failure> {
-        let (sets, balancer) = (self.machines("virtualMachineScaleSets"), id.head(8));
+        let (sets, balancer) = (self.machines("virtualMachineScaleSets"), id.top_resource());
         let read = tokio::try_join!(self.arm.get::<Balancer>(&balancer), self.arm.list::<ScaleSet>(&sets));
         let (found, sets) = read.map_err(|error| failure(&error))?;
         let pools = found

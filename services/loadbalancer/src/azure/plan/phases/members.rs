@@ -110,7 +110,7 @@ impl Planner<'_> {
                 pool: id.clone(),
                 hosts: Hosts::Assigned,
                 joins: false,
-                doubts_sets: false,
+                rechecks_scale_sets: false,
             }));
         }
         for id in self.pools(goal) {
@@ -128,13 +128,13 @@ impl Planner<'_> {
             let is_unpublished =
                 situation.intent.peers_are_complete && situation.intent.own.published.is_empty();
             let is_new_here = situation.memory.has_moved || is_unpublished;
-            let doubts_sets =
+            let rechecks_scale_sets =
                 is_new_here && Holder::all_in(&pool.view).any(|holder| holder.model().is_some());
-            fills.extend((gap.needs_filling || doubts_sets).then(|| Fill {
+            fills.extend((gap.needs_filling || rechecks_scale_sets).then(|| Fill {
                 pool: id,
                 hosts: goal.hosts.clone(),
                 joins: true,
-                doubts_sets,
+                rechecks_scale_sets,
             }));
         }
         for steps in [&mut evictions, &mut fills] {

@@ -20,6 +20,7 @@ mod members;
 mod misread;
 mod moves;
 mod narrowing;
+mod reach;
 mod release;
 mod seats;
 mod security;
@@ -133,7 +134,7 @@ impl Planner<'_> {
     fn ensure(&self, goal: &Goal) -> Result<Next, Failure> {
         let (situation, own, site) = (self.situation, &self.situation.intent.own, self.situation.site);
         // Whatever can refuse the Service does so before its first write.
-        situation.world.security()?;
+        self.check_location()?;
         self.check_nodes_follow(goal)?;
         if let Some(swap) =
             goal.halves.iter().find_map(|half| handover::swap(situation, &self.holdings, half))
@@ -264,6 +265,16 @@ impl Planner<'_> {
         }
         addresses.extend(&self.situation.intent.own.additional);
         Ok(Next::Done { addresses, warnings, unserved })
+    }
+
+    /// The security group is in the nodes' region, so nothing that is made in another could serve them.
+    fn check_location(&self) -> Result<(), Failure> {
+        let group = &self.situation.world.security()?.shell;
+        let location = &self.situation.layout.settings.network.location;
+        let Some(region) = group.region_other_than(location) else { return Ok(()) };
+        let message =
+            format!("location: is {location}, but security group {} is in {region}", group.id.name());
+        Err(Failure::precondition("CloudMisconfigured", message).at("location"))
     }
 
     /// If so, leftovers stay: somebody may have come to rely on one, and a takeover must change nothing.

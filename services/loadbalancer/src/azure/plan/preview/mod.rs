@@ -125,7 +125,7 @@ impl<'a> Rehearsal<'a> {
         for pool in &pools {
             stage.migrate(pool)?;
             stage.fill(
-                &Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true, doubts_sets: false },
+                &Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true, rechecks_scale_sets: false },
                 true,
             )?;
         }
