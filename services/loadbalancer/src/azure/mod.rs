@@ -101,6 +101,30 @@ impl Azure {
         self.membership.of(nodes, &self.settings, &self.arm).await.map(Some)
     }
 
+    async fn converge(
+        &self,
+        request: Request,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
+        let intent = Intent::read(&request, &self.settings, &mut outcome.warnings)?;
+        outcome.unserved.extend(intent.goal.iter().filter_map(|goal| goal.access.unserved.clone()));
+        if intent.own.kind == layout::Kind::Internal && !request.delete {
+            outcome.name_mark = names::name_mark(&intent.own.prefix, &intent.own.name);
+        }
+        let members = self.members(request.nodes.as_ref()).await?;
+        let cluster = request.cluster.clone();
+        drop(request);
+        let mut retired = Retired::default();
+        loop {
+            let executor = self.executor_with(&cluster, retired.clone())?;
+            match executor.converge(&intent, members.as_ref(), outcome, cancel).await? {
+                Ended::Settled => return Ok(()),
+                Ended::OnRetired(more) => retired.include(more),
+            }
+        }
+    }
+
     fn footprints(&self, live: &[Service]) -> Vec<Footprint> {
         live.iter().map(|service| Footprint::read(service, &self.settings)).collect()
     }
@@ -185,22 +209,15 @@ impl Backend for Azure {
         outcome: &mut Outcome,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let intent = Intent::read(&request, &self.settings, &mut outcome.warnings)?;
-        outcome.unserved.extend(intent.goal.iter().filter_map(|goal| goal.access.unserved.clone()));
-        if intent.own.kind == layout::Kind::Internal && !request.delete {
-            outcome.name_mark = names::name_mark(&intent.own.prefix, &intent.own.name);
+        let is_served = !request.delete && !request.service.ingress.is_empty();
+        let served = is_served.then(|| (request.cluster.clone(), request.service.clone()));
+        let applied = self.converge(request, outcome, cancel).await;
+        if let Some((cluster, service)) = served.filter(|_| applied.as_ref().is_err_and(execute::is_refusal))
+            && let Ok(executor) = self.executor(&cluster)
+        {
+            Box::pin(executor.undo_hand_edits(&service, cancel)).await;
         }
-        let members = self.members(request.nodes.as_ref()).await?;
-        let cluster = request.cluster.clone();
-        drop(request);
-        let mut retired = Retired::default();
-        loop {
-            let executor = self.executor_with(&cluster, retired.clone())?;
-            match executor.converge(&intent, members.as_ref(), outcome, cancel).await? {
-                Ended::Settled => return Ok(()),
-                Ended::OnRetired(more) => retired.include(more),
-            }
-        }
+        applied
     }
 
     async fn sync_nodes(

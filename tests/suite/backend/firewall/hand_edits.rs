@@ -475,3 +475,29 @@ async fn a_node_port_that_no_service_can_tell_to_be_ownerless_is_an_orphan() {
     assert!(bed.state().security().iter().all(|rule| !rule.contains("Udp")));
     assert!(bed.lets_in(STRANGER, address_of(&web), 443));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_by_hand_is_undone_while_its_service_is_refused() {
+    let edits = [
+        ("_allow_", "sourceAddressPrefix", json!("*")),
+        ("_allow_", "access", json!("Deny")),
+        ("_allow_", "protocol", json!("*")),
+        ("_allow_", "destinationPortRanges", json!(["1-65535"])),
+        ("_deny", "access", json!("Allow")),
+        ("_deny", "direction", json!("Outbound")),
+    ];
+    let mistakes = [("azure-load-balancer-tcp-idle-timeout", "long"), ("azure-pip-name", "missing")];
+    for settings in [&[OFFICE, DENY][..], &[OFFICE, DENY, NO_FLOATING_IP]] {
+        for ((kind, field, value), mistake) in edits.iter().flat_map(|edit| mistakes.map(|it| (edit, it))) {
+            let bed = Bed::new().await;
+            let web = bed.serve(service(1, &[80], settings), &[]).await;
+            let before = bed.state().security();
+            super::half_done::edit_rule(&bed, kind, |rule| rule[field] = value.clone());
+            // As the drift check does.
+            assert!(bed.has_work_for(&web, &[]).await);
+            bed.refusal(&edited(&web, &[81], &[settings, &[mistake]].concat()), &[]).await;
+            assert_eq!(bed.state().security(), before, "{kind} {field}");
+            assert!(!bed.has_work_for(&web, &[]).await, "{kind} {field}");
+        }
+    }
+}

@@ -32,6 +32,7 @@ async fn a_deleted_node_leaves_a_widened_rule_together_with_the_live_ones() {
     edit_rule(&bed, "_allow_", |rule| {
         rule["destinationPortRanges"] = json!([]);
         rule["destinationPortRange"] = "*".into();
+        rule["sourceAddressPrefix"] = "198.51.100.0/24".into();
     });
     bed.simulator.edit(&network_id(GROUP, "loadBalancers/prod"), |balancer| {
         let pool = &mut balancer["properties"]["backendAddressPools"][0]["properties"];
@@ -41,7 +42,7 @@ async fn a_deleted_node_leaves_a_widened_rule_together_with_the_live_ones() {
     let bed = bed.restarted().await;
     bed.delete(&other).await.unwrap();
     bed.sync(nodes(0..2), None).await.unwrap();
-    assert!(!bed.lets_in(EMPLOYEE, &node_address(2), 30_010));
+    assert!(!bed.lets_in(STRANGER, &node_address(2), 30_010));
 }
 
 #[tokio::test(start_paused = true)]

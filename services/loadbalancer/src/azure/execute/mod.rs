@@ -5,6 +5,7 @@ mod balancers;
 mod batches;
 mod deletions;
 mod founders;
+mod hand_edits;
 mod interfaces;
 mod interim;
 mod links;
@@ -43,6 +44,7 @@ use cloudgate_runtime::{CancellationToken, Failure, batch::Batcher, lock};
 pub use listings::Listings;
 pub use membership::Membership;
 pub use observer::Observer;
+pub use recovery::is_refusal;
 pub use service::Ended;
 
 pub use self::transit::Transit;

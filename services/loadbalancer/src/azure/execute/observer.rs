@@ -84,6 +84,11 @@ impl Observer {
         }
     }
 
+    /// What the last round read, however long ago.
+    pub fn last_world(&self) -> Option<Arc<World>> {
+        lock(&self.latest).as_ref().map(|latest| latest.world.clone())
+    }
+
     /// One that shares its rounds with this, and reads the load balancers of `layout`.
     pub fn of_cluster(&self, layout: &Layout) -> Self {
         Self {

@@ -301,6 +301,21 @@ pub struct Intent {
 }
 
 impl Intent {
+    /// For looking at what a Service has, whatever it asks for.
+    pub fn without_goal(service: &Service, settings: &Settings) -> Self {
+        Self {
+            own: Footprint::read(service, settings),
+            goal: None,
+            peers: Vec::new(),
+            peers_are_complete: false,
+            gone: BTreeSet::new(),
+            accepts_mismatch: false,
+            expects_no_others: false,
+            pod_ranges: Vec::new(),
+            published_addresses: Arc::default(),
+        }
+    }
+
     pub fn read(
         request: &Request,
         settings: &Settings,

@@ -13,6 +13,7 @@
 //! An adopted Service keeps its former provider's leftovers.
 
 mod blocked;
+mod hand_edits;
 mod inheriting;
 mod interim;
 mod lost;
@@ -33,8 +34,7 @@ use cloudgate_azure::network::{Balancer, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-pub use self::interim::after_refusal;
-pub use self::{members::NO_BACKENDS, moves::origin};
+pub use self::{hand_edits::undo_hand_edits, interim::after_refusal, members::NO_BACKENDS, moves::origin};
 use self::{seats::Planned, unlinking::Unwanted};
 use super::{
     Shared, Situation, Step, clashes, handover,
