@@ -513,6 +513,8 @@ async fn a_forgotten_cluster_name_moves_no_address_while_lists_are_empty() {
     azure.simulator.take_records();
 
     // Now only the security group shows that the public Service has something in the cloud.
+    let unreadable = Effect::refuse(404, "ResourceGroupNotFound");
+    azure.simulator.inject(Fault::on("GET", "networkSecurityGroups/", unreadable).times(1));
     let mut provider = start(&cluster, azure.cloudgate(HASTY));
     provider.says("use the --cluster-name that set them up").await;
     provider.stop("TERM").await;

@@ -178,7 +178,7 @@ async fn a_dual_stack_node_that_shows_one_address_is_routed_to_its_machines_othe
     let expected = [
         "dual____102441024 10.244.1.0/24 10.224.0.1",
         "dual____fd1000164 fd10:0:0:1::/64 fd00::9",
-        "lost____102442024 10.244.2.0/24 10.224.32.2",
+        "lost____102442024 10.244.2.0/24 10.224.0.2",
     ];
     assert_eq!(routes(&azure.simulator), set(expected));
 }

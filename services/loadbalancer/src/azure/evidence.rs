@@ -206,7 +206,13 @@ impl Azure {
         // Without floating IP, the rules are for nodes.
         destinations.extend(objects.nodes.iter().flat_map(|node| &node.internal_ips).map(String::as_str));
         let id = &self.settings.security_group;
-        let group: Option<SecurityGroup> = self.get_if_allowed(id).await?;
+        // It is the last place that can show a published Service, so a failure to read it clears nothing.
+        let group: Option<SecurityGroup> =
+            if objects.services.iter().any(|service| !service.addresses.is_empty()) {
+                self.arm.get(id).await.map_err(|error| failure(&error))?
+            } else {
+                self.get_if_allowed(id).await?
+            };
         let served = objects.services.iter().filter(|service| was_served(service));
         // Such a Service no longer shows its address, so any rule may be for it.
         let counts_any = lists_nothing && objects.services.iter().any(|service| service.has_changed_type);

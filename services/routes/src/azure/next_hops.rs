@@ -10,11 +10,13 @@ use std::{
     time::Duration,
 };
 
-use cloudgate_azure::{Arm, ErrorClass, ResourceId, config::Network, network::route_table::RouteTable};
-use cloudgate_common::azure::failure;
+use cloudgate_azure::{
+    Arm, ErrorClass, ResourceId, compute::Interface, config::Network, network::route_table::RouteTable,
+};
+use cloudgate_common::azure::{failure, list_if_allowed};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{Failure, lock};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use ipnet::IpNet;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -72,19 +74,21 @@ impl Unproven {
 /// What has been learnt about some next hops.
 #[derive(Default)]
 pub struct Answers {
-    is_free: BTreeMap<IpAddr, bool>,
+    asked: BTreeSet<IpAddr>,
+    /// Those that no machine has.
+    unused: BTreeSet<IpAddr>,
     /// Why a question went unanswered that is worth asking again soon.
     pub failure: Option<Failure>,
 }
 
 impl Answers {
     pub fn cover(&self, routes: &[Unproven]) -> bool {
-        routes.iter().all(|route| self.is_free.contains_key(&route.next_hop))
+        routes.iter().all(|route| self.asked.contains(&route.next_hop))
     }
 
     /// Only a definite answer lets a route go.
     pub fn keeps(&self, route: &Unproven) -> bool {
-        self.is_free.get(&route.next_hop) != Some(&true)
+        !self.unused.contains(&route.next_hop)
     }
 
     pub fn kept_ranges(&self, routes: &[Unproven]) -> BTreeSet<IpNet> {
@@ -97,7 +101,9 @@ pub struct NextHops {
     arm: Arm,
     /// `None` if the config names no virtual network.
     check: Option<ResourceId>,
-    /// When each address was last found not to be free.
+    /// Those of the cluster's resource group.
+    interfaces: ResourceId,
+    /// When each address was last found to be in use.
     in_use: Arc<Mutex<BTreeMap<IpAddr, Instant>>>,
 }
 
@@ -105,41 +111,55 @@ impl NextHops {
     pub fn new(network: &Network, arm: Arm) -> Self {
         let networks = ResourceId::network(&network.subscription, &network.vnet_group, "virtualNetworks");
         let check = network.vnet.as_ref().map(|name| networks.child(name, "CheckIPAddressAvailability"));
-        Self { arm, check, in_use: Arc::default() }
+        let interfaces =
+            ResourceId::network(&network.machine_subscription, &network.resource_group, "networkInterfaces");
+        Self { arm, check, interfaces, in_use: Arc::default() }
     }
 
     pub async fn ask(&self, routes: &[Unproven]) -> Answers {
-        lock(&self.in_use).retain(|_, learnt| learnt.elapsed() < REMEMBERED_FOR);
-        let addresses = BTreeSet::from_iter(routes.iter().map(|route| route.next_hop));
-        let questions =
-            addresses.into_iter().map(|address| async move { (address, self.is_free(address).await) });
-        let replies: Vec<_> = stream::iter(questions).buffered(READS_AT_ONCE).collect().await;
-        let mut answers = Answers::default();
-        for (address, reply) in replies {
-            answers.is_free.insert(address, matches!(reply, Ok(true)));
-            answers.failure = answers.failure.or(reply.err());
+        let mut unknown = BTreeSet::from_iter(routes.iter().map(|route| route.next_hop));
+        let mut answers = Answers { asked: unknown.clone(), ..Answers::default() };
+        {
+            let mut in_use = lock(&self.in_use);
+            in_use.retain(|_, learnt| learnt.elapsed() < REMEMBERED_FOR);
+            unknown.retain(|address| !in_use.contains_key(address));
         }
+        match self.unused_among(&unknown).await {
+            Ok(unused) => answers.unused = unused,
+            Err(failure) => return Answers { failure: Some(failure), ..answers },
+        }
+        lock(&self.in_use)
+            .extend(unknown.difference(&answers.unused).map(|address| (*address, Instant::now())));
         answers
+    }
+
+    async fn unused_among(&self, addresses: &BTreeSet<IpAddr>) -> Result<BTreeSet<IpAddr>, Failure> {
+        let questions = addresses
+            .clone()
+            .into_iter()
+            .map(|address| async move { Ok::<_, Failure>(self.is_free(address).await?.then_some(address)) });
+        let free: Vec<Option<IpAddr>> = stream::iter(questions).buffered(READS_AT_ONCE).try_collect().await?;
+        let mut unused = BTreeSet::from_iter(free.into_iter().flatten());
+        if unused.len() < addresses.len() {
+            // An interface can outlive its machine, and keeps its addresses.
+            let interfaces: Vec<Interface> = list_if_allowed(&self.arm, &self.interfaces).await?;
+            let detached = interfaces.iter().filter(|interface| interface.machine().is_none());
+            let configurations =
+                detached.flat_map(|one| [one.primary_configuration(), one.ipv6_configuration()]);
+            unused.extend(configurations.filter_map(|configuration| configuration?.private_address()));
+        }
+        Ok(unused)
     }
 
     /// False too for an address of a peered network, and if the role may not ask.
     async fn is_free(&self, address: IpAddr) -> Result<bool, Failure> {
         let Some(check) = &self.check else { return Ok(false) };
-        if lock(&self.in_use).contains_key(&address) {
-            return Ok(false);
-        }
-        let is_free = match self.arm.get_with::<Value>(check, &[("ipAddress", &address.to_string())]).await {
-            Ok(reply) => reply.is_some_and(|reply| reply["available"] == true),
+        match self.arm.get_with::<Value>(check, &[("ipAddress", &address.to_string())]).await {
+            Ok(reply) => Ok(reply.is_some_and(|reply| reply["available"] == true)),
             Err(error) => match error.class {
-                ErrorClass::Transient | ErrorClass::Throttled | ErrorClass::TimedOut => {
-                    return Err(failure(&error));
-                }
-                _ => false,
+                ErrorClass::Transient | ErrorClass::Throttled | ErrorClass::TimedOut => Err(failure(&error)),
+                _ => Ok(false),
             },
-        };
-        if !is_free {
-            lock(&self.in_use).insert(address, Instant::now());
         }
-        Ok(is_free)
     }
 }

@@ -183,3 +183,17 @@ async fn a_node_port_without_its_rule_closes_after_an_interrupted_switch_to_floa
     bed.serve(web, &[]).await;
     assert!(!is_open(&bed, "30010"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_allows_nobody_stays_closed_when_another_narrows_the_deny_rule() {
+    let bed = Bed::new().await;
+    let closed = bed.serve(service(1, &[80], &[INTERNAL, (RANGES, "")]), &[]).await;
+    let open = bed.serve(service(2, &[80], &[INTERNAL]), &[]).await;
+    edit_rule(&bed, "_deny-all_", |rule| set_destinations(rule, &["*"]));
+    bed.serve(service(3, &[80], &[]), &[]).await;
+    assert!(!bed.lets_in(NEIGHBOUR, address_of(&closed), 80) && bed.lets_in(NEIGHBOUR, &node_address(0), 22));
+    bed.serve(open.clone(), &[]).await;
+    assert!(
+        !bed.lets_in(NEIGHBOUR, address_of(&closed), 80) && bed.lets_in(NEIGHBOUR, address_of(&open), 80)
+    );
+}

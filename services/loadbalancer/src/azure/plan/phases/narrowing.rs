@@ -138,7 +138,13 @@ impl Planner<'_> {
                     && !matched_ports(&rule.view, &others).is_empty()
                     && rule.view.sources().ne(["Internet"])
             });
-            return Ok(has_its_ports && (is_restricted || allowing.any(|own| !lets_in_all(&own))));
+            // A private address without an allow rule is either open to the network or closed to all. Only its
+            // own Service knows which, so until then it stays closed.
+            let may_allow_nobody = !others.is_empty()
+                && self.situation.world.is_private(&address)
+                && self.holdings.open_ports_at(address).is_disjoint(&others);
+            return Ok(has_its_ports
+                && (is_restricted || may_allow_nobody || allowing.any(|own| !lets_in_all(&own))));
         }
         let is_unlikely = self.situation.world.is_private(&address) && lets_in_all(shape);
         Ok(has_its_ports && !is_unlikely && allowing.all(|own| own.ports().is_disjoint(&shape.ports())))
