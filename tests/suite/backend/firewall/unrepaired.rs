@@ -197,3 +197,20 @@ async fn a_service_that_allows_nobody_stays_closed_when_another_narrows_the_deny
         !bed.lets_in(NEIGHBOUR, address_of(&closed), 80) && bed.lets_in(NEIGHBOUR, address_of(&open), 80)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_narrowed_deny_rule_does_not_name_an_address_that_its_service_is_leaving() {
+    let bed = Bed::new().await;
+    let inner = bed.serve(service(1, &[80], &[INTERNAL, OFFICE, DENY]), &[]).await;
+    bed.serve(service(2, &[81], &[INTERNAL, OFFICE]), &[]).await;
+    let stuck = Fault::on("PUT", "prod-internal", Effect::refuse(403, "AuthorizationFailed"));
+    bed.simulator.inject(stuck);
+    let _ = bed.send(Bed::request(&edited(&inner, &[80], &[OFFICE, DENY]), &[])).await;
+    assert!(
+        bed.names("frontendIPConfigurations").contains(&prefix(1))
+            && bed.get("loadBalancers/prod").is_object()
+    );
+    edit_rule(&bed, "_deny-all_", |rule| set_destinations(rule, &["10.224.0.0/16"]));
+    bed.serve(service(3, &[443], &[OFFICE, DENY]), &[]).await;
+    assert!(!bed.state().security().iter().any(|line| line.contains(&format!(">{}:", address_of(&inner)))));
+}

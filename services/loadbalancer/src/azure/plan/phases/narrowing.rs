@@ -121,6 +121,20 @@ impl Planner<'_> {
         shapes.find(|shape| rule.is_named(&shape.name()))
     }
 
+    /// A private address whose `ports` have no allow rule is either open to the network or closed to all. Only its own
+    /// Service knows which, so until then it stays closed. But one that is leaving the address has closed its rules
+    /// already, and would not come back for this one.
+    fn may_allow_nobody(&self, address: IpAddr, ports: &Ports) -> bool {
+        let users = self.holdings.others_on(address);
+        let is_on_two = |service| {
+            self.holdings.balancers.iter().filter(|(_, one)| sites::is_on(one, service)).count() > 1
+        };
+        !ports.is_empty()
+            && self.situation.world.is_private(&address)
+            && self.holdings.open_ports_at(address).is_disjoint(ports)
+            && !users.iter().any(is_on_two)
+    }
+
     fn may_depend_on(&self, shape: &Shape, address: IpAddr) -> Result<bool, Failure> {
         let served = self.holdings.ports_served_at(address);
         let others = served.filter(|(rule, _)| self.holdings.other_service(rule).is_some());
@@ -138,13 +152,10 @@ impl Planner<'_> {
                     && !matched_ports(&rule.view, &others).is_empty()
                     && rule.view.sources().ne(["Internet"])
             });
-            // A private address without an allow rule is either open to the network or closed to all. Only its
-            // own Service knows which, so until then it stays closed.
-            let may_allow_nobody = !others.is_empty()
-                && self.situation.world.is_private(&address)
-                && self.holdings.open_ports_at(address).is_disjoint(&others);
             return Ok(has_its_ports
-                && (is_restricted || may_allow_nobody || allowing.any(|own| !lets_in_all(&own))));
+                && (is_restricted
+                    || self.may_allow_nobody(address, &others)
+                    || allowing.any(|own| !lets_in_all(&own))));
         }
         let is_unlikely = self.situation.world.is_private(&address) && lets_in_all(shape);
         Ok(has_its_ports && !is_unlikely && allowing.all(|own| own.ports().is_disjoint(&shape.ports())))
