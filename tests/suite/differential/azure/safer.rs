@@ -26,6 +26,7 @@ pub fn refusal(message: &str) -> Option<&'static str> {
             "on purpose: a port without a rule cannot be a sharer's",
         ),
         (says("must be \"true\" in lower case"), "on purpose: internal: \"True\" gets no public address"),
+        (says("ipv4 is empty") || says("ipv6 is empty"), "on purpose: an empty pin moves no address"),
         (says("would have no node"), "on purpose: a Service does not move to a load balancer without nodes"),
         (says("is taken by rule"), "on purpose: a rule for all protocols or ports cannot overlap a sharer's"),
         (says("the link would also expose"), "on purpose: a Private Link Service cannot expose a sharer"),
