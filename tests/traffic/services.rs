@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub const CLIENT: &str = CLIENTS[0].name;
-const OTHER_CLIENT: &str = CLIENTS[1].name;
+pub const OTHER_CLIENT: &str = CLIENTS[1].name;
 
 pub async fn policy_cluster_uses_every_node_and_pod(bed: &Bed) {
     let address = bed.serve(service("everywhere", 80, json!({}))).await;

@@ -15,12 +15,13 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    bed::{Bed, PODS, service, succeed},
+    bed::{Bed, NODES, PODS, service, succeed},
     packets::{Path, on, variable},
-    services::CLIENT,
+    services::{CLIENT, OTHER_CLIENT},
 };
 
 const SERVICES: usize = 10;
+const POLICIES: [&str; 2] = ["Cluster", "Local"];
 const BURST: usize = 200;
 /// Longer than any probe needs to notice damage.
 const AFTERMATH: Duration = Duration::from_secs(25);
@@ -132,16 +133,22 @@ pub async fn no_connection_fails(bed: &Bed) {
     }
 
     let serve = async |index: usize| {
-        let policy = ["Cluster", "Local"][index % 2];
+        let policy = POLICIES[index % 2];
         let service =
             service(&format!("steady-{index}"), 80, json!({"spec": {"externalTrafficPolicy": policy}}));
         bed.cluster.create(service).await.name_any()
     };
     let mut paths = Vec::new();
-    for name in join_all((0..SERVICES).map(serve)).await {
-        let path = Path::tcp(CLIENT, &bed.cluster.address(&name).await, 80);
-        path.served_by(&PODS).await;
-        paths.push(path);
+    let entry_nodes = bed.entry_nodes().await;
+    for (index, name) in join_all((0..SERVICES).map(serve)).await.into_iter().enumerate() {
+        // A connection that comes before kube-proxy's rule leaves a conntrack entry for two minutes, and a later
+        // one from the same port would fail by it. So another client does the waiting.
+        let path = Path::tcp(OTHER_CLIENT, &bed.cluster.address(&name).await, 80);
+        // A node's probe can pass before its kube-proxy knows the address, so each must have carried traffic.
+        // With the policy `Local`, each pod's answer shows that.
+        let is_local = POLICIES[index % 2] == "Local";
+        path.until(|answers| answers.are_from(&PODS) && (is_local || entry_nodes(answers) == NODES)).await;
+        paths.push(Path { from: CLIENT, ..path });
     }
 
     let mut results = Vec::new();
