@@ -325,3 +325,18 @@ async fn a_mistyped_provider_id_does_not_make_a_running_machine_look_gone() {
     );
     assert_eq!(state_of("node1").await.unwrap().into_inner().state(), State::Gone);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_not_gone_until_the_machines_of_its_name_could_be_listed() {
+    for (status, code, is_gone) in
+        [(429, "TooManyRequests", false), (400, "BadRequest", false), (403, "AuthorizationFailed", true)]
+    {
+        let bed = Bed::new(2, 0, 0).await;
+        let node = Node { name: "node-1".into(), ..identified("virtualMachines/node1") };
+        let ask = || bed.api.get_state(Request::new(GetStateRequest { node: Some(node.clone()) }));
+        // Only the search by name lists the scale sets.
+        bed.simulator.inject(Fault::on("GET", "virtualMachineScaleSets?", Effect::refuse(status, code)));
+        let state = ask().await.map(|reply| reply.into_inner().state());
+        assert_eq!(state.ok(), is_gone.then_some(State::Gone), "{code}");
+    }
+}

@@ -126,9 +126,9 @@ impl Azure {
     ) -> Result<(), Failure> {
         let recent = Freshness { allows_recent: true, ..freshness };
         let named = match self.inventory.named(&node.name, missing.resource().group(), recent).await {
-            Err(failure) if failure.code() == Code::Unavailable => return Err(failure),
-            // The machine's absence is proven, and a role need not be able to list others.
-            named => named.ok().flatten(),
+            // The machine's absence is proven. A role need not be able to list others, and a scale set can have gone.
+            Err(failure) if matches!(failure.code(), Code::PermissionDenied | Code::NotFound) => None,
+            named => named?,
         };
         let is_other = |id: &MachineId| id.resource() != missing.resource();
         let Some(namesake) = named.and_then(|machine| machine.machine_id()).filter(is_other) else {
