@@ -44,9 +44,9 @@ pub async fn follow(state: &watch::Sender<State>, client: &Client, role: Role) {
         let has_failed = reviewed.is_err();
         state.send_modify(|state| state.record_review(&found, reviewed.ok()));
 
-        let is_held = !state.borrow().open().is_empty();
+        let is_held = state.borrow().awaits_acceptance();
         let is_news = |state: &State| {
-            let begins_hold = !is_held && !state.open().is_empty();
+            let begins_hold = !is_held && state.awaits_acceptance();
             let is_spending_due = role != Role::StandIn && !has_failed && state.has_token_to_spend();
             !state.is_decided() || begins_hold || is_spending_due
         };

@@ -67,6 +67,8 @@ pub struct Mismatch {
     pub token: String,
     /// False for one that is too slight to stop a cluster. It can still be accepted.
     pub(super) holds: bool,
+    /// The Services, as namespace/name, whose deletion waits for such a one.
+    pub(super) delays: Vec<String>,
 }
 
 pub fn label_of(machine: &NodeReference) -> &str {
@@ -153,7 +155,7 @@ impl Observed<'_> {
     fn mismatch(&self, identity: &[&str], found: String, correction: String) -> Mismatch {
         let digest = Md5::digest(format!("{}\n{}", self.cluster_name, identity.join("\n")));
         let token = format!("{:012x}", u128::from_be_bytes(digest.into()) >> 80);
-        Mismatch { found, correction, token, holds: true }
+        Mismatch { found, correction, token, holds: true, delays: Vec::new() }
     }
 
     /// The cluster's resources are where the settings do not lead.
@@ -179,7 +181,12 @@ impl Observed<'_> {
             );
             let identity = ["elsewhere", &resources.place, &evidence.correction];
             let correction = format!("use {}", evidence.correction);
-            Some(Mismatch { holds, ..self.mismatch(&identity, found, correction) })
+            let mismatch = self.mismatch(&identity, found, correction);
+            Some(if evidence.only_delays_deletion {
+                Mismatch { holds: false, delays: names, ..mismatch }
+            } else {
+                Mismatch { holds, ..mismatch }
+            })
         };
         resources.evidence.iter().filter_map(describe).collect()
     }

@@ -136,7 +136,16 @@ impl State {
     }
 
     pub fn awaits_end_of_mismatch(&self) -> bool {
-        !self.open().is_empty() || !self.tokens.in_use.is_empty()
+        self.awaits_acceptance() || !self.tokens.in_use.is_empty()
+    }
+
+    /// Whether a token would let anything go on.
+    pub fn awaits_acceptance(&self) -> bool {
+        self.unaccepted().any(|one| one.holds || !one.delays.is_empty())
+    }
+
+    fn unaccepted(&self) -> impl Iterator<Item = &Mismatch> {
+        self.found.iter().filter(|one| !self.accepted.contains(&one.token))
     }
 
     pub fn record_resources(&mut self, keeper: Keeper, began: Instant, result: Result<Resources, Failure>) {
@@ -175,9 +184,9 @@ impl State {
         self.has_first_answers() && self.found.iter().all(|one| self.looked_up.contains(&one.token))
     }
 
-    /// The mismatches that have not been accepted.
+    /// The mismatches that hold the cluster, and have not been accepted.
     pub fn open(&self) -> Vec<Mismatch> {
-        self.found.iter().filter(|one| one.holds && !self.accepted.contains(&one.token)).cloned().collect()
+        self.unaccepted().filter(|one| one.holds).cloned().collect()
     }
 
     pub fn has_accepted_any(&self) -> bool {
@@ -187,7 +196,11 @@ impl State {
 
     /// The command that accepts every open mismatch, and keeps those that are accepted already.
     pub fn acceptance(&self) -> String {
-        let needed = self.found.iter().filter(|one| one.holds || self.accepted.contains(&one.token));
+        self.command_accepting(|one| one.holds)
+    }
+
+    fn command_accepting(&self, is_meant: impl Fn(&Mismatch) -> bool) -> String {
+        let needed = self.found.iter().filter(|one| is_meant(one) || self.accepted.contains(&one.token));
         let tokens = Vec::from_iter(BTreeSet::from_iter(needed.map(|one| one.token.as_str()))).join(",");
         format!("kubectl annotate --overwrite namespace kube-system {ACCEPT}={tokens}")
     }
@@ -203,6 +216,18 @@ impl State {
 
     pub fn hold(&self) -> Option<Failure> {
         self.explanation().map(|message| Failure::precondition(MISMATCH, message))
+    }
+
+    /// Why the deletion of one Service has to wait, while all else goes on.
+    pub fn delay_of(&self, service: &str) -> Option<Failure> {
+        let cause = self.unaccepted().find(|one| one.delays.iter().any(|name| name == service))?;
+        let Mismatch { found, correction, .. } = cause;
+        let command = self.command_accepting(|one| one == cause);
+        let message = format!(
+            "The deletion of this Service's load balancer waits. Found that {found}; {correction}. \
+             If this is meant, run: {command}"
+        );
+        Some(Failure::precondition(MISMATCH, message))
     }
 
     fn has_our_services(&self) -> bool {

@@ -521,13 +521,17 @@ async fn a_forgotten_cluster_name_moves_no_address_while_lists_are_empty() {
 
     // A change of type empties its status, and its deletion would then end at once.
     cluster.edit("web", json!({"spec": {"type": "ClusterIP"}})).await;
-    start(&cluster, azure.cloudgate(HASTY)).says("use the --cluster-name that set them up").await;
+    let _provider = start(&cluster, azure.cloudgate(HASTY));
+    cluster.condition("web", "ClusterMismatch").await;
+    assert_no_write(&azure);
+    azure.simulator.clear_faults();
+    held(&cluster, "use --cluster-name prod").await;
     assert_no_write(&azure);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_refused_service_that_changes_its_type_starts_no_hold_beside_another_clusters_rules() {
-    let Some(cluster) = Cluster::start(0).await else { return };
+/// A cluster whose only Service was never served and has changed its type, beside a rule that is not its own.
+async fn with_changed_type() -> Option<(Cluster, Azure)> {
+    let cluster = Cluster::start(0).await?;
     let azure = Azure::start(QUICK).await;
     add_machine(&cluster, &azure, 1).await;
     let rule = json!({"name": "k8s-azure-lb_allow_IPv4_0123", "properties": {"priority": 500, "access": "Allow",
@@ -536,18 +540,52 @@ async fn a_refused_service_that_changes_its_type_starts_no_hold_beside_another_c
     crate::backend::tamper(&azure.simulator, "networkSecurityGroups/cluster-nsg", |group| {
         crate::backend::push(group, "securityRules", rule)
     });
-    azure.simulator.add_group("staging-rg");
-    let theirs = json!({"location": LOCATION, "sku": {"name": "Standard"}, "properties": {}});
-    azure.simulator.put(&network_id("staging-rg", "loadBalancers/staging"), theirs).unwrap();
-
     let mut provider = start(&cluster, azure.cloudgate(HASTY));
     cluster.create(manifest("web", 80, &[("azure-loadbalancer-internal", "true")])).await;
     cluster.condition("web", "MisspeltAnnotation").await;
     provider.stop("TERM").await;
     cluster.edit("web", json!({"spec": {"type": "ClusterIP"}})).await;
+    Some((cluster, azure))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_of_type_waits_for_nothing_beside_another_clusters_load_balancer() {
+    let Some((cluster, azure)) = with_changed_type().await else { return };
+    azure.simulator.add_group("staging-rg");
+    let theirs = json!({"location": LOCATION, "sku": {"name": "Standard"}, "properties": {}});
+    azure.simulator.put(&network_id("staging-rg", "loadBalancers/staging"), theirs).unwrap();
     let _provider = start(&cluster, azure.cloudgate(HASTY));
+    loses_finalizer(&cluster).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_of_type_beside_unexplained_rules_starts_no_hold() {
+    let Some((cluster, azure)) = with_changed_type().await else { return };
+    let _provider = start(&cluster, azure.cloudgate(HASTY));
+    cluster.condition("web", "ClusterMismatch").await;
+    assert_eq!(mismatch(&cluster, "True").await, None);
     cluster.create(manifest("api", 81, &[])).await;
     cluster.address("api").await;
+    // The list has now shown a load balancer, so it would show that of `web` too.
+    loses_finalizer(&cluster).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_token_ends_the_wait_of_a_service_that_has_changed_its_type() {
+    let Some((cluster, azure)) = with_changed_type().await else { return };
+    let _provider = start(&cluster, azure.cloudgate(HASTY));
+    cluster.condition("web", "ClusterMismatch").await;
+    accept(
+        &cluster,
+        &cluster.kubectl("get service web --output jsonpath={.status.conditions[0].message}").await,
+    )
+    .await;
+    loses_finalizer(&cluster).await;
+}
+
+async fn loses_finalizer(cluster: &Cluster) {
+    let finalizers = || cluster.kubectl("get service web --output jsonpath={.metadata.finalizers}");
+    eventually("web has no finalizer", async || finalizers().await.is_empty().then_some(())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -51,7 +51,9 @@ impl Worker {
         let mut superseded = std::pin::pin!(self.superseded(target));
         // A Service that this process has served is on the load balancer until its deletion is done.
         let was_served = self.report.as_ref().is_some_and(|report| report.is_ready);
-        let mut clearance = context.clearance(was_served && !target.is_wanted);
+        let (namespace, name) = &self.key;
+        let deleting = (!target.is_wanted).then(|| format!("{namespace}/{name}"));
+        let mut clearance = context.clearance(was_served && !target.is_wanted).to_delete(deleting);
         loop {
             let hold = match unless(&mut superseded, clearance.next_hold()).await? {
                 Ok(Some(hold)) => hold,

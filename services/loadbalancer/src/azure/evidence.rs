@@ -207,20 +207,24 @@ impl Azure {
         destinations.extend(objects.nodes.iter().flat_map(|node| &node.internal_ips).map(String::as_str));
         let id = &self.settings.security_group;
         // It is the last place that can show a published Service, so a failure to read it clears nothing.
-        let group: Option<SecurityGroup> =
-            if objects.services.iter().any(|service| !service.addresses.is_empty()) {
-                self.arm.get(id).await.map_err(|error| failure(&error))?
-            } else {
-                self.get_if_allowed(id).await?
-            };
-        let served = objects.services.iter().filter(|service| was_served(service));
-        // Such a Service no longer shows its address, so any rule may be for it.
-        let counts_any = lists_nothing && objects.services.iter().any(|service| service.has_changed_type);
-        let has_rules = |group: SecurityGroup| {
-            has_rules_for(&group, &destinations)
-                || counts_any && group.rules.iter().any(|rule| rule.name.starts_with(SECURITY_RULE_PREFIX))
+        let is_any_published = objects.services.iter().any(|service| !service.addresses.is_empty());
+        let group: Option<SecurityGroup> = if is_any_published {
+            self.arm.get(id).await.map_err(|error| failure(&error))?
+        } else {
+            self.get_if_allowed(id).await?
         };
-        Ok(group.is_some_and(has_rules).then(|| Evidence {
+        let Some(group) = group else { return Ok(None) };
+        let has_their_rules = has_rules_for(&group, &destinations);
+        let holds_cluster = has_their_rules && is_any_published;
+        // A Service that has changed its type no longer shows its address, so any rule may be for it.
+        // But its author could have done that to a Service that never had anything.
+        let has_any_rules = group.rules.iter().any(|rule| rule.name.starts_with(SECURITY_RULE_PREFIX));
+        let may_have_rules = has_their_rules || lists_nothing && has_any_rules;
+        let is_in_doubt = |service: &&ServiceReference| {
+            if holds_cluster { was_served(service) } else { may_have_rules && service.has_changed_type }
+        };
+        let services = Vec::from_iter(objects.services.iter().filter(is_in_doubt).map(full_name));
+        Ok((!services.is_empty()).then(|| Evidence {
             resource: format!(
                 "security group {}, and ARM lists no load balancer or public IP of theirs",
                 id.name()
@@ -228,7 +232,8 @@ impl Azure {
             correction:
                 "the --cluster-name that set them up; if it is right and they were deleted, accept this"
                     .into(),
-            services: served.map(full_name).collect(),
+            services,
+            only_delays_deletion: !holds_cluster,
             ..Evidence::default()
         }))
     }
