@@ -476,28 +476,49 @@ async fn a_node_port_that_no_service_can_tell_to_be_ownerless_is_an_orphan() {
     assert!(bed.lets_in(STRANGER, address_of(&web), 443));
 }
 
+const MISTAKE: (&str, &str) = ("azure-load-balancer-tcp-idle-timeout", "long");
+/// Refused only once the cloud has been read.
+const NO_SUCH_ADDRESS: (&str, &str) = ("azure-load-balancer-ipv4", "192.0.2.200");
+
+/// Applies `refused` after a drift check, as the controller would.
+async fn refuse(bed: &Bed, served: &Service, refused: Service, case: &str) {
+    assert!(bed.has_work_for(served, &[]).await, "{case}");
+    bed.refusal(&refused, &[]).await;
+}
+
 #[tokio::test(start_paused = true)]
-async fn an_edit_by_hand_is_undone_while_its_service_is_refused() {
-    let edits = [
-        ("_allow_", "sourceAddressPrefix", json!("*")),
-        ("_allow_", "access", json!("Deny")),
-        ("_allow_", "protocol", json!("*")),
-        ("_allow_", "destinationPortRanges", json!(["1-65535"])),
-        ("_deny", "access", json!("Allow")),
-        ("_deny", "direction", json!("Outbound")),
-    ];
-    let mistakes = [("azure-load-balancer-tcp-idle-timeout", "long"), ("azure-pip-name", "missing")];
-    for settings in [&[OFFICE, DENY][..], &[OFFICE, DENY, NO_FLOATING_IP]] {
-        for ((kind, field, value), mistake) in edits.iter().flat_map(|edit| mistakes.map(|it| (edit, it))) {
-            let bed = Bed::new().await;
-            let web = bed.serve(service(1, &[80], settings), &[]).await;
-            let before = bed.state().security();
-            super::half_done::edit_rule(&bed, kind, |rule| rule[field] = value.clone());
-            // As the drift check does.
-            assert!(bed.has_work_for(&web, &[]).await);
-            bed.refusal(&edited(&web, &[81], &[settings, &[mistake]].concat()), &[]).await;
-            assert_eq!(bed.state().security(), before, "{kind} {field}");
-            assert!(!bed.has_work_for(&web, &[]).await, "{kind} {field}");
-        }
+async fn an_edit_of_any_field_is_undone_while_its_service_is_refused() {
+    let misspelt = ("azure-allowed-ip-range", OFFICE.1);
+    for settings in [&[OFFICE, DENY, MISTAKE][..], &[OFFICE, DENY, NO_SUCH_ADDRESS], &[misspelt, DENY]] {
+        after_each_edit(async |bed, web, side, case| {
+            refuse(&bed, &web, edited(&web, &[81], &[side, settings].concat()), &case).await;
+            assert_eq!(effect(&bed), undisturbed(&web).await, "{case} {settings:?}");
+            assert!(!bed.has_work_for(&web, &[]).await, "{case} {settings:?}");
+        })
+        .await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_whose_former_sources_are_lost_gets_those_that_it_asks_for() {
+    after_each_edit(async |bed, web, side, case| {
+        let settings = [side, &[(RANGES, "192.0.2.0/28"), DENY]].concat();
+        refuse(&bed, &web, edited(&web, &[443], &[&settings[..], &[MISTAKE]].concat()), &case).await;
+        let are_lost = case.contains("_allow_") && case.contains("sourceAddressPrefix");
+        let expected = if are_lost { edited(&web, &[443], &settings) } else { web };
+        assert_eq!(effect(&bed), undisturbed(&expected).await, "{case}");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_that_narrows_a_shared_rule_keeps_the_others_traffic() {
+    let bed = Bed::new().await;
+    let web = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+    bed.serve(service(2, &[443], &[OFFICE]), &[]).await;
+    bed.serve(service(3, &[443], &[(RANGES, "192.0.2.0/28")]), &[]).await;
+    let before = effect(&bed);
+    edit_by_hand(&bed, "_allow_", &json!({"destinationAddressPrefix": "*"}));
+    refuse(&bed, &web, edited(&web, &[443], &[OFFICE, MISTAKE]), "").await;
+    assert_eq!(effect(&bed), before);
 }

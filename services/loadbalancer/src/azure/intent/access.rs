@@ -48,6 +48,16 @@ impl Access {
         self.tags.iter().map(String::as_str)
     }
 
+    /// The ranges in the spec's field and in each annotation, whatever its key and whether or not they may be combined.
+    pub fn mentioned_in(service: &Service) -> Vec<Self> {
+        let in_spec = service.source_ranges.join(",");
+        let of_list = |list: &String| {
+            let ranges = Vec::from_iter(list.split(',').filter_map(|text| range(text.trim())));
+            (!ranges.is_empty()).then(|| Self { ranges: merge(&ranges), ..Self::default() })
+        };
+        service.annotations.values().chain([&in_spec]).filter_map(of_list).collect()
+    }
+
     pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Self, Failure> {
         let annotations = Annotations(&service.annotations);
         let list = |key| annotations.raw(key).into_iter().flat_map(|list| list.split(',')).map(str::trim);

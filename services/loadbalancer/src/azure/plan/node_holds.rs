@@ -131,12 +131,11 @@ impl Holdings<'_> {
             node_ports.extend(&own.node_ports);
         }
         // A deleted Node in a rule for node ports that was widened shows only by the live ones beside it.
-        let network = situation.world.network();
-        let frontends = pools::frontend_addresses(situation.layout, situation.world)?;
         altered.retain(|rule| !rule.view.addresses().is_disjoint(&addresses));
-        for rule in altered {
-            let unknown = rule.view.addresses() - &frontends;
-            addresses.extend(self.deleted_nodes_among(unknown, &network, &node_ports));
+        if !altered.is_empty() {
+            let beside = BTreeSet::from_iter(altered.iter().flat_map(|rule| rule.view.addresses()).copied());
+            let unknown = &beside - &pools::frontend_addresses(situation.layout, situation.world)?;
+            addresses.extend(self.deleted_nodes_among(unknown, &situation.world.network(), &node_ports));
         }
         Ok(Some(Hold {
             addresses,

@@ -3,52 +3,199 @@
 //! Its spec cannot be applied, so it no longer says which rules the Service has. But a rule's name is a hash of what
 //! the rule was made to do. So a guess that fits the name is right, and restoring it applies nothing of the spec.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_runtime::Failure;
 
 use super::Planner;
 use crate::azure::{
     guard,
-    intent::{Access, Ports, Transport},
-    layout::Family,
+    intent::{Access, Ports, Transport, members::Members},
     plan::{
         Situation, Step,
         holdings::Holdings,
+        pools,
         security_rules::{
-            PROBES, Rule, ServiceEdit, Shape, Verdict, Wanted, intact_shape, is_widened, managed,
+            PROBES, Rule, ServiceEdit, Shape, Verdict, Wanted, allowed_ports, family_of, intact_shape,
+            is_widened, matched_ports, naming, reaches_unnamed, shared,
         },
     },
 };
 
-/// `access` is what the refused spec asks for, as far as that can be read.
-pub fn undo_hand_edits(situation: &Situation<'_>, access: &Access) -> Result<Option<Step>, Failure> {
-    let planner = Planner { situation, holdings: Holdings::of(situation)? };
-    let frontends = BTreeSet::from_iter(planner.holdings.seats.iter().filter_map(|seat| seat.address));
-    let node_ports = planner.holdings.served_node_ports();
-    let mut edit = ServiceEdit::closing(&situation.intent.own.prefix, Vec::new());
-    // A widened rule has lost the addresses that would show whose it is.
-    for rule in
-        managed(situation.world.security()?).filter(|rule| intact_shape(rule).is_none() && !is_widened(rule))
-    {
-        let Some(shape) = planner.original_shape(rule, access) else { continue };
-        let named = rule.view.addresses();
-        let is_for_its_nodes = !shape.ports().is_disjoint(&node_ports);
-        let own = if is_for_its_nodes { named.clone() } else { named & &frontends };
-        edit.rules.extend(Wanted::new(shape, &own, &BTreeSet::new()));
-    }
-    if edit.rules.is_empty() {
-        return Ok(None);
-    }
-    edit.only_closes = false;
-    let step = planner.edit(edit)?;
-    guard::check(situation, &planner.holdings, step.as_slice())?;
+/// What can be read of the sources in a refused spec.
+pub struct RefusedSources {
+    pub asked: Access,
+    /// Each list of ranges that the spec has, even under a misspelt annotation.
+    pub mentioned: Vec<Access>,
+}
+
+/// Where the load balancers send some of the Service's traffic, as the security group sees it.
+struct Destination {
+    addresses: BTreeSet<IpAddr>,
+    ports: Ports,
+    are_nodes: bool,
+}
+
+struct Repair<'a> {
+    planner: Planner<'a>,
+    sources: &'a RefusedSources,
+    destinations: Vec<Destination>,
+    /// The shared rules, each with what it was made for if a guess fits its name.
+    rules: Vec<(&'a Rule, Option<Shape>)>,
+}
+
+/// The next step, until none is left.
+pub fn undo_hand_edits<'a>(
+    situation: &'a Situation<'a>,
+    sources: &'a RefusedSources,
+) -> Result<Option<Step>, Failure> {
+    let repair = Repair::new(situation, sources)?;
+    // A widened rule may have lost the addresses that show whose it is, so it gets them back first.
+    let step = match repair.planner.edit(repair.narrowing()?)? {
+        Some(step) => Some(step),
+        None => repair.planner.edit(repair.restoring()?)?,
+    };
+    guard::check(situation, &repair.planner.holdings, step.as_slice())?;
     Ok(step)
 }
 
+impl<'a> Repair<'a> {
+    fn new(situation: &'a Situation<'a>, sources: &'a RefusedSources) -> Result<Self, Failure> {
+        let planner = Planner { situation, holdings: Holdings::of(situation)? };
+        let mut rules = Vec::new();
+        for rule in shared(situation.world.security()?) {
+            let shape = intact_shape(rule).or_else(|| planner.original_shape(rule, sources));
+            rules.push((rule, shape));
+        }
+        Ok(Self { destinations: planner.served_destinations()?, planner, sources, rules })
+    }
+
+    fn empty_edit(&self) -> ServiceEdit {
+        ServiceEdit::closing(&self.planner.situation.intent.own.prefix, Vec::new())
+    }
+
+    /// Gives single addresses back to the rules whose destinations were widened.
+    fn narrowing(&self) -> Result<ServiceEdit, Failure> {
+        let mut edit = self.empty_edit();
+        for (rule, shape) in self.rules.iter().filter(|(rule, _)| is_widened(rule)) {
+            let mut own = BTreeSet::new();
+            for destination in &self.destinations {
+                if self.depends_on(shape.as_ref(), destination)? {
+                    own.extend(&destination.addresses);
+                }
+            }
+            own.retain(|address| reaches_unnamed(rule, *address));
+            // Only its own Service can tell who needs such a rule.
+            if shape.is_none() && own.is_empty() {
+                continue;
+            }
+            if let Some(mut narrowing) = self.planner.narrowing_as(rule, shape.as_ref())? {
+                narrowing.dependants.append(&mut own);
+                edit.narrowings.push(narrowing);
+            }
+        }
+        Ok(edit)
+    }
+
+    fn depends_on(&self, shape: Option<&Shape>, destination: &Destination) -> Result<bool, Failure> {
+        let Some(shape) = shape else { return Ok(!self.ports_without_rule(destination)?.is_empty()) };
+        let has_its_ports = !shape.ports().is_disjoint(&destination.ports);
+        // No other Service has its node ports.
+        if destination.are_nodes {
+            return Ok(has_its_ports);
+        }
+        let mut asked = self.sources.asked.sources(shape.family()).into_iter().map(Verdict::Allow);
+        if has_its_ports && asked.any(|verdict| verdict == *shape.verdict()) {
+            return Ok(true);
+        }
+        let Some(&frontend) = destination.addresses.first() else { return Ok(false) };
+        self.planner.may_depend_on(shape, frontend, &destination.ports)
+    }
+
+    /// The ports that no rule of a known purpose opens to clients.
+    fn ports_without_rule(&self, destination: &Destination) -> Result<Ports, Failure> {
+        let mut ports = destination.ports.clone();
+        for rule in naming(self.planner.situation.world.security()?, &destination.addresses) {
+            let opened = match self.rules.iter().find(|(known, _)| known.name == rule.name) {
+                Some((_, Some(shape))) if !shape.denies() && shape.sources().ne([PROBES]) => shape.ports(),
+                Some(_) => Ports::new(),
+                None => allowed_ports(&rule.view).unwrap_or_default(),
+            };
+            ports = &ports - &opened;
+        }
+        Ok(ports)
+    }
+
+    /// Sets the Service's rules back, and puts them in order.
+    fn restoring(&self) -> Result<ServiceEdit, Failure> {
+        let mut edit = self.empty_edit();
+        let mut unknown = BTreeSet::new();
+        for (rule, shape) in self.rules.iter().filter(|(rule, _)| !is_widened(rule)) {
+            for destination in &self.destinations {
+                let named = rule.view.addresses() & &destination.addresses;
+                let is_others = |shape: &Shape| shape.ports().is_disjoint(&destination.ports);
+                let shapes = match shape {
+                    _ if named.is_empty() => continue,
+                    Some(shape) if destination.are_nodes && is_others(shape) => continue,
+                    Some(shape) => vec![shape.clone()],
+                    None => {
+                        unknown.insert(&rule.name);
+                        self.replacements(rule, destination)?
+                    }
+                };
+                let wanted = |shape| Wanted::new(shape, &named, &BTreeSet::new());
+                edit.rules.extend(shapes.into_iter().filter_map(wanted));
+            }
+        }
+        if !unknown.is_empty() {
+            let holdings = &self.planner.holdings;
+            let frontends = holdings.seats.iter().filter_map(|seat| seat.address);
+            edit.holds.extend(frontends.map(|address| holdings.hold_on(address)));
+            edit.holds.extend(holdings.hold_on_nodes()?);
+            let all = self.planner.situation.world.security()?.rules.iter().map(|rule| &rule.name);
+            edit.spared = all.filter(|name| !unknown.contains(name)).cloned().collect();
+        }
+        edit.only_closes = edit.rules.is_empty();
+        Ok(edit)
+    }
+
+    /// For a rule whose sources are lost, since both they and the spec's were changed. The Service gets those that
+    /// it now asks for. A spec that limits nothing may only be misspelt, so it opens nothing more.
+    fn replacements(&self, rule: &Rule, destination: &Destination) -> Result<Vec<Shape>, Failure> {
+        let family = family_of(rule);
+        let ports = self.ports_without_rule(destination)?;
+        if self.sources.asked.is_limited() {
+            let verdicts = self.sources.asked.sources(family).into_iter().map(Verdict::Allow);
+            return Ok(verdicts.flat_map(|verdict| verdict.on(family, &ports)).collect());
+        }
+        let present = Verdict::of(&rule.view).filter(|verdict| *verdict != Verdict::Deny);
+        Ok(present.map(|verdict| verdict.on(family, &matched_ports(&rule.view, &ports))).unwrap_or_default())
+    }
+}
+
 impl Planner<'_> {
+    /// Each of the Service's addresses, and the nodes if it has rules without floating IP.
+    fn served_destinations(&self) -> Result<Vec<Destination>, Failure> {
+        let situation = self.situation;
+        let own = &situation.intent.own;
+        let node_ports = self.holdings.served_node_ports();
+        let ports = &self.holdings.ports_served_by(&own.prefix) - &node_ports;
+        let frontends = self.holdings.seats.iter().filter_map(|seat| seat.address);
+        let additional = own.additional.iter().copied().filter(|address| own.published.contains(address));
+        let at =
+            |address| Destination { addresses: [address].into(), ports: ports.clone(), are_nodes: false };
+        let mut destinations = Vec::from_iter(frontends.chain(additional).map(at));
+        if !node_ports.is_empty() {
+            let mut addresses = pools::addresses(situation.layout, situation.world)?;
+            addresses.extend(situation.members.into_iter().flat_map(Members::addresses));
+            destinations.push(Destination { addresses, ports: node_ports, are_nodes: true });
+        }
+        Ok(destinations)
+    }
+
     /// Tries the sources and the ports that the rule still has, and those that the Service is known for.
-    fn original_shape(&self, rule: &Rule, access: &Access) -> Option<Shape> {
+    fn original_shape(&self, rule: &Rule, sources: &RefusedSources) -> Option<Shape> {
+        let family = family_of(rule);
         let listed = Vec::from_iter(rule.view.ports().filter_map(|port| port.parse::<u16>().ok()));
         let with_each_protocol = Transport::ALL
             .into_iter()
@@ -56,16 +203,16 @@ impl Planner<'_> {
         let port_sets: [Ports; 2] =
             [with_each_protocol.collect(), self.holdings.ports_served_by(&self.situation.intent.own.prefix)];
 
-        let mut guesses = Vec::new();
-        for family in Family::BOTH {
-            let mut source_sets = access.sources(family);
-            source_sets.push(rule.view.sources().map(Into::into).collect());
-            source_sets.extend(["Internet", PROBES].map(|tag| [tag.into()].into()));
-            for verdict in source_sets.into_iter().map(Verdict::Allow).chain([Verdict::Deny]) {
-                guesses.extend(port_sets.iter().flat_map(|ports| verdict.on(family, ports)));
-            }
-            guesses.push(Shape::DenyAll(family));
+        let in_spec = sources.mentioned.iter().chain([&sources.asked]);
+        let mut source_sets = Vec::from_iter(in_spec.flat_map(|access| access.sources(family)));
+        source_sets.push(rule.view.sources().map(Into::into).collect());
+        source_sets.extend(["Internet", PROBES].map(|tag| [tag.into()].into()));
+
+        let mut guesses = vec![Shape::DenyAll(family)];
+        for verdict in source_sets.into_iter().map(Verdict::Allow).chain([Verdict::Deny]) {
+            guesses.extend(port_sets.iter().flat_map(|ports| verdict.on(family, ports)));
         }
-        guesses.into_iter().find(|shape| rule.is_named(&shape.name()))
+        let fitting = guesses.into_iter().find(|shape| rule.is_named(&shape.name()));
+        fitting.or_else(|| self.shape_by_name(rule))
     }
 }

@@ -9,7 +9,9 @@ use super::Planner;
 use crate::azure::{
     intent::{Goal, Restriction},
     layout::Kind,
-    plan::security_rules::{Admitted, Shape, intact_shape, managed},
+    plan::security_rules::{
+        Admitted, Hold, Rule, Shape, altered, intact_shape, managed, reaches_unnamed, shared,
+    },
 };
 
 impl Planner<'_> {
@@ -27,6 +29,8 @@ impl Planner<'_> {
         let own = &self.situation.intent.own;
         let mut seats = self.holdings.seats.iter();
         Ok(match restriction {
+            // The refusal has the edit undone, and the next attempt then sees what was in force.
+            Restriction::Sources | Restriction::DenyOthers if self.has_edited_rule()? => true,
             Restriction::Internal => {
                 own.kind == Kind::Public && !seats.any(|seat| seat.site.kind == Kind::Public)
             }
@@ -56,7 +60,8 @@ impl Planner<'_> {
                 was_internal && self.would_lift(goal, Restriction::Internal, planned)?
             }
             Restriction::StaysLimited => {
-                let was_limited = !goal.access.is_limited() && !self.current_shapes()?.is_empty();
+                let has_rules = self.has_edited_rule()? || !self.current_shapes()?.is_empty();
+                let was_limited = !goal.access.is_limited() && has_rules;
                 was_limited && self.would_lift(goal, Restriction::Sources, planned)?
             }
             Restriction::Address => {
@@ -70,12 +75,30 @@ impl Planner<'_> {
         Ok(!goal.access.deny_others && self.current_shapes()?.iter().any(Shape::denies))
     }
 
-    /// What the security group does for the Service now.
-    fn current_shapes(&self) -> Result<Vec<Shape>, Failure> {
-        let served = self.holdings.ports_served_by(&self.situation.intent.own.prefix);
+    fn current_holds(&self) -> Result<Vec<Hold>, Failure> {
         let frontends = BTreeSet::from_iter(self.holdings.seats.iter().filter_map(|seat| seat.address));
         let mut holds = Vec::from_iter(frontends.iter().map(|address| self.holdings.hold_on(*address)));
         holds.extend(self.holdings.hold_on_nodes()?);
+        Ok(holds)
+    }
+
+    /// Whether an edit by hand hides what the security group was meant to do for the Service.
+    fn has_edited_rule(&self) -> Result<bool, Failure> {
+        let group = self.situation.world.security()?;
+        let holds = self.current_holds()?;
+        let concerns_it = |rule: &Rule| {
+            let mut addresses = holds.iter().flat_map(|hold| &hold.addresses);
+            addresses
+                .any(|address| rule.view.addresses().contains(address) || reaches_unnamed(rule, *address))
+        };
+        let edited = altered(group);
+        Ok(shared(group).any(|rule| edited.contains(&rule.name) && concerns_it(rule)))
+    }
+
+    /// What the security group does for the Service now.
+    fn current_shapes(&self) -> Result<Vec<Shape>, Failure> {
+        let served = self.holdings.ports_served_by(&self.situation.intent.own.prefix);
+        let holds = self.current_holds()?;
         let mut shapes = Vec::new();
         for rule in managed(self.situation.world.security()?) {
             let Some(shape) = intact_shape(rule) else { continue };

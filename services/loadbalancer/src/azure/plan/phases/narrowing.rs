@@ -81,14 +81,24 @@ impl Planner<'_> {
         Ok(narrowings)
     }
 
+    fn narrowing(&self, rule: &Rule) -> Result<Option<Narrowing>, Failure> {
+        self.narrowing_as(rule, intact_shape(rule).or_else(|| self.shape_by_name(rule)).as_ref())
+    }
+
+    /// `shape` is what the rule was made for, if that is known.
+    ///
     /// The edit may have overwritten other Services' addresses, and they must not lose their traffic with it.
     /// The rule reaches them already, so naming them changes nothing until each has been looked at in its turn.
     ///
     /// `None` if nodes depend on it whose addresses are not known. The Service that has those node ports repairs it.
-    fn narrowing(&self, rule: &Rule) -> Result<Option<Narrowing>, Failure> {
+    pub(super) fn narrowing_as(
+        &self,
+        rule: &Rule,
+        shape: Option<&Shape>,
+    ) -> Result<Option<Narrowing>, Failure> {
         let situation = self.situation;
         let mut dependants = BTreeSet::new();
-        let Some(shape) = intact_shape(rule).or_else(|| self.shape_by_name(rule)) else {
+        let Some(shape) = shape else {
             return Ok(Some(Narrowing { rule: rule.name.clone(), dependants }));
         };
         if !shape.ports().is_disjoint(&self.holdings.others_node_ports()) {
@@ -102,7 +112,9 @@ impl Planner<'_> {
         // Nobody uses the address of a trial, and nothing would take it out again.
         let frontends = frontends.filter(|frontend| !names::is_trial(&frontend.name));
         for address in frontends.filter_map(|frontend| situation.world.address_of(&frontend.view)) {
-            if self.may_depend_on(&shape, address)? {
+            let served = self.holdings.ports_served_at(address);
+            let others = served.filter(|(rule, _)| self.holdings.other_service(rule).is_some());
+            if self.may_depend_on(shape, address, &others.map(|(_, port)| port).collect())? {
                 dependants.insert(address);
             }
         }
@@ -111,7 +123,7 @@ impl Planner<'_> {
     }
 
     /// What a rule with edited ports or protocol was made for, if its name fits the ports of some Service.
-    fn shape_by_name(&self, rule: &Rule) -> Option<Shape> {
+    pub(super) fn shape_by_name(&self, rule: &Rule) -> Option<Shape> {
         let verdict = Verdict::of(&rule.view)?;
         let balancers = self.situation.world.sites(self.situation.layout).ok()?;
         let services = BTreeSet::from_iter(balancers.flat_map(|(_, balancer)| sites::served_by(balancer)));
@@ -135,26 +147,29 @@ impl Planner<'_> {
             && !users.iter().any(is_on_two)
     }
 
-    fn may_depend_on(&self, shape: &Shape, address: IpAddr) -> Result<bool, Failure> {
-        let served = self.holdings.ports_served_at(address);
-        let others = served.filter(|(rule, _)| self.holdings.other_service(rule).is_some());
-        let others: Ports = others.map(|(_, port)| port).collect();
+    /// Whether the traffic to `ports` of a frontend may need a rule that no longer names it.
+    pub(super) fn may_depend_on(
+        &self,
+        shape: &Shape,
+        address: IpAddr,
+        ports: &Ports,
+    ) -> Result<bool, Failure> {
         let only = BTreeSet::from([address]);
         let named = naming(self.situation.world.security()?, &only).filter_map(intact_shape);
-        let mut allowing = named.filter(|own| !own.denies() && !own.ports().is_disjoint(&others));
+        let mut allowing = named.filter(|own| !own.denies() && !own.ports().is_disjoint(ports));
         let lets_in_all = |shape: &Shape| shape.sources().eq(["Internet"]);
-        let has_its_ports = matches!(shape, Shape::DenyAll(_)) || !shape.ports().is_disjoint(&others);
+        let has_its_ports = matches!(shape, Shape::DenyAll(_)) || !shape.ports().is_disjoint(ports);
         if shape.denies() {
             // Its allow rules may have been edited too.
             let is_restricted = naming(self.situation.world.security()?, &only).any(|rule| {
                 intact_shape(rule).is_none()
                     && !denies(&rule.view)
-                    && !matched_ports(&rule.view, &others).is_empty()
+                    && !matched_ports(&rule.view, ports).is_empty()
                     && rule.view.sources().ne(["Internet"])
             });
             return Ok(has_its_ports
                 && (is_restricted
-                    || self.may_allow_nobody(address, &others)
+                    || self.may_allow_nobody(address, ports)
                     || allowing.any(|own| !lets_in_all(&own))));
         }
         let is_unlikely = self.situation.world.is_private(&address) && lets_in_all(shape);

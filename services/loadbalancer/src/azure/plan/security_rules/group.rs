@@ -141,6 +141,13 @@ fn reorder(group: &mut SecurityGroup, name: &str, shape: &Shape) -> Result<(), F
     Ok(())
 }
 
+/// Whether it is among the administrators' priorities, or denies before an allow rule for the same address.
+pub fn is_misplaced(group: &SecurityGroup, rule: &Rule) -> bool {
+    let denying = intact_shape(rule).filter(Shape::denies);
+    !PRIORITIES.contains(&rule.view.priority)
+        || denying.is_some_and(|shape| !out_of_order(group, &rule.name, &shape).is_empty())
+}
+
 /// Whether a priority is on the side where rules of the other kind do not belong: behind a deny rule at
 /// `own`, or in front of an allow rule.
 fn is_beyond(shape: &Shape, own: i32, other: i32) -> bool {

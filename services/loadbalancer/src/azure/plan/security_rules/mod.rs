@@ -25,8 +25,8 @@ pub use foreign::{Clients, Traffic, has_foreign_deny_rule};
 pub use hold::Hold;
 pub use nodes::{Backends, NodeEdit, node_port_pools};
 pub use reading::{
-    Rule, allowed_ports, denies, intact_shape, listed_ports, managed, matched_ports, naming, wholly_denied,
-    with_wildcards,
+    Rule, allowed_ports, denies, family_of, intact_shape, listed_ports, managed, matched_ports, naming,
+    shared, wholly_denied, with_wildcards,
 };
 pub use shape::{Admitted, PROBES, Shape, Verdict};
 pub use widened::{Narrowing, is_widened, reaches_unnamed};
@@ -50,6 +50,11 @@ pub const EDITED_MEANWHILE: &str = "SecurityGroupEdited";
 pub fn altered(group: &SecurityGroup) -> BTreeSet<String> {
     let edited = managed(group).filter(|rule| intact_shape(rule).is_none() || is_widened(rule));
     edited.map(|rule| rule.name.clone()).collect()
+}
+
+/// Whether any rule of ours shows an edit by hand, be it only of its priority.
+pub fn has_hand_edits(group: &SecurityGroup) -> bool {
+    !altered(group).is_empty() || managed(group).any(|rule| group::is_misplaced(group, rule))
 }
 
 /// The destinations of the deny-all rules that somebody has edited to do less.

@@ -65,6 +65,14 @@ pub fn managed(group: &SecurityGroup) -> impl Iterator<Item = &Rule> {
     group.rules.iter().filter(|rule| is_managed(rule))
 }
 
+/// Those that are named after what they do, and that any Service can join.
+pub fn shared(group: &SecurityGroup) -> impl Iterator<Item = &Rule> {
+    group
+        .rules
+        .iter()
+        .filter(|rule| matches!(RuleName::of(&rule.name), Some(RuleName::Hashed | RuleName::DenyAll)))
+}
+
 /// The rules of ours that have one of `addresses` as a destination.
 pub fn naming<'a>(
     group: &'a SecurityGroup,
