@@ -251,6 +251,22 @@ async fn a_route_to_a_running_machine_is_neither_pruned_nor_replaced_unless_its_
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_interface_without_a_machine_frees_a_next_hop_only_in_the_clusters_network() {
+    for (network, routes_left) in [("cluster-vnet", 1), ("other-vnet", 2)] {
+        let bed = Bed::new().await;
+        seed(&bed.simulator, &[route("old-0____102470024", "10.247.0.0/24", "10.224.200.5")]);
+        bed.simulator.add_machine("old-0", &Machine::new("old-0", "10.224.200.5"));
+        let subnet = network_id(GROUP, &format!("virtualNetworks/{network}/subnets/nodes"));
+        bed.simulator.edit(&network_id(GROUP, "networkInterfaces/old-0-nic"), |interface| {
+            interface["properties"]["virtualMachine"].take();
+            interface["properties"]["ipConfigurations"][0]["properties"]["subnet"] = json!({"id": subnet});
+        });
+        bed.sync_all([numbered(0)]).await;
+        assert_eq!(bed.routes().len(), routes_left, "{network}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_route_stays_while_azure_does_not_say_that_its_next_hop_is_free() {
     for (status, code) in [(503, "ServiceUnavailable"), (403, "AuthorizationFailed")] {
         let bed = Bed::new().await;

@@ -44,6 +44,7 @@ pub struct IpConfiguration {
     private_address: Option<String>,
     #[serde(rename = "publicIPAddress")]
     pub public_address: Option<Reference>,
+    pub subnet: Option<Reference>,
 }
 
 impl IpConfiguration {

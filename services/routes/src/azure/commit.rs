@@ -119,7 +119,7 @@ impl Committing {
             }
             let goal = Goal::of(batch.iter().map(|ticket| &ticket.job), is_unmanaged);
             let unproven = Unproven::all_in(&before, &goal, batch.iter().map(|ticket| &ticket.job));
-            if !progress.next_hops.cover(&unproven) {
+            if !progress.next_hops.are_complete_for(&unproven) {
                 progress.next_hops = self.table.next_hops.ask(&unproven).await;
                 // Callers may have left during those reads.
                 continue;

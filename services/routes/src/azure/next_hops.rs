@@ -11,7 +11,10 @@ use std::{
 };
 
 use cloudgate_azure::{
-    Arm, ErrorClass, ResourceId, compute::Interface, config::Network, network::route_table::RouteTable,
+    Arm, ErrorClass, ResourceId,
+    compute::{Interface, IpConfiguration},
+    config::Network,
+    network::route_table::RouteTable,
 };
 use cloudgate_common::azure::{failure, list_if_allowed};
 use cloudgate_proto::common::v1::Warning;
@@ -82,7 +85,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn cover(&self, routes: &[Unproven]) -> bool {
+    pub fn are_complete_for(&self, routes: &[Unproven]) -> bool {
         routes.iter().all(|route| self.asked.contains(&route.next_hop))
     }
 
@@ -100,7 +103,7 @@ impl Answers {
 pub struct NextHops {
     arm: Arm,
     /// `None` if the config names no virtual network.
-    check: Option<ResourceId>,
+    network: Option<ResourceId>,
     /// Those of the cluster's resource group.
     interfaces: ResourceId,
     /// When each address was last found to be in use.
@@ -110,10 +113,10 @@ pub struct NextHops {
 impl NextHops {
     pub fn new(network: &Network, arm: Arm) -> Self {
         let networks = ResourceId::network(&network.subscription, &network.vnet_group, "virtualNetworks");
-        let check = network.vnet.as_ref().map(|name| networks.child(name, "CheckIPAddressAvailability"));
+        let vnet = network.vnet.as_ref().map(|name| networks.join(name));
         let interfaces =
             ResourceId::network(&network.machine_subscription, &network.resource_group, "networkInterfaces");
-        Self { arm, check, interfaces, in_use: Arc::default() }
+        Self { arm, network: vnet, interfaces, in_use: Arc::default() }
     }
 
     pub async fn ask(&self, routes: &[Unproven]) -> Answers {
@@ -146,15 +149,23 @@ impl NextHops {
             let detached = interfaces.iter().filter(|interface| interface.machine().is_none());
             let configurations =
                 detached.flat_map(|one| [one.primary_configuration(), one.ipv6_configuration()]);
-            unused.extend(configurations.filter_map(|configuration| configuration?.private_address()));
+            // Another network can have the same addresses.
+            let is_here = |configuration: &&IpConfiguration| {
+                let subnet = configuration.subnet.as_ref();
+                subnet.zip(self.network.as_ref()).is_none_or(|(subnet, network)| subnet.id.is_within(network))
+            };
+            unused.extend(
+                configurations.flatten().filter(is_here).filter_map(IpConfiguration::private_address),
+            );
         }
         Ok(unused)
     }
 
     /// False too for an address of a peered network, and if the role may not ask.
     async fn is_free(&self, address: IpAddr) -> Result<bool, Failure> {
-        let Some(check) = &self.check else { return Ok(false) };
-        match self.arm.get_with::<Value>(check, &[("ipAddress", &address.to_string())]).await {
+        let Some(network) = &self.network else { return Ok(false) };
+        let check = network.join("CheckIPAddressAvailability");
+        match self.arm.get_with::<Value>(&check, &[("ipAddress", &address.to_string())]).await {
             Ok(reply) => Ok(reply.is_some_and(|reply| reply["available"] == true)),
             Err(error) => match error.class {
                 ErrorClass::Transient | ErrorClass::Throttled | ErrorClass::TimedOut => Err(failure(&error)),
