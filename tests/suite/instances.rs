@@ -327,16 +327,17 @@ async fn a_mistyped_provider_id_does_not_make_a_running_machine_look_gone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_is_not_gone_until_the_machines_of_its_name_could_be_listed() {
-    for (status, code, is_gone) in
-        [(429, "TooManyRequests", false), (400, "BadRequest", false), (403, "AuthorizationFailed", true)]
-    {
+async fn a_list_that_fails_does_not_hide_the_machine_of_a_nodes_name() {
+    for (status, code) in [(429, "TooManyRequests"), (400, "BadRequest"), (403, "AuthorizationFailed")] {
         let bed = Bed::new(2, 0, 0).await;
-        let node = Node { name: "node-1".into(), ..identified("virtualMachines/node1") };
-        let ask = || bed.api.get_state(Request::new(GetStateRequest { node: Some(node.clone()) }));
+        let state_of = async |name: &str| {
+            let node = Node { name: name.into(), ..identified("virtualMachines/node1") };
+            let reply = bed.api.get_state(Request::new(GetStateRequest { node: Some(node) })).await;
+            reply.ok().map(|reply| reply.into_inner().state())
+        };
         // Only the search by name lists the scale sets.
         bed.simulator.inject(Fault::on("GET", "virtualMachineScaleSets?", Effect::refuse(status, code)));
-        let state = ask().await.map(|reply| reply.into_inner().state());
-        assert_eq!(state.ok(), is_gone.then_some(State::Gone), "{code}");
+        assert_eq!(state_of("node-1").await, None, "{code}");
+        assert_eq!(state_of("node1").await, (status == 403).then_some(State::Gone), "{code}");
     }
 }

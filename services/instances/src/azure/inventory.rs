@@ -10,6 +10,7 @@ use cloudgate_azure::{
 };
 use cloudgate_common::azure::failure;
 use cloudgate_runtime::Failure;
+use tonic::Code;
 
 use super::lists::{Freshness, Lists};
 
@@ -70,28 +71,47 @@ impl Inventory {
         group: &str,
         freshness: Freshness,
     ) -> Result<Option<Machine>, Failure> {
-        let collection = |kind| ResourceId::compute(&self.subscription, group, kind);
-        if self.kinds.has_scale_sets {
-            let mut found = Vec::new();
-            for set in self
-                .sets
-                .get(&collection("virtualMachineScaleSets"), freshness)
-                .await?
-                .iter()
-                .filter(|set| set.could_have(name))
-            {
-                let instances = self.instances.get(&set.id.join("virtualMachines"), freshness).await?;
-                found.extend(instances.iter().find(|machine| machine.has_computer_name(name)).cloned());
-            }
-            if !found.is_empty() {
-                return only(name, found.iter());
-            }
+        match self.named_in_sets(name, group, freshness).await? {
+            None => self.named_single(name, group, freshness).await,
+            found => Ok(found),
         }
+    }
+
+    pub async fn named_in_sets(
+        &self,
+        name: &str,
+        group: &str,
+        freshness: Freshness,
+    ) -> Result<Option<Machine>, Failure> {
+        if !self.kinds.has_scale_sets {
+            return Ok(None);
+        }
+        let collection = ResourceId::compute(&self.subscription, group, "virtualMachineScaleSets");
+        let sets = self.sets.get(&collection, freshness).await?;
+        let mut found = Vec::new();
+        for set in sets.iter().filter(|set| set.could_have(name)) {
+            let instances = match self.instances.get(&set.id.join("virtualMachines"), freshness).await {
+                // The set has gone since it was listed.
+                Err(failure) if failure.code() == Code::NotFound => continue,
+                listed => listed?,
+            };
+            found.extend(instances.iter().find(|machine| machine.has_computer_name(name)).cloned());
+        }
+        only(name, found.iter())
+    }
+
+    pub async fn named_single(
+        &self,
+        name: &str,
+        group: &str,
+        freshness: Freshness,
+    ) -> Result<Option<Machine>, Failure> {
         if !self.kinds.has_single_machines {
             return Ok(None);
         }
         // A plain machine's node has its resource name; one in a flexible set has its computer name.
-        let singles = self.singles.get(&collection("virtualMachines"), freshness.strict()).await?;
+        let collection = ResourceId::compute(&self.subscription, group, "virtualMachines");
+        let singles = self.singles.get(&collection, freshness.strict()).await?;
         let by_name =
             singles.iter().find(|machine| machine.flexible_set().is_none() && machine.id.is_named(name));
         by_name.map_or_else(

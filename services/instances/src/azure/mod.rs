@@ -125,12 +125,18 @@ impl Azure {
         freshness: Freshness,
     ) -> Result<(), Failure> {
         let recent = Freshness { allows_recent: true, ..freshness };
-        let named = match self.inventory.named(&node.name, missing.resource().group(), recent).await {
-            // The machine's absence is proven. A role need not be able to list others, and a scale set can have gone.
-            Err(failure) if matches!(failure.code(), Code::PermissionDenied | Code::NotFound) => None,
-            named => named?,
+        // The machine's absence is proven, and a role need not be able to list every kind of machine.
+        let if_allowed = |named: Result<Option<Machine>, Failure>| match named {
+            Err(failure) if failure.code() == Code::PermissionDenied => Ok(None),
+            named => named,
         };
-        let is_other = |id: &MachineId| id.resource() != missing.resource();
+        let resource = missing.resource();
+        let named =
+            match if_allowed(self.inventory.named_in_sets(&node.name, resource.group(), recent).await)? {
+                None => if_allowed(self.inventory.named_single(&node.name, resource.group(), recent).await)?,
+                found => found,
+            };
+        let is_other = |id: &MachineId| id.resource() != resource;
         let Some(namesake) = named.and_then(|machine| machine.machine_id()).filter(is_other) else {
             return Ok(());
         };
