@@ -226,7 +226,8 @@ impl Observed<'_> {
     fn moved(&self) -> Option<Mismatch> {
         let Resources { place, published, former_place, evidence, .. } = self.balancers;
         let former = former_place.as_ref()?;
-        let is_told_otherwise = evidence.iter().any(|evidence| !evidence.services.is_empty());
+        let is_told_otherwise =
+            evidence.iter().any(|one| !one.services.is_empty() && !one.only_delays_deletion);
         if *published == 0 || is_told_otherwise {
             return None;
         }

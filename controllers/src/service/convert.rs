@@ -20,6 +20,8 @@ pub struct Tracked {
     pub service: api::Service,
     /// Whether it should have a load balancer from this controller.
     pub is_wanted: bool,
+    /// Whether its type is LoadBalancer.
+    pub is_balanced: bool,
     /// Whether it belongs to another controller, which may use the same finalizer.
     pub has_class: bool,
     pub is_deleted: bool,
@@ -55,6 +57,7 @@ impl Tracked {
         Self {
             service: api::Service { adopted, peers_are_complete: true, ..service },
             is_wanted: is_balanced && !has_class && object.metadata.deletion_timestamp.is_none(),
+            is_balanced,
             has_class,
             is_deleted: object.metadata.deletion_timestamp.is_some(),
             finalizers: object.metadata.finalizers.clone().unwrap_or_default(),
@@ -98,7 +101,7 @@ impl Tracked {
             name: service.name.clone(),
             uid: service.uid.clone(),
             addresses,
-            has_changed_type: self.has_finalizer() && !self.is_wanted && !self.is_deleted,
+            has_changed_type: self.has_finalizer() && !self.is_balanced,
         }
     }
 

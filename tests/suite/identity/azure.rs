@@ -521,8 +521,12 @@ async fn a_forgotten_cluster_name_moves_no_address_while_lists_are_empty() {
 
     // A change of type empties its status, and its deletion would then end at once.
     cluster.edit("web", json!({"spec": {"type": "ClusterIP"}})).await;
-    let _provider = start(&cluster, azure.cloudgate(HASTY));
+    let mut provider = start(&cluster, azure.cloudgate(HASTY));
     cluster.condition("web", "ClusterMismatch").await;
+    provider.stop("TERM").await;
+    cluster.delete("web").await;
+    let mut provider = start(&cluster, azure.cloudgate(HASTY));
+    provider.says("The deletion of this Service's load balancer waits").await;
     assert_no_write(&azure);
     azure.simulator.clear_faults();
     held(&cluster, "use --cluster-name prod").await;
@@ -566,7 +570,6 @@ async fn a_change_of_type_beside_unexplained_rules_starts_no_hold() {
     assert_eq!(mismatch(&cluster, "True").await, None);
     cluster.create(manifest("api", 81, &[])).await;
     cluster.address("api").await;
-    // The list has now shown a load balancer, so it would show that of `web` too.
     loses_finalizer(&cluster).await;
 }
 

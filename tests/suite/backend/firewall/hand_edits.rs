@@ -522,3 +522,59 @@ async fn a_refused_service_that_narrows_a_shared_rule_keeps_the_others_traffic()
     refuse(&bed, &web, edited(&web, &[443], &[OFFICE, MISTAKE]), "").await;
     assert_eq!(effect(&bed), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_restriction_is_not_lifted_by_way_of_an_edit_by_hand() {
+    let tag = ("azure-allowed-service-tags", "AzureFrontDoor.Backend");
+    let slips = [
+        (OFFICE, ("azure-allowed-ip-range", "192.0.2.0/28")),
+        (OFFICE, ("azure-allowed-ip-range", "the office")),
+        (tag, ("azure-allowed-service-tag", tag.1)),
+    ];
+    for (limit, slip) in slips {
+        let bed = Bed::new().await;
+        let web = bed.serve(service(1, &[443], &[limit]), &[]).await;
+        edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*"}));
+        refuse(&bed, &web, edited(&web, &[443], &[slip]), slip.1).await;
+        bed.refusal(&edited(&web, &[443], &[slip]), &[]).await;
+        assert_eq!(bed.lets_in(STRANGER, address_of(&web), 443), slip.1 == "the office", "{slip:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_takes_no_place_in_anothers_widened_rule() {
+    let everywhere = json!({"destinationAddressPrefix": "*"});
+    let cases: [(Annotations<'_>, &str, Annotations<'_>, Annotations<'_>); 2] = [
+        (&[], "_allow_", &[OFFICE], &[("azure-allowed-ip-range", OFFICE.1)]),
+        (&[INTERNAL, OFFICE, DENY], "_deny-all_", &[INTERNAL], &[INTERNAL, MISTAKE]),
+    ];
+    for (theirs, kind, served, refused) in cases {
+        let bed = Bed::new().await;
+        let other = bed.serve(service(1, &[443], theirs), &[]).await;
+        let web = bed.serve(service(2, &[443], served), &[]).await;
+        let before = effect(&bed);
+        edit_by_hand(&bed, kind, &everywhere);
+        refuse(&bed, &other, edited(&web, &[443], refused), kind).await;
+        assert_eq!(effect(&bed), before, "{kind}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_leaves_a_rule_that_only_another_can_recognise() {
+    let bed = Bed::new().await;
+    let other = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+    let web = bed.serve(service(2, &[80], &[INTERNAL]), &[]).await;
+    edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*", "destinationAddressPrefix": "*"}));
+    let before = effect(&bed);
+    refuse(&bed, &other, edited(&web, &[80], &[INTERNAL, MISTAKE]), "").await;
+    assert_eq!(effect(&bed), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_of_anothers_rule_refuses_no_service_that_has_an_unknown_annotation() {
+    let bed = Bed::new().await;
+    bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+    let web = bed.serve(service(2, &[80], &[("azure-foo", "bar")]), &[]).await;
+    edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*", "destinationAddressPrefix": "*"}));
+    bed.serve(web, &[]).await;
+}

@@ -6,8 +6,8 @@ use cloudgate_runtime::{CancellationToken, Failure};
 
 use super::{Executor, service::keeps_changing};
 use crate::azure::{
-    intent::{Access, Intent},
-    plan::{self, Memory, RefusedSources, Shared, security_rules},
+    intent::{Intent, Limit},
+    plan::{self, Memory, Shared, security_rules},
 };
 
 /// One narrows and one restores. The rest is for reads that lag, and for the look that finds nothing left.
@@ -28,14 +28,11 @@ impl Executor {
 
     async fn repair_rules(&self, service: &Service, cancel: &CancellationToken) -> Result<(), Failure> {
         let intent = Intent::without_goal(service, &self.layout.settings);
-        let sources = RefusedSources {
-            asked: Access::read(service, &mut Vec::new()).unwrap_or_default(),
-            mentioned: Access::mentioned_in(service),
-        };
+        let limit = Limit::read(service);
         let mut memory = Memory::default();
         for _ in 0..MAX_PASSES {
             let planning =
-                self.study(&intent, None, &memory, |situation| plan::undo_hand_edits(situation, &sources));
+                self.study(&intent, None, &memory, |situation| plan::undo_hand_edits(situation, &limit));
             let planned = cancel.run_until_cancelled(planning).await.ok_or_else(Failure::cancelled)?;
             let Some(step) = planned? else { return Ok(()) };
             self.run(step, None, Patience::default(), cancel).await?;

@@ -48,16 +48,6 @@ impl Access {
         self.tags.iter().map(String::as_str)
     }
 
-    /// The ranges in the spec's field and in each annotation, whatever its key and whether or not they may be combined.
-    pub fn mentioned_in(service: &Service) -> Vec<Self> {
-        let in_spec = service.source_ranges.join(",");
-        let of_list = |list: &String| {
-            let ranges = Vec::from_iter(list.split(',').filter_map(|text| range(text.trim())));
-            (!ranges.is_empty()).then(|| Self { ranges: merge(&ranges), ..Self::default() })
-        };
-        service.annotations.values().chain([&in_spec]).filter_map(of_list).collect()
-    }
-
     pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Self, Failure> {
         let annotations = Annotations(&service.annotations);
         let list = |key| annotations.raw(key).into_iter().flat_map(|list| list.split(',')).map(str::trim);
@@ -132,6 +122,39 @@ impl Access {
             access.unserved = Some(cause.unwrap_or_else(|| Warning::new("NoSourceAllowed", message)));
         }
         Ok(access)
+    }
+}
+
+/// To whom a spec that is refused means to limit its Service.
+pub struct Limit(Vec<Access>);
+
+impl Limit {
+    pub fn read(service: &Service) -> Self {
+        if let Some(access) = Access::read(service, &mut Vec::new()).ok().filter(Access::is_limited) {
+            return Self(vec![access]);
+        }
+        // The refusal may be for a misspelt key, or for two lists that cannot be combined.
+        let lists_of = |word: &'static str| {
+            let found = service.annotations.iter().filter(move |(key, _)| key.to_lowercase().contains(word));
+            found.map(|(_, list)| list.split(',').map(str::trim).filter(|item| !item.is_empty()))
+        };
+        let of_ranges = |ranges: Vec<IpNet>| Access { ranges: merge(&ranges), ..Access::default() };
+        let of_tags = |tags| Access { tags, ..Access::default() };
+        let mut lists =
+            vec![of_ranges(service.source_ranges.iter().filter_map(|it| range(it.trim())).collect())];
+        lists.extend(lists_of("range").map(|list| of_ranges(list.filter_map(range).collect())));
+        lists.extend(lists_of("service-tag").map(|list| of_tags(list.map(Into::into).collect())));
+        lists.retain(Access::is_limited);
+        Self(lists)
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// As [`Access::sources`].
+    pub fn sources(&self, family: Family) -> Vec<BTreeSet<String>> {
+        self.0.iter().flat_map(|access| access.sources(family)).collect()
     }
 }
 

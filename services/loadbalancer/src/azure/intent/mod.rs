@@ -16,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-pub use access::{Access, merge as merge_ranges};
+pub use access::{Access, Limit, merge as merge_ranges};
 use cloudgate_azure::{ResourceId, Tags};
 use cloudgate_common::validate;
 use cloudgate_proto::{

@@ -10,7 +10,7 @@ use cloudgate_runtime::Failure;
 use super::Planner;
 use crate::azure::{
     guard,
-    intent::{Access, Ports, Transport, members::Members},
+    intent::{Limit, Ports, Transport, members::Members},
     plan::{
         Situation, Step,
         holdings::Holdings,
@@ -22,13 +22,6 @@ use crate::azure::{
     },
 };
 
-/// What can be read of the sources in a refused spec.
-pub struct RefusedSources {
-    pub asked: Access,
-    /// Each list of ranges that the spec has, even under a misspelt annotation.
-    pub mentioned: Vec<Access>,
-}
-
 /// Where the load balancers send some of the Service's traffic, as the security group sees it.
 struct Destination {
     addresses: BTreeSet<IpAddr>,
@@ -38,18 +31,15 @@ struct Destination {
 
 struct Repair<'a> {
     planner: Planner<'a>,
-    sources: &'a RefusedSources,
+    limit: &'a Limit,
     destinations: Vec<Destination>,
     /// The shared rules, each with what it was made for if a guess fits its name.
     rules: Vec<(&'a Rule, Option<Shape>)>,
 }
 
 /// The next step, until none is left.
-pub fn undo_hand_edits<'a>(
-    situation: &'a Situation<'a>,
-    sources: &'a RefusedSources,
-) -> Result<Option<Step>, Failure> {
-    let repair = Repair::new(situation, sources)?;
+pub fn undo_hand_edits<'a>(situation: &'a Situation<'a>, limit: &'a Limit) -> Result<Option<Step>, Failure> {
+    let repair = Repair::new(situation, limit)?;
     // A widened rule may have lost the addresses that show whose it is, so it gets them back first.
     let step = match repair.planner.edit(repair.narrowing()?)? {
         Some(step) => Some(step),
@@ -60,14 +50,14 @@ pub fn undo_hand_edits<'a>(
 }
 
 impl<'a> Repair<'a> {
-    fn new(situation: &'a Situation<'a>, sources: &'a RefusedSources) -> Result<Self, Failure> {
+    fn new(situation: &'a Situation<'a>, limit: &'a Limit) -> Result<Self, Failure> {
         let planner = Planner { situation, holdings: Holdings::of(situation)? };
         let mut rules = Vec::new();
         for rule in shared(situation.world.security()?) {
-            let shape = intact_shape(rule).or_else(|| planner.original_shape(rule, sources));
+            let shape = intact_shape(rule).or_else(|| planner.original_shape(rule, limit));
             rules.push((rule, shape));
         }
-        Ok(Self { destinations: planner.served_destinations()?, planner, sources, rules })
+        Ok(Self { destinations: planner.served_destinations()?, planner, limit, rules })
     }
 
     fn empty_edit(&self) -> ServiceEdit {
@@ -80,7 +70,7 @@ impl<'a> Repair<'a> {
         for (rule, shape) in self.rules.iter().filter(|(rule, _)| is_widened(rule)) {
             let mut own = BTreeSet::new();
             for destination in &self.destinations {
-                if self.depends_on(shape.as_ref(), destination)? {
+                if self.depends_on(rule, shape.as_ref(), destination)? {
                     own.extend(&destination.addresses);
                 }
             }
@@ -97,19 +87,31 @@ impl<'a> Repair<'a> {
         Ok(edit)
     }
 
-    fn depends_on(&self, shape: Option<&Shape>, destination: &Destination) -> Result<bool, Failure> {
-        let Some(shape) = shape else { return Ok(!self.ports_without_rule(destination)?.is_empty()) };
+    /// Whether the Service may have been among the destinations that an edit has overwritten.
+    fn depends_on(
+        &self,
+        rule: &Rule,
+        shape: Option<&Shape>,
+        destination: &Destination,
+    ) -> Result<bool, Failure> {
+        let unopened = self.ports_without_rule(destination)?;
+        let Some(shape) = shape else {
+            return Ok(self.can_replace(rule) && !matched_ports(&rule.view, &unopened).is_empty());
+        };
         let has_its_ports = !shape.ports().is_disjoint(&destination.ports);
         // No other Service has its node ports.
         if destination.are_nodes {
             return Ok(has_its_ports);
         }
-        let mut asked = self.sources.asked.sources(shape.family()).into_iter().map(Verdict::Allow);
-        if has_its_ports && asked.any(|verdict| verdict == *shape.verdict()) {
-            return Ok(true);
-        }
+        let may_need_it = match shape.verdict() {
+            Verdict::Allow(sources) if self.limit.sources(shape.family()).contains(sources) => {
+                return Ok(has_its_ports);
+            }
+            Verdict::Allow(_) => !shape.ports().is_disjoint(&unopened),
+            Verdict::Deny => !self.limit.is_none(),
+        };
         let Some(&frontend) = destination.addresses.first() else { return Ok(false) };
-        self.planner.may_depend_on(shape, frontend, &destination.ports)
+        Ok(may_need_it && self.planner.may_depend_on(shape, frontend, &destination.ports)?)
     }
 
     /// The ports that no rule of a known purpose opens to clients.
@@ -138,6 +140,7 @@ impl<'a> Repair<'a> {
                     _ if named.is_empty() => continue,
                     Some(shape) if destination.are_nodes && is_others(shape) => continue,
                     Some(shape) => vec![shape.clone()],
+                    None if !self.can_replace(rule) => continue,
                     None => {
                         unknown.insert(&rule.name);
                         self.replacements(rule, destination)?
@@ -159,17 +162,19 @@ impl<'a> Repair<'a> {
         Ok(edit)
     }
 
+    /// A spec that lists no source may only have lost them by mistake. The rule then stays as it is, and so goes on
+    /// showing that it was edited.
+    fn can_replace(&self, rule: &Rule) -> bool {
+        !self.limit.sources(family_of(rule)).is_empty()
+    }
+
     /// For a rule whose sources are lost, since both they and the spec's were changed. The Service gets those that
-    /// it now asks for. A spec that limits nothing may only be misspelt, so it opens nothing more.
+    /// it lists now.
     fn replacements(&self, rule: &Rule, destination: &Destination) -> Result<Vec<Shape>, Failure> {
         let family = family_of(rule);
         let ports = self.ports_without_rule(destination)?;
-        if self.sources.asked.is_limited() {
-            let verdicts = self.sources.asked.sources(family).into_iter().map(Verdict::Allow);
-            return Ok(verdicts.flat_map(|verdict| verdict.on(family, &ports)).collect());
-        }
-        let present = Verdict::of(&rule.view).filter(|verdict| *verdict != Verdict::Deny);
-        Ok(present.map(|verdict| verdict.on(family, &matched_ports(&rule.view, &ports))).unwrap_or_default())
+        let verdicts = self.limit.sources(family).into_iter().map(Verdict::Allow);
+        Ok(verdicts.flat_map(|verdict| verdict.on(family, &ports)).collect())
     }
 }
 
@@ -194,7 +199,7 @@ impl Planner<'_> {
     }
 
     /// Tries the sources and the ports that the rule still has, and those that the Service is known for.
-    fn original_shape(&self, rule: &Rule, sources: &RefusedSources) -> Option<Shape> {
+    fn original_shape(&self, rule: &Rule, limit: &Limit) -> Option<Shape> {
         let family = family_of(rule);
         let listed = Vec::from_iter(rule.view.ports().filter_map(|port| port.parse::<u16>().ok()));
         let with_each_protocol = Transport::ALL
@@ -203,8 +208,7 @@ impl Planner<'_> {
         let port_sets: [Ports; 2] =
             [with_each_protocol.collect(), self.holdings.ports_served_by(&self.situation.intent.own.prefix)];
 
-        let in_spec = sources.mentioned.iter().chain([&sources.asked]);
-        let mut source_sets = Vec::from_iter(in_spec.flat_map(|access| access.sources(family)));
+        let mut source_sets = limit.sources(family);
         source_sets.push(rule.view.sources().map(Into::into).collect());
         source_sets.extend(["Internet", PROBES].map(|tag| [tag.into()].into()));
 

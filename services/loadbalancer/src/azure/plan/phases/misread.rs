@@ -10,7 +10,8 @@ use crate::azure::{
     intent::{Goal, Restriction},
     layout::Kind,
     plan::security_rules::{
-        Admitted, Hold, Rule, Shape, altered, intact_shape, managed, reaches_unnamed, shared,
+        Admitted, Hold, Rule, Shape, Verdict, altered, family_of, intact_shape, managed, reaches_unnamed,
+        shared,
     },
 };
 
@@ -29,8 +30,6 @@ impl Planner<'_> {
         let own = &self.situation.intent.own;
         let mut seats = self.holdings.seats.iter();
         Ok(match restriction {
-            // The refusal has the edit undone, and the next attempt then sees what was in force.
-            Restriction::Sources | Restriction::DenyOthers if self.has_edited_rule()? => true,
             Restriction::Internal => {
                 own.kind == Kind::Public && !seats.any(|seat| seat.site.kind == Kind::Public)
             }
@@ -95,15 +94,23 @@ impl Planner<'_> {
         Ok(shared(group).any(|rule| edited.contains(&rule.name) && concerns_it(rule)))
     }
 
-    /// What the security group does for the Service now.
+    /// What the security group does for the Service now. A deny rule counts even if it was edited by hand.
     fn current_shapes(&self) -> Result<Vec<Shape>, Failure> {
         let served = self.holdings.ports_served_by(&self.situation.intent.own.prefix);
         let holds = self.current_holds()?;
         let mut shapes = Vec::new();
         for rule in managed(self.situation.world.security()?) {
-            let Some(shape) = intact_shape(rule) else { continue };
-            let named = rule.view.addresses();
-            let mut here = holds.iter().filter(|hold| !hold.addresses.is_disjoint(named));
+            let by_name = || {
+                let family = family_of(rule);
+                let mut denying =
+                    Verdict::Deny.on(family, &served).into_iter().chain([Shape::DenyAll(family)]);
+                denying.find(|shape| rule.is_named(&shape.name()))
+            };
+            let Some(shape) = intact_shape(rule).or_else(by_name) else { continue };
+            let is_for = |address: &IpAddr| {
+                rule.view.addresses().contains(address) || shape.denies() && reaches_unnamed(rule, *address)
+            };
+            let mut here = holds.iter().filter(|hold| hold.addresses.iter().any(is_for));
             let is_own = here.any(|hold| match shape {
                 Shape::DenyAll(_) => hold.others_denied.is_empty(),
                 Shape::Ports { .. } => {

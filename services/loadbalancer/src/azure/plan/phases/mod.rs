@@ -34,12 +34,7 @@ use cloudgate_azure::network::{Balancer, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-pub use self::{
-    hand_edits::{RefusedSources, undo_hand_edits},
-    interim::after_refusal,
-    members::NO_BACKENDS,
-    moves::origin,
-};
+pub use self::{hand_edits::undo_hand_edits, interim::after_refusal, members::NO_BACKENDS, moves::origin};
 use self::{seats::Planned, unlinking::Unwanted};
 use super::{
     Shared, Situation, Step, clashes, handover,
