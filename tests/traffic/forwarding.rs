@@ -54,6 +54,15 @@ async fn serve(machine: &str, addresses: &str) -> Process {
     Process::start(on(machine, "unshare").args(["--uts", "sh", "-c", &script]))
 }
 
+/// Answers every GET with 200, under a certificate that nobody has signed.
+async fn serve_tls(machine: &str, port: u16) -> Process {
+    let certify = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=probe \
+        -keyout /run/probe.key -out /run/probe.crt";
+    succeed(on(machine, "openssl").args(certify.split_whitespace())).await;
+    let serve = format!("s_server -www -quiet -key /run/probe.key -cert /run/probe.crt -accept {port}");
+    Process::start(on(machine, "openssl").args(serve.split(' ')))
+}
+
 pub async fn follows_each_cloud() {
     let plane = Plane::start().await;
     azure(&plane).await;
@@ -186,7 +195,22 @@ async fn azure(plane: &Plane) {
     cloud.edit(&network_id(GROUP, "loadBalancers/four"), |balancer| {
         balancer["properties"]["probes"][0]["properties"]["protocol"] = "Https".into();
     });
-    Path::tcp(CLIENTS[1].name, "198.18.1.1", 80).closed().await;
+    let other_client = Path::tcp(CLIENTS[1].name, "198.18.1.1", 80);
+    other_client.closed().await;
+    let _over_tls = serve_tls("node-1", 8443).await;
+    cloud.edit(&network_id(GROUP, "loadBalancers/four"), |balancer| {
+        balancer["properties"]["probes"][0]["properties"]["port"] = 8443.into();
+    });
+    other_client.served_by(&BOTH[..1]).await;
+
+    // A write takes effect only once it has succeeded.
+    for state in ["Updating", "Failed"] {
+        cloud.edit(&network_id(GROUP, "networkSecurityGroups/cluster-nsg"), |group| {
+            group["properties"]["securityRules"] = json!([]);
+            group["properties"]["provisioningState"] = state.into();
+        });
+        other_client.stays_served_by(&BOTH[..1]).await;
+    }
     put_security_rules(&cloud, &[(400, "Deny", "AzureLoadBalancer", "*")]);
     all_ports.closed().await;
 
@@ -239,7 +263,9 @@ async fn compute_engine(plane: &Plane) {
     // While the firewall shuts the checks out, no instance is healthy, and so all get traffic.
     firewall("clients", "allowed", "203.0.113.0/24", "vm");
     path.served_by(&BOTH).await;
-    firewall("checks", "allowed", "209.85.152.0/22", "vm");
+    firewall("checks", "allowed", "209.85.0.0/16", "vm");
+    path.stays_served_by(&BOTH).await;
+    firewall("other-checks", "allowed", "35.191.0.0/16", "vm");
     path.served_by(&BOTH[..1]).await;
     firewall("same-priority", "denied", "203.0.113.0/24", "vm");
     path.closed().await;

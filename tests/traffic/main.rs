@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod bed;
+mod compute_engine;
 mod forwarding;
 mod nodes;
 mod packets;

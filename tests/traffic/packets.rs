@@ -108,6 +108,13 @@ impl Path {
         self.until(|answers| answers.are_from(servers))
     }
 
+    /// For a change that must have no effect, even after the probes have had their time.
+    pub async fn stays_served_by(self, servers: &[impl AsRef<str>]) {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        let answers = self.ask().await;
+        assert!(answers.are_from(servers), "{self:?} gets {answers:?}");
+    }
+
     #[track_caller]
     pub fn closed(self) -> impl Future<Output = Answers> {
         self.until(|answers| answers.servers.is_empty())

@@ -1,16 +1,14 @@
 //! What each setting of a Service does to packets. These cases run at once.
 
-use cloudgate_simulators::{
-    data_plane::CLIENTS,
-    gce::{PROJECT, REGION, SECRET},
-};
-use cloudgate_tests::{eventually, process::command};
+use cloudgate_simulators::data_plane::CLIENTS;
+use cloudgate_tests::eventually;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
     arrivals::Arrivals,
-    bed::{Bed, Cloud, NEIGHBOUR, NODES, PODS, service, succeed},
+    bed::{Bed, Cloud, NEIGHBOUR, NODES, PODS, service},
+    compute_engine,
     packets::{Path, variable},
 };
 
@@ -31,9 +29,9 @@ pub async fn policy_local_avoids_nodes_without_a_pod(bed: &Bed) {
     let path = Path::tcp(CLIENT, &address, 80);
     let answers = path.served_by(&PODS[..2]).await;
     let source = match bed.cloud {
-        Cloud::Azure | Cloud::Gce => CLIENTS[0].ipv4.to_string(),
         // An amphora is a proxy.
-        Cloud::OpenStack => "10.0.255.254".into(),
+        Cloud::OpenStack if variable("OPENSTACK_PROVIDER") == "amphora" => "10.0.255.254".into(),
+        _ => CLIENTS[0].ipv4.to_string(),
     };
     assert_eq!(Vec::from_iter(answers.sources), [source]);
 
@@ -59,33 +57,11 @@ pub async fn source_ranges_let_in_only_their_clients(bed: &Bed) {
     arrivals.end().await;
 }
 
-/// Reserves a public address in the simulated Compute Engine, as a user would.
-async fn reserve_address() -> String {
-    let call = async |path: &str, arguments: &[&str]| {
-        let mut curl = command("curl");
-        curl.args(["--silent", "--fail", "--cacert", &format!("{}/ca.pem", variable("CLOUD_FOLDER"))]);
-        let reply =
-            succeed(curl.args(arguments).arg(format!("https://{}{path}", variable("CLOUD_ADDRESS")))).await;
-        serde_json::from_str::<Value>(&reply).unwrap()
-    };
-    let form = format!("grant_type=refresh_token&refresh_token={SECRET}&client_secret={SECRET}");
-    let login = call("/token", &["--data", &form]).await;
-    let token = login["access_token"].as_str().unwrap();
-    let addresses = format!("/compute/v1/projects/{PROJECT}/regions/{REGION}/addresses");
-    call(&addresses, &["--oauth2-bearer", token, "--json", r#"{"name": "shared"}"#]).await;
-    eventually("the address is reserved", async || {
-        let listed = call(&addresses, &["--oauth2-bearer", token]).await;
-        let found = listed["items"].as_array()?.iter().find(|address| address["name"] == "shared")?;
-        Some(found["address"].as_str()?.to_owned())
-    })
-    .await
-}
-
 pub async fn two_services_share_an_address(bed: &Bed) {
     let mut first = service("first", 80, json!({"spec": {"selector": {"name": PODS[0]}}}));
     let mut second = service("second", 443, json!({"spec": {"selector": {"name": PODS[1]}}}));
     if bed.cloud == Cloud::Gce {
-        first["spec"]["loadBalancerIP"] = reserve_address().await.into();
+        first["spec"]["loadBalancerIP"] = compute_engine::reserve_address().await.into();
     }
     let address = bed.serve(first).await;
     if bed.cloud == Cloud::OpenStack {
@@ -124,6 +100,9 @@ pub async fn an_internal_address_is_for_the_network_only(bed: &Bed) {
         Cloud::Gce => json!({"networking.gke.io/load-balancer-type": "Internal"}),
         Cloud::OpenStack => json!({"service.beta.kubernetes.io/openstack-internal-load-balancer": "true"}),
     };
+    if bed.cloud == Cloud::Gce {
+        compute_engine::close_within_the_network(80).await;
+    }
     let address = bed.serve(service("internal", 80, json!({"metadata": {"annotations": annotations}}))).await;
     let entry_nodes = bed.entry_nodes().await;
     Path::tcp(NEIGHBOUR, &address, 80).until(|it| it.are_from(&PODS) && entry_nodes(it) == NODES).await;

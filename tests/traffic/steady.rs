@@ -11,7 +11,8 @@ use cloudgate_tests::{
     process::{Process, command},
 };
 use futures::future::join_all;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::{
@@ -172,8 +173,12 @@ pub async fn no_connection_fails(bed: &Bed) {
         Some(binary) => {
             let switch = async {
                 uninstall().await;
+                let events = Api::<Event>::default_namespaced(bed.cluster.client.clone());
+                events.delete_collection(&Default::default(), &Default::default()).await.unwrap();
                 stock = Some(start_stock(bed, binary));
-                // Stock takes Services in turn, so this one comes after it has seen all others.
+                for index in 0..SERVICES {
+                    bed.cluster.event(&format!("steady-{index}"), "EnsuredLoadBalancer").await;
+                }
                 let name = bed.cluster.create(service("after-the-return", 80, json!({}))).await.name_any();
                 bed.cluster
                     .kubectl(&format!(

@@ -83,6 +83,7 @@ describe_cloud() {
     openstack)
       config=cloud.conf
       printf '%s\n' '[LoadBalancer]' manage-security-groups=true create-monitor=true >>cloud.conf
+      [[ ${OPENSTACK_PROVIDER:-} != ovn ]] || printf '%s\n' lb-provider=ovn lb-method=SOURCE_IP_PORT >>cloud.conf
       ;;
   esac
   echo "export CLOUD_CONFIG='$PWD/$config' SSL_CERT_FILE='$PWD/ca.pem'" >>./env

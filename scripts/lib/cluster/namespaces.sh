@@ -16,6 +16,9 @@ rerun_in_namespaces() {
     mkdir "$parent/${state##*/}"
     cgroups+=("$parent/${state##*/}")
     [[ $controller != cpuset ]] || cp "$parent"/cpuset.{cpus,mems} "${cgroups[-1]}"
+    # Whatever runs away then ends the cluster, and not the machine. Files in its tmpfs mounts count too.
+    [[ $controller != memory ]] || echo 8G >"${cgroups[-1]}/memory.limit_in_bytes"
+    [[ $controller != pids ]] || echo 10000 >"${cgroups[-1]}/pids.max"
   done </proc/self/cgroup
   (
     for cgroup in "${cgroups[@]}"; do echo "$BASHPID" >"$cgroup/cgroup.procs"; done

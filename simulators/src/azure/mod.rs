@@ -137,6 +137,8 @@ struct Cloud {
     /// Names by their lower case.
     groups: BTreeMap<String, String>,
     resources: Resources,
+    /// Each as it was after its last write that succeeded. Kept only once packets have been asked for.
+    in_force: Option<Resources>,
     /// When each network resource was created.
     births: BTreeMap<String, Instant>,
     operations: operations::Operations,
@@ -161,6 +163,7 @@ impl Simulator {
             settings,
             groups: BTreeMap::new(),
             resources: BTreeMap::new(),
+            in_force: None,
             births: BTreeMap::new(),
             operations: Default::default(),
             quotas: Default::default(),

@@ -97,6 +97,7 @@ impl Cloud {
                 self.take_effect(&key, &removes);
             }
             self.stamp(&key, if failure.is_some() { "Failed" } else { "Succeeded" });
+            self.note_if_in_force(&key);
             self.operations.ended.insert(id, failure);
             self.show_auditor();
         }

@@ -1,7 +1,7 @@
 //! What Azure does with packets: Standard load balancers, inbound security rules and route tables.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     time::Duration,
 };
@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{
-    Cloud, Simulator,
-    network::{Kind, all, is, items, target, text, vnet},
+    Cloud, Resources, Simulator,
+    network::{is, items, target, text, vnet},
 };
 use crate::data_plane::{
     Addresses, Backend, Check, Delivery, Frontend, Machine, Network, Ports, Probe, Protocol, Route, Rule,
@@ -29,9 +29,9 @@ const MAX_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 struct Index<'a>(HashMap<String, &'a Value>);
 
 impl<'a> Index<'a> {
-    fn new(cloud: &'a Cloud) -> Self {
+    fn new(resources: &'a Resources) -> Self {
         let mut index = HashMap::new();
-        for resource in cloud.resources.values() {
+        for resource in resources.values() {
             let lists = ["frontendIPConfigurations", "backendAddressPools", "probes", "ipConfigurations"];
             let parts = lists.into_iter().flat_map(|list| items(&resource["properties"][list]));
             index.extend(parts.chain([resource]).map(|part| (target(part), &part["properties"])));
@@ -44,20 +44,65 @@ impl<'a> Index<'a> {
     }
 }
 
+impl Cloud {
+    /// A write that is under way, or has failed, changes no packet's way.
+    pub(super) fn note_if_in_force(&mut self, key: &str) {
+        let (Some(in_force), Some(resource)) = (&mut self.in_force, self.resources.get(key)) else { return };
+        let state = text(&resource["properties"]["provisioningState"]);
+        if !["Updating", "Deleting", "Failed"].contains(&state) && in_force.get(key) != Some(resource) {
+            in_force.insert(key.into(), resource.clone());
+        }
+    }
+
+    fn resources_in_force(&mut self) -> &Resources {
+        self.in_force.get_or_insert_default().retain(|key, _| self.resources.contains_key(key));
+        for key in Vec::from_iter(self.resources.keys().cloned()) {
+            self.note_if_in_force(&key);
+        }
+        self.in_force.get_or_insert_default()
+    }
+}
+
 impl Simulator {
     pub fn network(&self) -> Network {
-        let cloud = self.cloud();
-        let index = Index::new(&cloud);
-        let subnets = all(&cloud, Kind::Vnet).flat_map(|vnet| items(&vnet["properties"]["subnets"]));
-        // A route table does nothing until a subnet uses it.
-        let tables = subnets.filter_map(|subnet| index.get(&subnet["properties"]["routeTable"]));
-        let routes = Vec::from_iter(tables.flat_map(|table| items(&table["routes"])).filter_map(route));
-        let rules = all(&cloud, Kind::Balancer).flat_map(|it| items(&it["properties"]["loadBalancingRules"]));
+        let mut cloud = self.cloud();
+        let resources = cloud.resources_in_force();
+        let index = Index::new(resources);
+        // A route table does nothing until the machines' subnet uses it.
+        let interfaces = all(resources, "networkInterfaces");
+        let subnets =
+            interfaces.filter_map(|it| subnet_of(resources, *own_addresses(&it["properties"]).first()?));
+        let tables = BTreeMap::from_iter(subnets.filter_map(|(_, subnet)| {
+            let table = &subnet["properties"]["routeTable"];
+            Some((target(table), index.get(table)?))
+        }));
+        let routes =
+            Vec::from_iter(tables.values().flat_map(|table| items(&table["routes"])).filter_map(route));
+        let rules =
+            all(resources, "loadBalancers").flat_map(|it| items(&it["properties"]["loadBalancingRules"]));
         let frontends = Vec::from_iter(rules.filter_map(|rule| frontend(&index, &rule["properties"])));
         let machines =
-            cloud.resources.values().filter_map(|it| machine(&cloud, &index, it, &routes, &frontends));
+            resources.values().filter_map(|it| machine(resources, &index, it, &routes, &frontends));
         Network { machines: machines.collect(), frontends, routes }
     }
+}
+
+/// Those of one type, whether it is Microsoft.Network's own or part of a scale set.
+fn all<'a>(resources: &'a Resources, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    resources.values().filter(move |resource| text(&resource["type"]).rsplit('/').next() == Some(kind))
+}
+
+fn own_addresses(interface: &Value) -> Vec<IpAddr> {
+    let configurations = items(&interface["ipConfigurations"]).iter();
+    configurations.filter_map(|it| address(&it["properties"]["privateIPAddress"])).collect()
+}
+
+/// The virtual network and the subnet that have this address.
+fn subnet_of(resources: &Resources, address: IpAddr) -> Option<(&Value, &Value)> {
+    let has_it =
+        |subnet: &&Value| vnet::range(subnet, address.is_ipv6()).is_ok_and(|it| it.contains(&address));
+    all(resources, "virtualNetworks")
+        .find_map(|vnet| Some((vnet, items(&vnet["properties"]["subnets"]).iter().find(has_it)?)))
 }
 
 fn address(value: &Value) -> Option<IpAddr> {
@@ -75,7 +120,7 @@ fn route(route: &Value) -> Option<Route> {
 
 /// `None` unless `resource` is a running machine in a subnet.
 fn machine(
-    cloud: &Cloud,
+    resources: &Resources,
     index: &Index<'_>,
     resource: &Value,
     routes: &[Route],
@@ -84,15 +129,8 @@ fn machine(
     let properties = &resource["properties"];
     items(&properties["instanceView"]["statuses"]).iter().find(|it| it["code"] == "PowerState/running")?;
     let interface = index.get(&properties["networkProfile"]["networkInterfaces"][0])?;
-    let configurations = items(&interface["ipConfigurations"]).iter();
-    let addresses =
-        Vec::from_iter(configurations.filter_map(|it| address(&it["properties"]["privateIPAddress"])));
-    let primary = *addresses.first()?;
-    let (vnet, subnet) = all(cloud, Kind::Vnet).find_map(|vnet| {
-        let has_it =
-            |subnet: &&Value| vnet::range(subnet, primary.is_ipv6()).is_ok_and(|it| it.contains(&primary));
-        Some((vnet, items(&vnet["properties"]["subnets"]).iter().find(has_it)?))
-    })?;
+    let addresses = own_addresses(interface);
+    let (vnet, subnet) = subnet_of(resources, *addresses.first()?)?;
 
     // The tag `VirtualNetwork` also covers the ranges of routes, and the host.
     let mut virtual_network = Vec::from_iter(vnet::address_space(vnet));
@@ -178,8 +216,11 @@ fn frontend(index: &Index<'_>, rule: &Value) -> Option<Frontend> {
         return None;
     }
     let settings = index.get(&rule["probe"]);
-    let backend =
-        |address: IpAddr| Backend { address, delivery, probe: settings.and_then(|it| probe(it, address)) };
+    let backend = |address: IpAddr| Backend {
+        address,
+        delivery,
+        probes: Vec::from_iter(settings.and_then(|it| probe(it, address))),
+    };
     Some(Frontend {
         address: own,
         is_public: public.is_some(),

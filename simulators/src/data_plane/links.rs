@@ -207,7 +207,7 @@ impl Links {
                 Delivery::Proxied { source, .. } => Some(source),
                 Delivery::Direct { .. } | Delivery::Translated { .. } => None,
             };
-            for source in backend.probe.iter().map(|probe| probe.source).chain(proxy) {
+            for source in backend.probes.iter().map(|probe| probe.source).chain(proxy) {
                 if source != GATEWAY_V6 && self.own_addresses.insert(source) {
                     commands.push(format!("address replace {source} dev lo"));
                 }

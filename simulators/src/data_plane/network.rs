@@ -77,7 +77,8 @@ pub struct Backend {
     /// An address of a machine.
     pub address: IpAddr,
     pub delivery: Delivery,
-    pub probe: Option<Probe>,
+    /// It is healthy while all pass.
+    pub probes: Vec<Probe>,
 }
 
 /// How a packet looks when it reaches the backend.

@@ -222,9 +222,9 @@ impl Table {
                 &[],
             ),
         ];
-        // Declaring the table first lets its deletion succeed the first time too.
+        // Emptying the table keeps its hooks in place under traffic. Declaring it first lets that succeed the first time too.
         let chains = self.chains.concat() + &hooks.concat();
-        format!("table inet cloud\ndelete table inet cloud\ntable inet cloud {{\n{chains}}}\n")
+        format!("table inet cloud\nflush table inet cloud\ntable inet cloud {{\n{chains}}}\n")
     }
 }
 

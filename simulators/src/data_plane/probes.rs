@@ -38,8 +38,8 @@ impl Running {
 }
 
 /// What a probe asks about.
-fn target(link: Link, probe: &Probe) -> (Link, IpAddr, u16, Check) {
-    (link, probe.destination, probe.port, probe.check.clone())
+fn target(link: Link, probe: &Probe) -> (Link, IpAddr, IpAddr, u16, Check) {
+    (link, probe.source, probe.destination, probe.port, probe.check.clone())
 }
 
 /// By the backend's address. Backends with equal probes share one.
@@ -51,7 +51,7 @@ impl Probes {
     pub fn follow(&mut self, network: &Network, links: &Links) {
         let backends = network.frontends.iter().flat_map(|frontend| &frontend.backends);
         let wanted = BTreeSet::from_iter(
-            backends.filter_map(|backend| Some((backend.address, backend.probe.clone()?))),
+            backends.flat_map(|backend| backend.probes.iter().map(|probe| (backend.address, probe.clone()))),
         );
         let known = BTreeMap::from_iter(
             self.0.iter().map(|((_, probe), it)| (target(it.link, probe), it.is_healthy())),
@@ -70,9 +70,9 @@ impl Probes {
 
     /// A backend without a probe always is. One with a probe is not until that has passed.
     pub fn is_healthy(&self, backend: &Backend) -> bool {
-        let Some(probe) = &backend.probe else { return true };
-        let running = self.0.get(&(backend.address, probe.clone()));
-        running.is_some_and(Running::is_healthy)
+        let passes =
+            |probe: &Probe| self.0.get(&(backend.address, probe.clone())).is_some_and(Running::is_healthy);
+        backend.probes.iter().all(passes)
     }
 }
 

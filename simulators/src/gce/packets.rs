@@ -15,10 +15,11 @@ use crate::data_plane::{
     as_port, parse_ports, parse_range,
 };
 
-/// From a range that only the legacy checks of target pools use.
-const TARGET_POOL_PROBER: Ipv4Addr = Ipv4Addr::new(209, 85, 152, 1);
-/// From a range that only the checks of backend services use.
-const BACKEND_SERVICE_PROBER: Ipv4Addr = Ipv4Addr::new(130, 211, 0, 1);
+/// One address from each range that the legacy checks of target pools use.
+const TARGET_POOL_PROBERS: &[Ipv4Addr] =
+    &[Ipv4Addr::new(35, 191, 0, 1), Ipv4Addr::new(209, 85, 152, 1), Ipv4Addr::new(209, 85, 204, 1)];
+/// The same for the checks of internal backend services.
+const BACKEND_SERVICE_PROBERS: &[Ipv4Addr] = &[Ipv4Addr::new(35, 191, 0, 1), Ipv4Addr::new(130, 211, 0, 1)];
 
 impl Simulator {
     pub fn network(&self) -> Network {
@@ -154,11 +155,14 @@ impl State {
                 items(&target["backends"]).iter().filter_map(|it| self.members.get(text(&it["group"])));
             groups.flatten().map(|member| &member["instance"]).collect()
         };
-        let probe = self.linked(&target["healthChecks"][0]).and_then(|check| probe(check, is_pool, address));
+        let check = self.linked(&target["healthChecks"][0]);
+        let probers = if is_pool { TARGET_POOL_PROBERS } else { BACKEND_SERVICE_PROBERS };
+        let probes =
+            Vec::from_iter(probers.iter().filter_map(|source| probe(check?, is_pool, *source, address)));
         let backend = |address: IpAddr| Backend {
             address,
             delivery: Delivery::Direct { port: None },
-            probe: probe.clone(),
+            probes: probes.clone(),
         };
         let ports = items(&rule["ports"]).iter().chain([&rule["portRange"]]);
         Some(Frontend {
@@ -179,12 +183,12 @@ impl State {
 }
 
 /// It is addressed to the forwarding rule, and not to the instance.
-fn probe(check: &Value, is_legacy: bool, destination: IpAddr) -> Option<Probe> {
+fn probe(check: &Value, is_legacy: bool, source: Ipv4Addr, destination: IpAddr) -> Option<Probe> {
     let kind = if is_legacy { "http".into() } else { text(&check["type"]).to_lowercase() };
     let settings = if is_legacy { check } else { &check[format!("{kind}HealthCheck")] };
     let path = settings["requestPath"].as_str().unwrap_or("/").into();
     Some(Probe {
-        source: if is_legacy { TARGET_POOL_PROBER } else { BACKEND_SERVICE_PROBER }.into(),
+        source: source.into(),
         destination,
         port: as_port(&settings["port"]).unwrap_or(80),
         check: match kind.as_str() {

@@ -18,7 +18,8 @@ impl Simulator {
     pub fn network(&self) -> Network {
         let cloud = self.cloud();
         let store = &cloud.store;
-        let routes = store.all("routers").flat_map(|router| items(&router["routes"]));
+        let routers = store.all("routers").filter(|router| is_on_network_of_servers(store, router));
+        let routes = routers.flat_map(|router| items(&router["routes"]));
         let route = |route: &Value| {
             Some(Route {
                 range: parse_range(text(&route["destination"]))?,
@@ -31,6 +32,15 @@ impl Simulator {
             routes: routes.filter_map(route).collect(),
         }
     }
+}
+
+fn is_on_network_of_servers(store: &Store, router: &Value) -> bool {
+    let networks_of = |device: &Value| {
+        let ports = store.all("ports").filter(|port| port["device_id"] == device["id"]);
+        Vec::from_iter(ports.map(|port| &port["network_id"]))
+    };
+    let own = networks_of(router);
+    store.all("servers").flat_map(networks_of).any(|network| own.contains(&network))
 }
 
 fn address(value: &Value) -> Option<IpAddr> {
@@ -63,10 +73,19 @@ fn machine(store: &Store, server: &Value) -> Option<Machine> {
                 && items(&port["security_groups"]).contains(&rule["security_group_id"])
         };
         let rules = store.all("security_group_rules").filter(applies);
-        machine.firewalls = vec![rules.filter_map(|rule| security_rule(store, rule)).collect()];
+        // ovn-northd lets the packets of its own monitors skip every security group.
+        let probers = store.all("subnets").filter_map(ovn_prober).map(IpNet::from);
+        let monitors = Rule { allows: true, sources: Addresses::Only(probers.collect()), ..Rule::default() };
+        machine.firewalls =
+            vec![rules.filter_map(|rule| security_rule(store, rule)).chain([monitors]).collect()];
         machine.may_send_from = Addresses::Only(ranges_of(port).collect());
     }
     Some(machine)
+}
+
+/// The last address but one stands for the port that OVN's monitors have on a subnet.
+fn ovn_prober(subnet: &Value) -> Option<IpAddr> {
+    parse_range(text(&subnet["cidr"]))?.hosts().nth_back(1)
 }
 
 fn security_rule(store: &Store, rule: &Value) -> Option<Rule> {
@@ -124,7 +143,10 @@ fn backend(store: &Store, balancer: &Value, member: &Value, monitor: Option<&Val
     let port = as_port(&member["protocol_port"])?;
     // Octavia has a port on the member's subnet, or else on the VIP's. Its last address stands for that port.
     let subnet = member["subnet_id"].as_str().unwrap_or(text(&balancer["vip_subnet_id"]));
-    let source = parse_range(text(&store.get("subnets", subnet).ok()?["cidr"]))?.hosts().next_back()?;
+    let subnet = store.get("subnets", subnet).ok()?;
+    let is_ovn = balancer["provider"] == "ovn";
+    let source =
+        if is_ovn { ovn_prober(subnet)? } else { parse_range(text(&subnet["cidr"]))?.hosts().next_back()? };
     if source.is_ipv4() != own.is_ipv4() {
         return None;
     }
@@ -152,10 +174,10 @@ fn backend(store: &Store, balancer: &Value, member: &Value, monitor: Option<&Val
     Some(Backend {
         address: own,
         // An amphora is a proxy, whereas OVN keeps the client's address.
-        delivery: match balancer["provider"] == "ovn" {
+        delivery: match is_ovn {
             true => Delivery::Translated { port: Some(port) },
             false => Delivery::Proxied { port, source },
         },
-        probe: monitor.and_then(probe),
+        probes: Vec::from_iter(monitor.and_then(probe)),
     })
 }

@@ -111,8 +111,7 @@ fn either<'a>(rule: &'a Value, singular: &str, plural: &str) -> Checked<Vec<&'a 
 
 fn check_ports(rule: &Value, field: &str) -> Checked {
     let ports = either(rule, field, &format!("{field}s"))?;
-    let is_valid =
-        |range: &&str| *range == "*" || range.splitn(2, '-').all(|port| port.parse::<u16>().is_ok());
+    let is_valid = |range: &&str| *range == "*" || crate::data_plane::parse_ports(range).is_some();
     require(!ports.is_empty() && ports.iter().all(is_valid), "SecurityRuleInvalidPortRange", || {
         format!("{} has a missing or invalid {field}.", text(&rule["id"]))
     })

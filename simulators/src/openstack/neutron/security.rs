@@ -33,6 +33,13 @@ impl Cloud {
             let is_ipv4 = range(&rule["remote_ip_prefix"])?.addr().is_ipv4();
             require(is_ipv4 == (rule["ethertype"] == "IPv4"), "Conflicting value ethertype for CIDR.")?;
         }
+        // For ICMP, the two fields are a type and a code.
+        let ports = ["port_range_min", "port_range_max"].map(|field| rule[field].as_u64());
+        if ports != [None, None] && !text(&rule["protocol"]).contains("icmp") {
+            require(!rule["protocol"].is_null(), "Must also specify protocol if port range is given.")?;
+            let is_range = matches!(ports, [Some(first @ 1..), Some(last @ ..=65535)] if first <= last);
+            require(is_range, "For TCP/UDP protocols, port_range_min must be <= port_range_max")?;
+        }
         let is_same = |other: &Value| RULE_FIELDS.split(' ').all(|field| other[field] == rule[field]);
         let exists = self.store.all("security_group_rules").any(is_same);
         conflict_if(exists, "SecurityGroupRuleExists", "Security group rule already exists.")?;
