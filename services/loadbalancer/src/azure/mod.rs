@@ -215,7 +215,7 @@ impl Backend for Azure {
         if let Some((cluster, service)) = served.filter(|_| applied.as_ref().is_err_and(execute::is_refusal))
             && let Ok(executor) = self.executor(&cluster)
         {
-            Box::pin(executor.undo_hand_edits(&service, cancel)).await;
+            Box::pin(executor.undo_hand_edits(&service, outcome, cancel)).await;
         }
         applied
     }

@@ -519,8 +519,12 @@ async fn a_refused_service_that_narrows_a_shared_rule_keeps_the_others_traffic()
     bed.serve(service(3, &[443], &[(RANGES, "192.0.2.0/28")]), &[]).await;
     let before = effect(&bed);
     edit_by_hand(&bed, "_allow_", &json!({"destinationAddressPrefix": "*"}));
-    refuse(&bed, &web, edited(&web, &[443], &[OFFICE, MISTAKE]), "").await;
+    assert!(bed.has_work_for(&web, &[]).await);
+    let request = Bed::request(&edited(&web, &[443], &[OFFICE, MISTAKE]), &[]);
+    let refusal = bed.api.ensure(Request::new(request)).await.unwrap_err();
     assert_eq!(effect(&bed), before);
+    let outcome: Outcome = cloudgate_runtime::failure::attachment(&refusal, OUTCOME_TYPE_URL).unwrap();
+    assert_eq!(reasons(&outcome.warnings), ["LoadBalancerDrifted"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,10 @@
 //! A refused Service stays as it was, but an edit by hand must not leave it open for as long as the refusal lasts.
 
 use cloudgate_common::patience::Patience;
-use cloudgate_proto::loadbalancer::v1::Service;
+use cloudgate_proto::{
+    common::v1::Warning,
+    loadbalancer::v1::{Outcome, Service},
+};
 use cloudgate_runtime::{CancellationToken, Failure};
 
 use super::{Executor, service::keeps_changing};
@@ -15,18 +18,28 @@ const MAX_PASSES: usize = 5;
 
 impl Executor {
     /// If this fails, the next attempt at the Service tries again.
-    pub async fn undo_hand_edits(&self, service: &Service, cancel: &CancellationToken) {
+    pub async fn undo_hand_edits(
+        &self,
+        service: &Service,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) {
         // Each drift check reads the security group, so a refusal costs no read while nothing is amiss.
         let is_edited = |world: &plan::World| world.security.iter().any(security_rules::has_hand_edits);
         if !self.observer.last_world().is_some_and(|world| is_edited(&world)) {
             return;
         }
-        if let Err(failure) = self.repair_rules(service, cancel).await {
+        if let Err(failure) = self.repair_rules(service, outcome, cancel).await {
             tracing::warn!(error = %failure, "cannot undo an edit by hand to the rules of a refused Service");
         }
     }
 
-    async fn repair_rules(&self, service: &Service, cancel: &CancellationToken) -> Result<(), Failure> {
+    async fn repair_rules(
+        &self,
+        service: &Service,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
         let intent = Intent::without_goal(service, &self.layout.settings);
         let limit = Limit::read(service);
         let mut memory = Memory::default();
@@ -36,7 +49,13 @@ impl Executor {
             let planned = cancel.run_until_cancelled(planning).await.ok_or_else(Failure::cancelled)?;
             let Some(step) = planned? else { return Ok(()) };
             self.run(step, None, Patience::default(), cancel).await?;
-            memory.confirmed.insert(Shared::Security);
+            let is_first_write = memory.confirmed.insert(Shared::Security);
+            if is_first_write {
+                let group = self.layout.settings.security_group.name();
+                let message =
+                    format!("a rule in security group {group} was edited by hand, and has been put right");
+                outcome.warnings.push(Warning::new("LoadBalancerDrifted", message));
+            }
         }
         Err(keeps_changing())
     }
