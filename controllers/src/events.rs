@@ -135,7 +135,10 @@ async fn send(
     trace: Option<TraceId>,
     earlier: Option<(String, i32)>,
 ) -> kube::Result<(String, i32)> {
-    let (subject, now) = (&notice.subject, Time(Timestamp::now()));
+    let subject = &notice.subject;
+    let moment = Timestamp::now();
+    // The API keeps whole seconds. Rounded down, an Event would seem older than the edit that caused it.
+    let now = Time(Timestamp::from_second(moment.as_second() + 1).unwrap_or(moment));
     let message =
         trace.map_or_else(|| notice.message.clone(), |id| format!("{} (trace_id={id})", notice.message));
     // Events about a Node, which has no namespace, go in the default one.
@@ -147,7 +150,7 @@ async fn send(
             return Ok((name, count + 1));
         }
     }
-    let name = format!("{}.{:x}", subject.name, now.0.as_nanosecond());
+    let name = format!("{}.{:x}", subject.name, moment.as_nanosecond());
     let component = Some(format!("{}-controller", subject.kind.to_lowercase()));
     let event = Event {
         metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },

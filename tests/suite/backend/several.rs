@@ -111,6 +111,28 @@ async fn a_service_keeps_its_address_when_it_moves_and_cannot_move_from_under_a_
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_internal_sharer_moves_only_once_it_pins_a_free_address() {
+    let bed = bed_with(json!([])).await;
+    let address = ensure(&bed, &service(1, &[80], &[INTERNAL, ON_PROD])).await.unwrap();
+    let pin = "azure-load-balancer-ipv4";
+    let sharer = |settings: Annotations<'_>| Service {
+        ingress: vec![Ingress { ip: address.clone(), ..Ingress::default() }],
+        ..service(2, &[443], &[&[INTERNAL], settings].concat())
+    };
+    ensure(&bed, &service(2, &[443], &[INTERNAL, (pin, &address)])).await.unwrap();
+    bed.writes();
+    let refused = ensure(&bed, &sharer(&[ON_BLUE])).await.unwrap_err();
+    assert!(
+        refused.to_string().contains("PrivateIPAddressIsAllocated") && bed.writes().is_empty(),
+        "{refused}"
+    );
+    assert_eq!(ensure(&bed, &sharer(&[(pin, "10.224.0.99")])).await.unwrap(), "10.224.0.99");
+    let moved = service(2, &[443], &[INTERNAL, ON_BLUE]);
+    assert_eq!(ensure(&bed, &moved).await.unwrap(), "10.224.0.99");
+    assert_eq!([rules_on(&bed, "prod-internal"), rules_on(&bed, "blue-internal")], [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_private_address_stays_served_until_the_other_load_balancer_takes_it() {
     let bed = bed_with(json!([])).await;
     let on = |balancer| service(1, &[80], &[INTERNAL, balancer, ("azure-allowed-ip-ranges", "192.0.2.0/24")]);

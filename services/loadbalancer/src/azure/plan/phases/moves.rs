@@ -13,6 +13,7 @@ use crate::azure::{
     names,
     plan::{
         Situation, Step,
+        clashes::ADDRESS_SHARED,
         frontends::{self, Source},
         holdings::Seat,
         targets::Chooser,
@@ -61,7 +62,34 @@ impl Planner<'_> {
                 "migrate to another load balancer",
             )?;
         }
+        halves.iter().try_for_each(|half| self.refuse_to_leave_borrowed(half))?;
         self.leave(|other| moving.iter().any(|seat| seat.site == other))
+    }
+
+    /// An internal Service keeps its address when its pin is removed, and when it moves. It cannot do both
+    /// with the address of another Service.
+    fn refuse_to_leave_borrowed(&self, half: &Planned<'_>) -> Result<(), Failure> {
+        let (site, own) = (self.situation.site, &self.situation.intent.own);
+        let Source::Private(private) = &half.berth.frontend.source else { return Ok(()) };
+        if private.fixed.is_some() || half.frontend.is_some() {
+            return Ok(());
+        }
+        for seat in self.holdings.seats.iter().filter(|seat| seat.site != site && seat.site.kind == site.kind)
+        {
+            let Some(address) = seat.address.filter(|address| own.published.contains(address)) else {
+                continue;
+            };
+            let would_keep_it = private.ranges.iter().any(|range| range.contains(&address));
+            let rule = frontends::foreign_rules(seat.balancer, &seat.frontend.name, &own.prefix).next();
+            if let Some(rule) = rule.filter(|_| would_keep_it) {
+                let message = format!(
+                    "the Service cannot take {address} along to another load balancer, since rule {rule} stays on it \
+                     (PrivateIPAddressIsAllocated); first pin a free address"
+                );
+                return Err(Failure::precondition(ADDRESS_SHARED, message));
+            }
+        }
+        Ok(())
     }
 
     fn has_only_a_trial(&self, site: Site) -> bool {
