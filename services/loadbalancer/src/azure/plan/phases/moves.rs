@@ -66,8 +66,8 @@ impl Planner<'_> {
         self.leave(|other| moving.iter().any(|seat| seat.site == other))
     }
 
-    /// An internal Service keeps its address when its pin is removed, and when it moves. It cannot do both
-    /// with the address of another Service.
+    /// A Service keeps its address when it moves, which it cannot do with another Service's. Stock tries, and
+    /// Azure refuses it with the code in this message.
     fn refuse_to_leave_borrowed(&self, half: &Planned<'_>) -> Result<(), Failure> {
         let (site, own) = (self.situation.site, &self.situation.intent.own);
         let Source::Private(private) = &half.berth.frontend.source else { return Ok(()) };
