@@ -24,7 +24,7 @@ impl<'a, F: Fn(&[&str]) -> bool> Clearance<'a, F> {
         Self { identity, keeper, has_proof, deleting: None, hold: None }
     }
 
-    pub fn to_delete(self, deleting: Option<String>) -> Self {
+    pub fn for_deletion_of(self, deleting: Option<String>) -> Self {
         Self { deleting, ..self }
     }
 

@@ -53,7 +53,7 @@ impl Worker {
         let was_served = self.report.as_ref().is_some_and(|report| report.is_ready);
         let (namespace, name) = &self.key;
         let deleting = (!target.is_wanted).then(|| format!("{namespace}/{name}"));
-        let mut clearance = context.clearance(was_served && !target.is_wanted).to_delete(deleting);
+        let mut clearance = context.clearance(was_served && !target.is_wanted).for_deletion_of(deleting);
         loop {
             let hold = match unless(&mut superseded, clearance.next_hold()).await? {
                 Ok(Some(hold)) => hold,
