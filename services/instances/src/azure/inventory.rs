@@ -10,7 +10,6 @@ use cloudgate_azure::{
 };
 use cloudgate_common::azure::failure;
 use cloudgate_runtime::Failure;
-use tonic::Code;
 
 use super::lists::{Freshness, Lists};
 
@@ -37,6 +36,11 @@ fn only<'a>(
         )),
         (found, _) => Ok(found.cloned()),
     }
+}
+
+/// For a failure to list a scale set's instances.
+pub fn says_set_is_gone(failure: &Failure) -> bool {
+    ["ParentResourceNotFound", "ResourceNotFound"].contains(&failure.detail().cloud_code.as_str())
 }
 
 impl Inventory {
@@ -91,8 +95,7 @@ impl Inventory {
         let mut found = Vec::new();
         for set in sets.iter().filter(|set| set.could_have(name)) {
             let instances = match self.instances.get(&set.id.join("virtualMachines"), freshness).await {
-                // The set has gone since it was listed.
-                Err(failure) if failure.code() == Code::NotFound => continue,
+                Err(failure) if says_set_is_gone(&failure) => continue,
                 listed => listed?,
             };
             found.extend(instances.iter().find(|machine| machine.has_computer_name(name)).cloned());

@@ -213,12 +213,7 @@ impl Backend for Azure {
         let listed = match &id {
             MachineId::Single(_) => None,
             MachineId::InSet { .. } => match self.inventory.listed(&id, fresh).await {
-                Err(failure)
-                    if ["ParentResourceNotFound", "ResourceNotFound"]
-                        .contains(&failure.detail().cloud_code.as_str()) =>
-                {
-                    None
-                }
+                Err(failure) if inventory::says_set_is_gone(&failure) => None,
                 listed => listed?,
             },
         };
