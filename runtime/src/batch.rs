@@ -38,6 +38,14 @@ pub trait Committer: Send + 'static {
 
     /// How many requests are under way that could still join. A lone one waits for no timer.
     fn crowd(&self) -> usize;
+
+    /// For a resource that other queues write too. Jobs that arrive during this wait still join the batch.
+    fn wait_for_turn(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
+
+    /// Gives back a turn that no write has used.
+    fn end_turn(&mut self) {}
 }
 
 /// A job and the way back to whoever waits for it.
@@ -141,14 +149,15 @@ async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C, mete
                 break;
             }
         }
-        let mut batch = {
+        {
             let mut queue = lock(&queue);
             if queue.waiting.is_empty() {
                 queue.committer = Some(committer);
                 return;
             }
-            std::mem::take(&mut queue.waiting)
-        };
+        }
+        committer.wait_for_turn().await;
+        let mut batch = std::mem::take(&mut lock(&queue).waiting);
         meters.queued.add(-(batch.len() as i64), &meters.labels);
         batch.retain(|ticket| !ticket.claimed.swap(true, Ordering::SeqCst) && !ticket.abandoned());
         if !batch.is_empty() {
@@ -159,6 +168,7 @@ async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C, mete
             committer.commit(batch).instrument(span).await;
             meters.duration.record(began.elapsed().as_secs_f64(), &meters.labels);
         }
+        committer.end_turn();
     }
 }
 
@@ -197,6 +207,36 @@ mod tests {
         };
         assert_eq!(tokio::join!(late(0), late(2), late(9)), (vec![0], vec![2, 9], vec![2, 9]));
         assert_eq!(start.elapsed(), WRITE * 2);
+    }
+
+    /// Another queue has the resource for as long as a write takes.
+    struct Waiting;
+
+    impl Committer for Waiting {
+        type Job = u32;
+        type Output = Vec<u32>;
+
+        async fn commit(&mut self, batch: Vec<Ticket<u32, Vec<u32>>>) {
+            Echo.commit(batch).await;
+        }
+
+        fn crowd(&self) -> usize {
+            1
+        }
+
+        async fn wait_for_turn(&mut self) {
+            sleep(WRITE).await;
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn arrivals_during_the_wait_for_a_turn_join_the_batch() {
+        let (batcher, cancel) = (Batcher::new(Waiting), CancellationToken::new());
+        let late = async |job| {
+            sleep(WRITE / 10 * job).await;
+            batcher.submit(job, &cancel).await.unwrap()
+        };
+        assert_eq!(tokio::join!(late(0), late(9), late(11)), (vec![0, 9], vec![0, 9], vec![11]));
     }
 
     #[tokio::test(start_paused = true)]

@@ -19,12 +19,18 @@ struct Known {
     /// Those for whose names ARM has answered 404 since `listed_at`.
     absent: BTreeSet<ResourceId>,
     listed_at: Option<Instant>,
+    read_count: usize,
 }
 
 #[derive(Default)]
 pub struct BalancerReader(Mutex<Known>);
 
 impl BalancerReader {
+    /// How many reads it has sent since the last call.
+    pub fn take_read_count(&self) -> usize {
+        std::mem::take(&mut lock(&self.0).read_count)
+    }
+
     /// Every load balancer of `collection`. Those in `own` are never taken from the list.
     pub async fn read(
         &self,
@@ -39,6 +45,7 @@ impl BalancerReader {
             is_due || !lock(&self.0).absent.contains(id) || listings.is_written_since_listed(id)
         };
         let asked = Vec::from_iter(own.iter().filter(may_exist));
+        lock(&self.0).read_count += asked.len() + usize::from(is_due);
         if is_due {
             // The list forgets what was written, so the old answers must go even if this round fails.
             lock(&self.0).absent.clear();

@@ -65,6 +65,8 @@ pub trait Batches: Send + Sync + 'static {
 pub struct Committing<B: Batches> {
     batches: B,
     writer: Writer,
+    /// For the first write of the next batch.
+    turn: Option<Turn>,
     quarantine: Quarantine<B::Job>,
     /// The resource before and after a write that was accepted and then failed for its content. What
     /// that write asked for is still in the resource, where it would fail every later write too.
@@ -79,6 +81,7 @@ impl<B: Batches> Committing<B> {
         Self {
             batches,
             writer,
+            turn: None,
             quarantine: Quarantine::default(),
             spoiled: None,
             next_search: Instant::now(),
@@ -142,7 +145,10 @@ impl<B: Batches> Committing<B> {
 
     /// Writes for `part`, and keeps the turn until the resource is as writable as before.
     async fn write_or_take_back(&mut self, part: &mut Tickets<B>) -> Result<(), Unsettled> {
-        let mut turn = self.writer.turn().await;
+        let mut turn = match self.turn.take() {
+            Some(turn) => turn,
+            None => self.writer.turn().await,
+        };
         let unserved = Vec::from_iter(part.iter().filter_map(|ticket| B::unserved(&ticket.job)));
         let mut written = self.write(&mut turn, part).await;
         if self.mend(&mut turn, &unserved).await && written.is_err() {
@@ -226,6 +232,14 @@ impl<B: Batches> Committer for Committing<B> {
                 rest.for_each(|ticket| ticket.answer(Err(failure(&error))));
             }
         }
+    }
+
+    async fn wait_for_turn(&mut self) {
+        self.turn = Some(self.writer.turn().await);
+    }
+
+    fn end_turn(&mut self) {
+        self.turn = None;
     }
 
     fn crowd(&self) -> usize {

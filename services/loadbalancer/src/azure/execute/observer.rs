@@ -31,9 +31,12 @@ use crate::azure::{
     plan::{Needs, World, defect},
 };
 
-/// Rounds start this far apart for each read that one takes, which keeps a busy service near ARM's 25 a second.
-const PACE: Duration = Duration::from_millis(40);
+/// Rounds start this far apart for each read that one takes. Of ARM's 25 reads a second, that leaves five for
+/// polls, for the identity check and for the other services.
+const PACE: Duration = Duration::from_millis(50);
 const ADDRESSES_PER_PAGE: usize = 100;
+/// A cheaper round counts as this many, since more frequent ones would show nothing new.
+const MIN_READS_PER_ROUND: usize = 4;
 
 /// How long a round waits for what only some Services need, once it has what all of them need.
 const STRAGGLERS: Duration = Duration::from_secs(10);
@@ -150,10 +153,11 @@ impl Committer for Reader {
         }
         let world = Arc::new(self.read(needs, &balancers).await);
         let addresses: usize = world.addresses.values().flatten().map(|listed| listed.len()).sum();
-        let present =
-            world.balancers.iter().flatten().filter(|one| balancers.contains(&one.shell.id)).count();
+        let pages = 1 + addresses / ADDRESSES_PER_PAGE;
+        let security_group = usize::from(!balancers.is_empty());
         let unlisted = self.unlisted.swap(0, Ordering::Relaxed);
-        let reads = 1 + present.max(1) + (addresses / ADDRESSES_PER_PAGE).max(2) + unlisted;
+        let reads = self.balancers.take_read_count() + security_group + pages + unlisted;
+        let reads = reads.max(MIN_READS_PER_ROUND);
         if !balancers.is_empty() {
             *lock(&self.latest) = Some(Latest { began, balancers, world: world.clone() });
         }
