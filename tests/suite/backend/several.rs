@@ -110,6 +110,52 @@ async fn a_service_keeps_its_address_when_it_moves_and_cannot_move_from_under_a_
     }
 }
 
+/// The address of a deleted Service, on `prod`, which Service 2 has pinned.
+async fn left_to_a_sharer(bed: &Bed) -> String {
+    let first = service(1, &[80], &[ON_PROD]);
+    let address = ensure(bed, &first).await.unwrap();
+    ensure(bed, &service(2, &[443], &[("azure-load-balancer-ipv4", &address)])).await.unwrap();
+    bed.delete(&published(first, &address)).await.unwrap();
+    address
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_sharer_gets_a_new_address_if_it_drops_its_pin_to_move() {
+    let bed = bed_with(json!([])).await;
+    let address = left_to_a_sharer(&bed).await;
+    let moved = published(service(2, &[443], &[ON_BLUE]), &address);
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers/blue", Effect::refuse(403, "AuthorizationFailed")));
+    ensure(&bed, &moved).await.unwrap_err();
+    assert_eq!(bed.state().served(), set([format!("Tcp {address}:443")]));
+    bed.simulator.clear_faults();
+
+    // The old address outlives its frontend, and must not draw the Service back.
+    let refusal = Effect::refuse(403, "AuthorizationFailed");
+    bed.simulator.inject(Fault::on("DELETE", "publicIPAddresses", refusal));
+    let _ = ensure(&bed, &moved).await;
+    let served = bed.state().served();
+    bed.simulator.clear_faults();
+    let bed = bed.restarted().await;
+    let new = ensure(&bed, &moved).await.unwrap();
+    assert_ne!(new, address);
+    assert_eq!([&served, &bed.state().served()], [&set([format!("Tcp {new}:443")]); 2]);
+    assert_eq!(bed.state().of_kind("publicIPAddresses").len(), 1);
+    assert!(bed.get("loadBalancers/prod").is_null());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_sharer_keeps_its_address_if_it_moves_after_dropping_its_pin() {
+    let bed = bed_with(json!([])).await;
+    let address = left_to_a_sharer(&bed).await;
+    assert_eq!(ensure(&bed, &published(service(2, &[443], &[]), &address)).await.unwrap(), address);
+    let bed = bed.restarted().await;
+    let moved = published(service(2, &[443], &[ON_BLUE]), &address);
+    assert_eq!(ensure(&bed, &moved).await.unwrap(), address);
+    assert_eq!(rules_on(&bed, "blue"), 1);
+    bed.delete(&moved).await.unwrap();
+    bed.assert_nothing_is_left();
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_internal_sharer_moves_only_once_it_pins_a_free_address() {
     let bed = bed_with(json!([])).await;

@@ -9,7 +9,11 @@ use crate::azure::layout::Settings;
 
 /// The configurations that the Service asks for, or all, and whose selectors match it.
 #[derive(Clone, Debug)]
-pub struct Eligibility(Vec<Candidate>);
+pub struct Eligibility {
+    candidates: Vec<Candidate>,
+    /// The pairs that its annotation names. Empty without the annotation.
+    named: Vec<usize>,
+}
 
 #[derive(Clone, Debug)]
 struct Candidate {
@@ -29,25 +33,25 @@ impl Eligibility {
         if !settings.has_several_pairs() {
             let why = format!("the cloud config has no {MULTIPLE_BALANCERS}");
             warnings.extend(named.first().map(|_| annotations::without_effect(CONFIGURATIONS, &why)));
-            return Ok(Self(vec![Candidate { pair: 0, takes_new_services: true, has_selector: false }]));
+            let only = Candidate { pair: 0, takes_new_services: true, has_selector: false };
+            return Ok(Self { candidates: vec![only], named: Vec::new() });
         }
         if is_pinned && !named.is_empty() {
             let problem = "conflicting load balancer configuration, since a fixed or named address decides the load balancer";
             return Err(annotations::invalid(CONFIGURATIONS, problem));
         }
         let all = settings.balancing.configurations.iter().enumerate();
-        let mut asked = all
-            .filter(|(_, known)| {
-                named.is_empty() || named.iter().any(|name| name.eq_ignore_ascii_case(&known.name))
-            })
-            .peekable();
-        if asked.peek().is_none() {
+        let asked = Vec::from_iter(all.filter(|(_, known)| {
+            named.is_empty() || named.iter().any(|name| name.eq_ignore_ascii_case(&known.name))
+        }));
+        if asked.is_empty() {
             return Err(annotations::invalid(
                 CONFIGURATIONS,
                 format!("names no entry of {MULTIPLE_BALANCERS}"),
             ));
         }
-        let matching = asked.filter(|(_, known)| {
+        let named = if named.is_empty() { Vec::new() } else { asked.iter().map(|(pair, _)| *pair).collect() };
+        let matching = asked.into_iter().filter(|(_, known)| {
             known.services.iter().all(|selector| selector.matches(&service.labels))
                 && known.namespaces.iter().all(|selector| selector.matches(&service.namespace_labels))
         });
@@ -56,13 +60,25 @@ impl Eligibility {
             takes_new_services: known.takes_new_services,
             has_selector: known.services.is_some() || known.namespaces.is_some(),
         });
-        Ok(Self(candidates.collect()))
+        Ok(Self { candidates: candidates.collect(), named })
+    }
+
+    /// Whether the Service's annotation names load balancers.
+    pub fn is_named(&self) -> bool {
+        !self.named.is_empty()
+    }
+
+    /// Whether that annotation rules a pair out. The config and labels can do that too, but they are no request.
+    pub fn excludes(&self, pair: usize) -> bool {
+        self.is_named() && !self.named.contains(&pair)
     }
 
     /// In the config's order. Those that select the Service beat those that take any.
     pub fn pairs(&self, current: Option<usize>) -> Vec<usize> {
         let open = || {
-            self.0.iter().filter(|candidate| candidate.takes_new_services || current == Some(candidate.pair))
+            self.candidates
+                .iter()
+                .filter(|candidate| candidate.takes_new_services || current == Some(candidate.pair))
         };
         let is_selected = open().any(|candidate| candidate.has_selector);
         open()

@@ -11,7 +11,7 @@ use crate::azure::{
     intent::addresses::{Choice, IpTags},
     layout::Layout,
     limits::TAG_LENGTH,
-    names::{self, CLUSTER_TAG, DNS_TAG, HOME_TAG, SERVICE_TAG, TagKey},
+    names::{self, CLUSTER_TAG, DNS_TAG, HOME_TAG, KEPT_TAG, SERVICE_TAG, TagKey},
 };
 
 /// The older key is read only where the current one is missing, since users set `service` too.
@@ -94,6 +94,28 @@ pub fn is_own(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &Publi
     names::uid_in(public.id.name()).is_some()
         && is_first_user(public, &situation.layout.cluster, &own.name)
         && (is_published || holdings.seat_on(public).is_some())
+        && !is_left_behind(situation, holdings, public)
+}
+
+/// Whether one edit has dropped the Service's pin on another's address and named another load balancer.
+/// That asks for a new address, as in stock. A Service that has stayed after dropping its pin keeps the address.
+fn is_left_behind(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &PublicAddress) -> bool {
+    let own = &situation.intent.own;
+    let Some(goal) = situation.intent.goal.as_ref().filter(|goal| goal.eligibility.is_named()) else {
+        return false;
+    };
+    if public.tags.get(KEPT_TAG).is_some_and(|keeper| keeper.eq_ignore_ascii_case(&own.name)) {
+        return false;
+    }
+    if let Some(seat) = holdings.seat_on(public) {
+        return !own.prefix.owns(&seat.frontend.name) && goal.eligibility.excludes(seat.site.pair);
+    }
+    // The move is over but for the status, which still has the old address.
+    let mut made_for_it = holdings.tagged.iter().filter(|other| own.prefix.is_in(other.id.name()));
+    made_for_it.any(|other| {
+        other.is_ipv6() == public.is_ipv6()
+            && holdings.seat_on(other).is_some_and(|seat| seat.site == situation.site)
+    })
 }
 
 /// What holds an address. It can still name a frontend that has already let go of it.

@@ -29,7 +29,7 @@ use crate::azure::{
         annotations::{INTERNAL, IP_TAGS, full_name},
     },
     layout::{Family, Layout},
-    names::{CLUSTER_TAG, DNS_TAG, HOME_TAG, SERVICE_TAG},
+    names::{CLUSTER_TAG, DNS_TAG, HOME_TAG, KEPT_TAG, SERVICE_TAG},
 };
 
 pub const IP_TAGS_NOT_APPLIED: &str = "IpTagsNotApplied";
@@ -289,6 +289,14 @@ impl<'a> Chooser<'a> {
         Ok(())
     }
 
+    /// Without a pin, nothing else would tell such a Service from one that drops its pin only as it moves.
+    fn stays_on_anothers_frontend(&self, public: &PublicAddress) -> bool {
+        let prefix = &self.situation.intent.own.prefix;
+        matches!(self.half.address, Choice::Any { .. })
+            && !prefix.is_in(public.id.name())
+            && self.holdings.seat_on(public).is_some_and(|seat| !prefix.owns(&seat.frontend.name))
+    }
+
     /// Gives an address of the cluster the Service's name and tags.
     fn tag(&self, target: &mut Target) -> Result<(), Failure> {
         let layout = self.situation.layout;
@@ -321,9 +329,12 @@ impl<'a> Chooser<'a> {
             wanted.remove(SERVICE_TAG[1]);
         }
         tags.include(&wanted);
+        if self.stays_on_anothers_frontend(address) {
+            tags.set(KEPT_TAG, &own.name);
+        }
         // Nothing says which tags a sharer asks for.
         if users.len() == 1 {
-            let claims = [SERVICE_TAG, CLUSTER_TAG, DNS_TAG, [HOME_TAG; 2]];
+            let claims = [SERVICE_TAG, CLUSTER_TAG, DNS_TAG, [HOME_TAG, KEPT_TAG]];
             let is_claim =
                 |key: &str| claims.as_flattened().iter().any(|claim| claim.eq_ignore_ascii_case(key));
             layout.settings.drop_stray_tags(&mut tags, |key| is_claim(key) || wanted.get(key).is_some());
