@@ -533,16 +533,55 @@ async fn a_misspelt_restriction_is_not_lifted_by_way_of_an_edit_by_hand() {
     let slips = [
         (OFFICE, ("azure-allowed-ip-range", "192.0.2.0/28")),
         (OFFICE, ("azure-allowed-ip-range", "the office")),
+        (OFFICE, ("azure-who-may-call", "the office")),
         (tag, ("azure-allowed-service-tag", tag.1)),
+        (tag, (tag.0, "")),
+    ];
+    let hand_edits = [
+        json!({"sourceAddressPrefix": "*"}),
+        json!({"sourceAddressPrefix": "*", "destinationAddressPrefix": "*"}),
     ];
     for (limit, slip) in slips {
-        let bed = Bed::new().await;
-        let web = bed.serve(service(1, &[443], &[limit]), &[]).await;
-        edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*"}));
-        refuse(&bed, &web, edited(&web, &[443], &[slip]), slip.1).await;
-        bed.refusal(&edited(&web, &[443], &[slip]), &[]).await;
-        assert_eq!(bed.lets_in(STRANGER, address_of(&web), 443), slip.1 == "the office", "{slip:?}");
+        for (side, fields) in
+            [(&[][..], &hand_edits[0]), (&[], &hand_edits[1]), (&[NO_FLOATING_IP], &hand_edits[0])]
+        {
+            let case = format!("{slip:?} {side:?} {fields}");
+            let bed = Bed::new().await;
+            let web = bed.serve(service(1, &[443], &[side, &[limit]].concat()), &[]).await;
+            edit_by_hand(&bed, "_allow_", fields);
+            let refused = edited(&web, &[443], &[side, &[slip]].concat());
+            refuse(&bed, &web, refused.clone(), &case).await;
+            bed.refusal(&refused, &[]).await;
+            assert!(!bed.lets_in(STRANGER, address_of(&web), 443), "{case}");
+            assert!(!bed.lets_in(STRANGER, &node_address(0), 30_010), "{case}");
+            bed.serve(web.clone(), &[]).await;
+            assert_eq!(effect(&bed), undisturbed(&web).await, "{case}");
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_products_ranges_let_nobody_into_a_refused_service() {
+    let everybody = format!("{STRANGER}/32");
+    for (ranges, restores) in [(everybody.as_str(), false), (OFFICE.1, true)] {
+        let bed = Bed::new().await;
+        let web = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+        edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*"}));
+        let mut refused = edited(&web, &[443], &[]);
+        refused.annotations.insert("example.com/trusted-ranges".into(), ranges.into());
+        refuse(&bed, &web, refused, ranges).await;
+        assert!(!bed.lets_in(STRANGER, address_of(&web), 443), "{ranges}");
+        assert_eq!(bed.lets_in(EMPLOYEE, address_of(&web), 443), restores, "{ranges}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_that_was_opened_by_hand_stays_so_for_a_refused_service_that_asks_for_no_limit() {
+    let bed = Bed::new().await;
+    let web = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+    edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*"}));
+    refuse(&bed, &web, edited(&web, &[443], &[MISTAKE]), "").await;
+    assert!(bed.lets_in(STRANGER, address_of(&web), 443));
 }
 
 #[tokio::test(start_paused = true)]

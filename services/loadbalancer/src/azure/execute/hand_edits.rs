@@ -9,7 +9,7 @@ use cloudgate_runtime::{CancellationToken, Failure};
 
 use super::{Executor, service::keeps_changing};
 use crate::azure::{
-    intent::{Intent, Limit},
+    intent::{Intent, MeantSources},
     plan::{self, Memory, Shared, security_rules},
 };
 
@@ -41,11 +41,11 @@ impl Executor {
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let intent = Intent::without_goal(service, &self.layout.settings);
-        let limit = Limit::read(service);
+        let meant = MeantSources::read(service);
         let mut memory = Memory::default();
         for _ in 0..MAX_PASSES {
             let planning =
-                self.study(&intent, None, &memory, |situation| plan::undo_hand_edits(situation, &limit));
+                self.study(&intent, None, &memory, |situation| plan::undo_hand_edits(situation, &meant));
             let planned = cancel.run_until_cancelled(planning).await.ok_or_else(Failure::cancelled)?;
             let Some(step) = planned? else { return Ok(()) };
             self.run(step, None, Patience::default(), cancel).await?;

@@ -44,6 +44,17 @@ impl Access {
         self.deny_others || !self.ranges.is_empty() || self.tags.iter().any(|tag| tag != "Internet")
     }
 
+    /// Only the items of `list` that are ranges.
+    pub(super) fn of_ranges<'a>(list: impl Iterator<Item = &'a str>) -> Self {
+        let ranges = Vec::from_iter(list.map(str::trim).filter_map(range));
+        Self { ranges: merge(&ranges), ..Self::default() }
+    }
+
+    pub(super) fn of_tags<'a>(list: impl Iterator<Item = &'a str>) -> Self {
+        let tags = list.map(str::trim).filter(|tag| !tag.is_empty());
+        Self { tags: tags.map(Into::into).collect(), ..Self::default() }
+    }
+
     pub fn service_tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().map(String::as_str)
     }
@@ -122,39 +133,6 @@ impl Access {
             access.unserved = Some(cause.unwrap_or_else(|| Warning::new("NoSourceAllowed", message)));
         }
         Ok(access)
-    }
-}
-
-/// To whom a spec that is refused means to limit its Service.
-pub struct Limit(Vec<Access>);
-
-impl Limit {
-    pub fn read(service: &Service) -> Self {
-        if let Some(access) = Access::read(service, &mut Vec::new()).ok().filter(Access::is_limited) {
-            return Self(vec![access]);
-        }
-        // The refusal may be for a misspelt key, or for two lists that cannot be combined.
-        let lists_of = |word: &'static str| {
-            let found = service.annotations.iter().filter(move |(key, _)| key.to_lowercase().contains(word));
-            found.map(|(_, list)| list.split(',').map(str::trim).filter(|item| !item.is_empty()))
-        };
-        let of_ranges = |ranges: Vec<IpNet>| Access { ranges: merge(&ranges), ..Access::default() };
-        let of_tags = |tags| Access { tags, ..Access::default() };
-        let mut lists =
-            vec![of_ranges(service.source_ranges.iter().filter_map(|it| range(it.trim())).collect())];
-        lists.extend(lists_of("range").map(|list| of_ranges(list.filter_map(range).collect())));
-        lists.extend(lists_of("service-tag").map(|list| of_tags(list.map(Into::into).collect())));
-        lists.retain(Access::is_limited);
-        Self(lists)
-    }
-
-    pub fn is_none(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// As [`Access::sources`].
-    pub fn sources(&self, family: Family) -> Vec<BTreeSet<String>> {
-        self.0.iter().flat_map(|access| access.sources(family)).collect()
     }
 }
 

@@ -5,6 +5,7 @@ pub mod addresses;
 pub mod annotations;
 mod eligibility;
 mod link;
+mod meant_sources;
 pub mod members;
 mod misread;
 mod probes;
@@ -16,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-pub use access::{Access, Limit, merge as merge_ranges};
+pub use access::{Access, merge as merge_ranges};
 use cloudgate_azure::{ResourceId, Tags};
 use cloudgate_common::validate;
 use cloudgate_proto::{
@@ -27,6 +28,7 @@ use cloudgate_runtime::Failure;
 pub use eligibility::Eligibility;
 use ipnet::IpNet;
 pub use link::Link;
+pub use meant_sources::MeantSources;
 pub use misread::{Misread, Restriction};
 pub use rules::{Rule, Rules};
 

@@ -10,7 +10,7 @@ use cloudgate_runtime::Failure;
 use super::Planner;
 use crate::azure::{
     guard,
-    intent::{Limit, Ports, Transport, members::Members},
+    intent::{MeantSources, Ports, Transport, members::Members},
     plan::{
         Situation, Step,
         holdings::Holdings,
@@ -31,15 +31,18 @@ struct Destination {
 
 struct Repair<'a> {
     planner: Planner<'a>,
-    limit: &'a Limit,
+    meant: &'a MeantSources,
     destinations: Vec<Destination>,
     /// The shared rules, each with what it was made for if a guess fits its name.
     rules: Vec<(&'a Rule, Option<Shape>)>,
 }
 
 /// The next step, until none is left.
-pub fn undo_hand_edits<'a>(situation: &'a Situation<'a>, limit: &'a Limit) -> Result<Option<Step>, Failure> {
-    let repair = Repair::new(situation, limit)?;
+pub fn undo_hand_edits<'a>(
+    situation: &'a Situation<'a>,
+    meant: &'a MeantSources,
+) -> Result<Option<Step>, Failure> {
+    let repair = Repair::new(situation, meant)?;
     // A widened rule may have lost the addresses that show whose it is, so it gets them back first.
     let step = match repair.planner.edit(repair.narrowing()?)? {
         Some(step) => Some(step),
@@ -50,14 +53,14 @@ pub fn undo_hand_edits<'a>(situation: &'a Situation<'a>, limit: &'a Limit) -> Re
 }
 
 impl<'a> Repair<'a> {
-    fn new(situation: &'a Situation<'a>, limit: &'a Limit) -> Result<Self, Failure> {
+    fn new(situation: &'a Situation<'a>, meant: &'a MeantSources) -> Result<Self, Failure> {
         let planner = Planner { situation, holdings: Holdings::of(situation)? };
         let mut rules = Vec::new();
         for rule in shared(situation.world.security()?) {
-            let shape = intact_shape(rule).or_else(|| planner.original_shape(rule, limit));
+            let shape = intact_shape(rule).or_else(|| planner.original_shape(rule, meant));
             rules.push((rule, shape));
         }
-        Ok(Self { destinations: planner.served_destinations()?, planner, limit, rules })
+        Ok(Self { destinations: planner.served_destinations()?, planner, meant, rules })
     }
 
     fn empty_edit(&self) -> ServiceEdit {
@@ -96,7 +99,7 @@ impl<'a> Repair<'a> {
     ) -> Result<bool, Failure> {
         let unopened = self.ports_without_rule(destination)?;
         let Some(shape) = shape else {
-            return Ok(self.can_replace(rule) && !matched_ports(&rule.view, &unopened).is_empty());
+            return Ok(self.meant.may_be_limited() && !matched_ports(&rule.view, &unopened).is_empty());
         };
         let has_its_ports = !shape.ports().is_disjoint(&destination.ports);
         // No other Service has its node ports.
@@ -104,11 +107,11 @@ impl<'a> Repair<'a> {
             return Ok(has_its_ports);
         }
         let may_need_it = match shape.verdict() {
-            Verdict::Allow(sources) if self.limit.sources(shape.family()).contains(sources) => {
+            Verdict::Allow(sources) if self.meant.listed(shape.family()).contains(sources) => {
                 return Ok(has_its_ports);
             }
             Verdict::Allow(_) => !shape.ports().is_disjoint(&unopened),
-            Verdict::Deny => !self.limit.is_none(),
+            Verdict::Deny => self.meant.lists_any(),
         };
         let Some(&frontend) = destination.addresses.first() else { return Ok(false) };
         Ok(may_need_it && self.planner.may_depend_on(shape, frontend, &destination.ports)?)
@@ -140,7 +143,8 @@ impl<'a> Repair<'a> {
                     _ if named.is_empty() => continue,
                     Some(shape) if destination.are_nodes && is_others(shape) => continue,
                     Some(shape) => vec![shape.clone()],
-                    None if !self.can_replace(rule) => continue,
+                    // The spec lets everybody in, so no edit of the sources can have gone beyond it.
+                    None if !self.meant.may_be_limited() => continue,
                     None => {
                         unknown.insert(&rule.name);
                         self.replacements(rule, destination)?
@@ -162,19 +166,16 @@ impl<'a> Repair<'a> {
         Ok(edit)
     }
 
-    /// A spec that lists no source may only have lost them by mistake. The rule then stays as it is, and so goes on
-    /// showing that it was edited.
-    fn can_replace(&self, rule: &Rule) -> bool {
-        !self.limit.sources(family_of(rule)).is_empty()
-    }
-
     /// For a rule whose sources are lost, since both they and the spec's were changed. The Service gets those that
-    /// it lists now.
+    /// it lists now. If none can be read, its ports are denied: that also goes on showing that it had a limit.
     fn replacements(&self, rule: &Rule, destination: &Destination) -> Result<Vec<Shape>, Failure> {
         let family = family_of(rule);
         let ports = self.ports_without_rule(destination)?;
-        let verdicts = self.limit.sources(family).into_iter().map(Verdict::Allow);
-        Ok(verdicts.flat_map(|verdict| verdict.on(family, &ports)).collect())
+        let mut verdicts = Vec::from_iter(self.meant.listed(family).into_iter().map(Verdict::Allow));
+        if verdicts.is_empty() {
+            verdicts.push(Verdict::Deny);
+        }
+        Ok(verdicts.iter().flat_map(|verdict| verdict.on(family, &ports)).collect())
     }
 }
 
@@ -199,7 +200,7 @@ impl Planner<'_> {
     }
 
     /// Tries the sources and the ports that the rule still has, and those that the Service is known for.
-    fn original_shape(&self, rule: &Rule, limit: &Limit) -> Option<Shape> {
+    fn original_shape(&self, rule: &Rule, meant: &MeantSources) -> Option<Shape> {
         let family = family_of(rule);
         let listed = Vec::from_iter(rule.view.ports().filter_map(|port| port.parse::<u16>().ok()));
         let with_each_protocol = Transport::ALL
@@ -208,7 +209,7 @@ impl Planner<'_> {
         let port_sets: [Ports; 2] =
             [with_each_protocol.collect(), self.holdings.ports_served_by(&self.situation.intent.own.prefix)];
 
-        let mut source_sets = limit.sources(family);
+        let mut source_sets = meant.guesses(family);
         source_sets.push(rule.view.sources().map(Into::into).collect());
         source_sets.extend(["Internet", PROBES].map(|tag| [tag.into()].into()));
 
