@@ -137,8 +137,7 @@ async fn send(
 ) -> kube::Result<(String, i32)> {
     let subject = &notice.subject;
     let moment = Timestamp::now();
-    // The API keeps whole seconds. Rounded down, an Event would seem older than the edit that caused it.
-    let now = Time(Timestamp::from_second(moment.as_second() + 1).unwrap_or(moment));
+    let now = rounded_up(moment);
     let message =
         trace.map_or_else(|| notice.message.clone(), |id| format!("{} (trace_id={id})", notice.message));
     // Events about a Node, which has no namespace, go in the default one.
@@ -172,4 +171,20 @@ async fn send(
         ..Event::default()
     };
     events.create(&Default::default(), &event).await.map(|_| (name, 1))
+}
+
+/// The API keeps whole seconds. Rounded down, an Event would seem older than the edit that caused it.
+fn rounded_up(moment: Timestamp) -> Time {
+    Time(Timestamp::from_second(moment.as_second() + 1).unwrap_or(moment))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_stored_as_later_than_an_edit_in_the_same_second() {
+        let moment = "2026-01-01T10:00:00.2Z".parse().unwrap();
+        assert_eq!(json!(rounded_up(moment)), "2026-01-01T10:00:01Z");
+    }
 }
