@@ -152,11 +152,12 @@ impl Committer for Reader {
             balancers.extend(ticket.job.balancers.iter().cloned());
         }
         let world = Arc::new(self.read(needs, &balancers).await);
-        let addresses: usize = world.addresses.values().flatten().map(|listed| listed.len()).sum();
-        let pages = 1 + addresses / ADDRESSES_PER_PAGE;
+        let lists = world.addresses.values().flatten();
+        let pages: usize = lists.map(|listed| 1 + listed.len() / ADDRESSES_PER_PAGE).sum();
+        let others = world.subnets.len() + world.links.len();
         let security_group = usize::from(!balancers.is_empty());
         let unlisted = self.unlisted.swap(0, Ordering::Relaxed);
-        let reads = self.balancers.take_read_count() + security_group + pages + unlisted;
+        let reads = self.balancers.take_read_count() + security_group + pages + others + unlisted;
         let reads = reads.max(MIN_READS_PER_ROUND);
         if !balancers.is_empty() {
             *lock(&self.latest) = Some(Latest { began, balancers, world: world.clone() });
