@@ -614,6 +614,46 @@ async fn a_refused_service_leaves_a_rule_that_only_another_can_recognise() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_service_is_not_closed_for_an_edit_of_a_sharers_rule() {
+    let bed = Bed::new().await;
+    let web = bed.serve(service(1, &[80], &[INTERNAL]), &[]).await;
+    let pin = ("azure-load-balancer-ipv4", address_of(&web));
+    let other = bed.serve(service(2, &[443], &[INTERNAL, OFFICE, pin]), &[&web]).await;
+    edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*"}));
+    let before = effect(&bed);
+    refuse(&bed, &other, edited(&web, &[80], &[INTERNAL, MISTAKE, ("azure-foo", "bar")]), "").await;
+    assert_eq!(effect(&bed), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_widened_rule_of_unknown_purpose_stays_its_owners_way_in() {
+    for neighbour in [&[INTERNAL][..], &[INTERNAL, MISTAKE, ("azure-foo", "bar")]] {
+        let bed = Bed::new().await;
+        let web = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+        let other = bed.serve(service(2, &[443], &[INTERNAL]), &[]).await;
+        edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*", "destinationAddressPrefix": "*"}));
+        assert!(bed.has_work_for(&web, &[]).await);
+        let _ = bed.api.ensure(Request::new(Bed::request(&edited(&other, &[443], neighbour), &[]))).await;
+        assert!(bed.lets_in(EMPLOYEE, address_of(&web), 443), "{neighbour:?}");
+
+        bed.refusal(&edited(&web, &[443], &[OFFICE, MISTAKE]), &[]).await;
+        assert!(bed.lets_in(EMPLOYEE, address_of(&web), 443), "{neighbour:?}");
+        assert!(!bed.lets_in(STRANGER, address_of(&web), 443), "{neighbour:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn unreadable_source_ranges_in_the_spec_do_not_keep_a_rule_open() {
+    let bed = Bed::new().await;
+    let web = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
+    edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*"}));
+    let refused = edited(&web, &[443], &[(INTERNAL.0, "maybe")]);
+    let refused = Service { source_ranges: vec!["the office".into()], ..refused };
+    refuse(&bed, &web, refused, "").await;
+    assert!(!bed.lets_in(STRANGER, address_of(&web), 443));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_edit_of_anothers_rule_refuses_no_service_that_has_an_unknown_annotation() {
     let bed = Bed::new().await;
     bed.serve(service(1, &[443], &[OFFICE]), &[]).await;

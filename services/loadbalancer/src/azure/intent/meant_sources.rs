@@ -45,8 +45,10 @@ impl MeantSources {
         }
         listed.retain(Access::is_limited);
 
+        let has_a_list = !service.source_ranges.is_empty()
+            || keys.iter().any(|key| service.annotations.contains_key(*key));
         let has_unreadable_limit = !misses.is_empty()
-            || access.is_err() && keys.iter().any(|key| service.annotations.contains_key(*key))
+            || access.is_err() && has_a_list
             || Annotations(&service.annotations).unknown().is_some()
             || lookalikes::of_source_ranges(service, annotations::is_ours).is_some();
         Self { listed, mentioned, has_unreadable_limit }

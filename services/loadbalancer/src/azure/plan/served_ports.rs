@@ -145,6 +145,12 @@ impl<'a> Holdings<'a> {
         rules.filter_map(|rule| Some((rule.name.as_str(), frontend_port(&rule.view)?)))
     }
 
+    /// Those ports, as far as they are other live Services'.
+    pub fn others_ports_at(&self, address: IpAddr) -> Ports {
+        let others = self.ports_served_at(address).filter(|(rule, _)| self.other_service(rule).is_some());
+        others.map(|(_, port)| port).collect()
+    }
+
     /// The ports that security rules of ours open on `address`.
     pub fn open_ports_at(&self, address: IpAddr) -> Ports {
         let here = BTreeSet::from([address]);

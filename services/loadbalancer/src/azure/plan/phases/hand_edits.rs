@@ -145,6 +145,7 @@ impl<'a> Repair<'a> {
                     Some(shape) => vec![shape.clone()],
                     // The spec lets everybody in, so no edit of the sources can have gone beyond it.
                     None if !self.meant.may_be_limited() => continue,
+                    None if self.is_for_a_sharer(rule, destination) => continue,
                     None => {
                         unknown.insert(&rule.name);
                         self.replacements(rule, destination)?
@@ -164,6 +165,18 @@ impl<'a> Repair<'a> {
         }
         edit.only_closes = edit.rules.is_empty();
         Ok(edit)
+    }
+
+    /// Whether the rule's ports are those of another Service at the same destination, and none of this one's.
+    fn is_for_a_sharer(&self, rule: &Rule, destination: &Destination) -> bool {
+        let holdings = &self.planner.holdings;
+        let others = if destination.are_nodes {
+            holdings.others_node_ports()
+        } else {
+            destination.addresses.iter().flat_map(|address| holdings.others_ports_at(*address)).collect()
+        };
+        matched_ports(&rule.view, &destination.ports).is_empty()
+            && !matched_ports(&rule.view, &others).is_empty()
     }
 
     /// For a rule whose sources are lost, since both they and the spec's were changed. The Service gets those that

@@ -12,8 +12,8 @@ use crate::azure::{
     plan::{
         pools,
         security_rules::{
-            Narrowing, Rule, ServiceEdit, Shape, Verdict, denies, intact_shape, is_widened, matched_ports,
-            naming, reaches_unnamed,
+            Narrowing, Rule, ServiceEdit, Shape, Verdict, allowed_ports, denies, intact_shape, is_widened,
+            matched_ports, naming, reaches_unnamed,
         },
         sites,
     },
@@ -98,10 +98,7 @@ impl Planner<'_> {
     ) -> Result<Option<Narrowing>, Failure> {
         let situation = self.situation;
         let mut dependants = BTreeSet::new();
-        let Some(shape) = shape else {
-            return Ok(Some(Narrowing { rule: rule.name.clone(), dependants }));
-        };
-        if !shape.ports().is_disjoint(&self.holdings.others_node_ports()) {
+        if shape.is_some_and(|shape| !shape.ports().is_disjoint(&self.holdings.others_node_ports())) {
             if situation.members.is_none() && situation.layout.settings.pools_hold_interfaces {
                 return Ok(None);
             }
@@ -112,14 +109,30 @@ impl Planner<'_> {
         // Nobody uses the address of a trial, and nothing would take it out again.
         let frontends = frontends.filter(|frontend| !names::is_trial(&frontend.name));
         for address in frontends.filter_map(|frontend| situation.world.address_of(&frontend.view)) {
-            let served = self.holdings.ports_served_at(address);
-            let others = served.filter(|(rule, _)| self.holdings.other_service(rule).is_some());
-            if self.may_depend_on(shape, address, &others.map(|(_, port)| port).collect())? {
+            let ports = self.holdings.others_ports_at(address);
+            let is_dependant = match shape {
+                Some(shape) => self.may_depend_on(shape, address, &ports)?,
+                None => self.is_only_way_in(rule, address, &ports)?,
+            };
+            if is_dependant {
                 dependants.insert(address);
             }
         }
         dependants.retain(|address| reaches_unnamed(rule, *address));
         Ok(Some(Narrowing { rule: rule.name.clone(), dependants }))
+    }
+
+    /// Whether some of the `ports` of a frontend would be closed but for a rule whose purpose is not known.
+    fn is_only_way_in(&self, rule: &Rule, address: IpAddr, ports: &Ports) -> Result<bool, Failure> {
+        let only = BTreeSet::from([address]);
+        let named = naming(self.situation.world.security()?, &only);
+        let others = Vec::from_iter(named.filter(|other| other.name != rule.name));
+        let opened: Ports = others.iter().filter_map(|other| allowed_ports(&other.view)).flatten().collect();
+        // Azure's default rules let the virtual network in.
+        let needs_a_rule =
+            !self.situation.world.is_private(&address) || others.iter().any(|other| denies(&other.view));
+        let allows = matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)));
+        Ok(needs_a_rule && allows && !matched_ports(&rule.view, ports).is_subset(&opened))
     }
 
     /// What a rule with edited ports or protocol was made for, if its name fits the ports of some Service.
