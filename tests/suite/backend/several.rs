@@ -1,5 +1,7 @@
 //! Several Standard load balancers, and pools that hold only the nodes with a Service's endpoints.
 
+use std::time::Duration;
+
 use cloudgate_simulators::azure::{Effect, Fault, Machine, compute_id};
 use futures::future::try_join_all;
 
@@ -154,6 +156,42 @@ async fn the_last_sharer_keeps_its_address_if_it_moves_after_dropping_its_pin() 
     assert_eq!(rules_on(&bed, "blue"), 1);
     bed.delete(&moved).await.unwrap();
     bed.assert_nothing_is_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_service_takes_its_address_along_to_the_load_balancer_that_it_names() {
+    for (was_a_sharer, is_interrupted) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut bed = bed_with(json!([])).await;
+        let former = service(2, &[443], &[ON_PROD]);
+        let address = if was_a_sharer {
+            let address = left_to_a_sharer(&bed).await;
+            ensure(&bed, &published(former.clone(), &address)).await.unwrap()
+        } else {
+            ensure(&bed, &former).await.unwrap()
+        };
+        let restored = Service {
+            uid: service(3, &[443], &[]).uid,
+            peers_are_complete: true,
+            gone_uids: vec![former.uid],
+            ..service(2, &[443], &[ON_BLUE])
+        };
+        if is_interrupted {
+            let is_off_both = async {
+                while !bed.get("loadBalancers/prod").is_null() {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            };
+            tokio::select! {
+                () = is_off_both => {}
+                ended = ensure(&bed, &restored) => panic!("{ended:?}"),
+            }
+            bed = bed.restarted().await;
+        }
+        assert_eq!(ensure(&bed, &restored).await.unwrap(), address, "{was_a_sharer} {is_interrupted}");
+        assert_eq!(rules_on(&bed, "blue"), 1);
+        bed.delete(&published(restored, &address)).await.unwrap();
+        bed.assert_nothing_is_left();
+    }
 }
 
 #[tokio::test(start_paused = true)]

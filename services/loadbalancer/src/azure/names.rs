@@ -25,8 +25,8 @@ pub const DNS_TAG: TagKey = ["k8s-azure-dns-label-service", "kubernetes-dns-labe
 pub const LINK_OWNER_TAG: &str = "k8s-azure-owner-service";
 /// Names the cluster's load balancer on a public IP that nothing else ties to it. Stock ignores it.
 pub const HOME_TAG: &str = "cloudgate-load-balancer";
-/// Names the Service that has stayed, without a pin, on a frontend which was made for another. Stock ignores it.
-pub const KEPT_TAG: &str = "cloudgate-kept-by";
+/// Names the sharer that a public IP has passed to, until that has been served without its pin. Stock ignores it.
+pub const PINNED_TAG: &str = "cloudgate-pinned-by";
 /// Starts the keys of the security group's tags that hold [notes](super::plan::notes).
 pub const NOTE_TAG: &str = "cloudgate-addresses-";
 /// Starts the keys of an internal load balancer's tags that say which Service has which name.

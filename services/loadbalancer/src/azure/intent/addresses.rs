@@ -15,7 +15,7 @@ use super::{
 };
 use crate::azure::{
     layout::{Family, Kind, Settings},
-    names::{CLUSTER_TAG, DNS_TAG, HOME_TAG, SERVICE_TAG},
+    names::{CLUSTER_TAG, DNS_TAG, HOME_TAG, PINNED_TAG, SERVICE_TAG},
 };
 
 const SPEC_FIELD: &str = "spec.loadBalancerIP";
@@ -141,7 +141,7 @@ pub fn tags(
     tags.include(&annotated);
     // These tags decide who may delete or relabel an address. An older key counts where the current one is
     // missing, but `service` is a common tag of users, and the planner never lets it become a claim.
-    for key in [SERVICE_TAG[0], HOME_TAG].into_iter().chain(CLUSTER_TAG).chain(DNS_TAG) {
+    for key in [SERVICE_TAG[0], HOME_TAG, PINNED_TAG].into_iter().chain(CLUSTER_TAG).chain(DNS_TAG) {
         if annotated.get(key).is_some() {
             return Err(annotations::invalid(ADDRESS_TAGS, format!("the tag {key} is reserved")));
         }

@@ -11,7 +11,7 @@ use crate::azure::{
     intent::addresses::{Choice, IpTags},
     layout::Layout,
     limits::TAG_LENGTH,
-    names::{self, CLUSTER_TAG, DNS_TAG, HOME_TAG, KEPT_TAG, SERVICE_TAG, TagKey},
+    names::{self, CLUSTER_TAG, DNS_TAG, HOME_TAG, PINNED_TAG, SERVICE_TAG, TagKey},
 };
 
 /// The older key is read only where the current one is missing, since users set `service` too.
@@ -93,8 +93,13 @@ pub fn is_own(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &Publi
     let is_published = public.address().is_some_and(|address| own.published.contains(&address));
     names::uid_in(public.id.name()).is_some()
         && is_first_user(public, &situation.layout.cluster, &own.name)
-        && (is_published || holdings.seat_on(public).is_some())
+        && (is_published || holdings.seat_on(public).is_some() || is_at_home(situation.layout, public))
         && !is_left_behind(situation, holdings, public)
+}
+
+/// Whether the address has passed to the Service as a sharer, and the Service has yet to be served without its pin.
+pub fn is_only_pinned_by(public: &PublicAddress, service: &str) -> bool {
+    public.tags.get(PINNED_TAG).is_some_and(|sharer| sharer.eq_ignore_ascii_case(service))
 }
 
 /// Whether one edit has dropped the Service's pin on another's address and named another load balancer.
@@ -104,7 +109,7 @@ fn is_left_behind(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &P
     let Some(goal) = situation.intent.goal.as_ref().filter(|goal| goal.eligibility.is_named()) else {
         return false;
     };
-    if public.tags.get(KEPT_TAG).is_some_and(|keeper| keeper.eq_ignore_ascii_case(&own.name)) {
+    if !is_only_pinned_by(public, &own.name) {
         return false;
     }
     if let Some(seat) = holdings.seat_on(public) {
@@ -206,6 +211,13 @@ pub fn shared(
         return Ok(None);
     }
     tags.set(SERVICE_TAG[0], &users.join(","));
+    // Once its pin has gone from the spec, nothing else would show that the new first user had one.
+    if let Some(first) = users.first().filter(|first| before.first() != Some(first)) {
+        tags.remove(PINNED_TAG);
+        if layout.settings.has_several_pairs() {
+            tags.set(PINNED_TAG, first);
+        }
+    }
     match address.holder() {
         Some(_) => tags.remove(HOME_TAG),
         None => tags.set(HOME_TAG, &layout.home()),

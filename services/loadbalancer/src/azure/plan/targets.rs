@@ -29,7 +29,7 @@ use crate::azure::{
         annotations::{INTERNAL, IP_TAGS, full_name},
     },
     layout::{Family, Layout},
-    names::{CLUSTER_TAG, DNS_TAG, HOME_TAG, KEPT_TAG, SERVICE_TAG},
+    names::{CLUSTER_TAG, DNS_TAG, HOME_TAG, PINNED_TAG, SERVICE_TAG},
 };
 
 pub const IP_TAGS_NOT_APPLIED: &str = "IpTagsNotApplied";
@@ -194,8 +194,8 @@ impl<'a> Chooser<'a> {
         })
     }
 
-    /// The Service's own addresses in the group that it has published or is on, in that order. A stand-in
-    /// counts only once it is published: until then the Service is on its way to the usual name.
+    /// The Service's own addresses in the group that it has published, is on or is moving, in that order.
+    /// A stand-in counts only once it is published: until then the Service is on its way to the usual name.
     fn in_use(&self, listed: &'a Directory) -> Vec<&'a PublicAddress> {
         let own = &self.situation.intent.own;
         let collection = self.collection();
@@ -206,7 +206,10 @@ impl<'a> Chooser<'a> {
         let seated = seated.filter_map(|reference| listed.named(reference.id.name()));
         let published =
             self.holdings.published.iter().copied().filter(|public| public.id.is_within(&collection));
-        let mut in_use = Vec::from_iter(published.chain(seated));
+        let in_transit = self.holdings.tagged.iter().copied().filter(|public| {
+            public.id.is_within(&collection) && addresses::is_at_home(self.situation.layout, public)
+        });
+        let mut in_use = Vec::from_iter(published.chain(seated).chain(in_transit));
         in_use.retain(|public| is_published(public) || !own.prefix.has_stand_in(public.id.name()));
         in_use.retain(|public| addresses::is_own(self.situation, self.holdings, public));
         in_use
@@ -289,14 +292,6 @@ impl<'a> Chooser<'a> {
         Ok(())
     }
 
-    /// Without a pin, nothing else would tell such a Service from one that drops its pin only as it moves.
-    fn stays_on_anothers_frontend(&self, public: &PublicAddress) -> bool {
-        let prefix = &self.situation.intent.own.prefix;
-        matches!(self.half.address, Choice::Any { .. })
-            && !prefix.is_in(public.id.name())
-            && self.holdings.seat_on(public).is_some_and(|seat| !prefix.owns(&seat.frontend.name))
-    }
-
     /// Gives an address of the cluster the Service's name and tags.
     fn tag(&self, target: &mut Target) -> Result<(), Failure> {
         let layout = self.situation.layout;
@@ -329,12 +324,14 @@ impl<'a> Chooser<'a> {
             wanted.remove(SERVICE_TAG[1]);
         }
         tags.include(&wanted);
-        if self.stays_on_anothers_frontend(address) {
-            tags.set(KEPT_TAG, &own.name);
+        // It stays without a pin, so from now on the address is its own and moves with it.
+        if matches!(self.half.address, Choice::Any { .. }) && addresses::is_only_pinned_by(address, &own.name)
+        {
+            tags.remove(PINNED_TAG);
         }
         // Nothing says which tags a sharer asks for.
         if users.len() == 1 {
-            let claims = [SERVICE_TAG, CLUSTER_TAG, DNS_TAG, [HOME_TAG, KEPT_TAG]];
+            let claims = [SERVICE_TAG, CLUSTER_TAG, DNS_TAG, [HOME_TAG, PINNED_TAG]];
             let is_claim =
                 |key: &str| claims.as_flattened().iter().any(|claim| claim.eq_ignore_ascii_case(key));
             layout.settings.drop_stray_tags(&mut tags, |key| is_claim(key) || wanted.get(key).is_some());

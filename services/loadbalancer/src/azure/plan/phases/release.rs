@@ -74,12 +74,18 @@ impl Planner<'_> {
             return Ok(vec![Step::Note(notes)]);
         }
 
+        let is_published =
+            |public: &PublicAddress| public.address().is_some_and(|address| own.published.contains(&address));
         // The status of a Service that is being deleted stays, and is tie enough.
-        let stays_published = |public: &PublicAddress| {
-            situation.intent.goal.is_none()
-                && public.address().is_some_and(|address| own.published.contains(&address))
-        };
-        leaving.retain(|public| addresses::needs_a_tie(situation, public) && !stays_published(public));
+        leaving.retain(|public| situation.intent.goal.is_some() || !is_published(public));
+        // A restored Service has no status yet, and would lose its inherited address between two load balancers.
+        leaving.extend(self.holdings.tagged.iter().copied().filter(|public| {
+            is_moving
+                && arriving.iter().any(|target| target.id == public.id)
+                && addresses::is_own(situation, &self.holdings, public)
+                && !is_published(public)
+        }));
+        leaving.retain(|public| addresses::needs_a_tie(situation, public));
         let tie = |public: &PublicAddress| match public.state() {
             State::Changing => Ok(Step::Await(public.id.clone())),
             _ => addresses::with_home(layout, public).map(Step::PutAddress),
