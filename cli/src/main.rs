@@ -12,6 +12,7 @@ mod args;
 mod bootstrap;
 mod check;
 mod clouds;
+mod command_line;
 mod csi;
 #[cfg(feature = "azure")]
 mod demo;
@@ -20,18 +21,21 @@ mod orphan;
 mod plan;
 mod processes;
 mod simulate;
-mod storage;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use args::{Capability, Cli, Command};
 use clap::Parser;
 use cloudgate_runtime::{
     metrics,
     server::Probes,
     shutdown,
     telemetry::{self, LogFormat},
+};
+
+use crate::{
+    args::Capability,
+    command_line::{Cli, Command},
 };
 
 fn main() -> ExitCode {

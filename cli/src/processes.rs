@@ -1,26 +1,21 @@
 //! Wiring the parts into each kind of process.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
 use anyhow::anyhow;
 use cloudgate_controllers::{Connection, Options, rights};
 use cloudgate_gateway::Capability as Upstream;
-use cloudgate_proto::{instances, loadbalancer, routes};
 use cloudgate_runtime::{
     CancellationToken,
     client::{Address, Channel},
     server::{Listener, Probes},
     tls::{Identity, Tls},
 };
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use tokio::task::JoinHandle;
 
 use crate::{
-    args::{self, Capability, Cloud, Controllers, Listen, Services, TlsFolder},
-    clouds::{Connected, connect},
+    args::{self, ANY_LOOPBACK_PORT, Capability, Cloud, Controllers, Listen, Services, TlsFolder},
+    clouds::{Connected, connect, name_settings_without_effect},
 };
-
-pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 async fn bind(listen: &Listen, default: &str, tls: Option<Tls>) -> anyhow::Result<Listener> {
     let address = listen.listen.map_or_else(|| default.parse(), Ok)?;
@@ -32,35 +27,6 @@ async fn bind(listen: &Listen, default: &str, tls: Option<Tls>) -> anyhow::Resul
 
 fn address_of(listener: &Listener) -> anyhow::Result<Address> {
     listener.address.to_string().parse().map_err(|problem: String| anyhow!(problem))
-}
-
-pub fn name_settings_without_effect(settings: impl Iterator<Item = String>) {
-    let settings: Vec<String> = settings.collect();
-    if !settings.is_empty() {
-        tracing::info!("these settings have no effect: {}", settings.join(", "));
-    }
-}
-
-pub type Serving = BoxFuture<'static, ()>;
-
-impl Capability {
-    pub fn service_name(self) -> &'static str {
-        match self {
-            Self::Loadbalancer => loadbalancer::v1::SERVICE_NAME,
-            Self::Routes => routes::v1::SERVICE_NAME,
-            Self::Instances => instances::v1::SERVICE_NAME,
-            Self::Storage => crate::storage::SERVICE_NAME,
-        }
-    }
-
-    fn default_address(self) -> &'static str {
-        match self {
-            Self::Loadbalancer => args::LOAD_BALANCERS,
-            Self::Routes => args::ROUTES,
-            Self::Instances => args::INSTANCES,
-            Self::Storage => args::STORAGE,
-        }
-    }
 }
 
 pub async fn service(

@@ -233,19 +233,18 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::args::Command;
+    use crate::args::hyphenated;
+
+    #[derive(Parser)]
+    #[command(args_override_self = true)]
+    struct CommandLine {
+        #[command(flatten)]
+        controllers: Controllers,
+    }
 
     fn parse(flags: &str) -> Controllers {
-        let line = format!("cloudgate standalone --cloud-provider=azure --cloud-config azure.json {flags}");
-        match crate::args::Cli::try_parse_from(
-            line.split_whitespace().map(|word| crate::args::hyphenated(word.into())),
-        )
-        .unwrap()
-        .command
-        {
-            Command::Standalone { controllers, .. } => controllers,
-            _ => unreachable!(),
-        }
+        let words = ["cloudgate"].into_iter().chain(flags.split_whitespace());
+        CommandLine::try_parse_from(words.map(|word| hyphenated(word.into()))).unwrap().controllers
     }
 
     #[test]

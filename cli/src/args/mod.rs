@@ -1,24 +1,26 @@
-//! The command line.
+//! The flags that several commands share, or that the clouds read.
 
 mod controllers;
 pub mod gce;
+pub mod metadata;
 mod nodes;
+pub mod storage;
 mod tuning;
 
 use std::{
     ffi::OsString,
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use clap::{
-    ArgAction, Args, Parser, Subcommand, ValueEnum,
+    ArgAction, Args, ValueEnum,
     builder::{BoolishValueParser, OsStringValueParser, TypedValueParser},
 };
+use cloudgate_proto as api;
 use cloudgate_runtime::{
     client::{Address, Channel},
-    telemetry::LogFormat,
     tls::{Identity, Tls},
 };
 pub use controllers::Controllers;
@@ -28,90 +30,7 @@ pub const LOAD_BALANCERS: &str = "127.0.0.1:7401";
 pub const ROUTES: &str = "127.0.0.1:7402";
 pub const INSTANCES: &str = "127.0.0.1:7403";
 pub const STORAGE: &str = "127.0.0.1:7404";
-
-/// A Kubernetes cloud provider, split by capability.
-#[derive(Parser)]
-#[command(name = "cloudgate", version, args_override_self = true)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    /// Serve Prometheus metrics at /metrics on this address
-    #[arg(long, global = true, value_name = "IP:PORT")]
-    pub metrics_listen: Option<SocketAddr>,
-    /// Serve only gRPC health, in plain text, on this address: "" for liveness and "ready" for readiness
-    #[arg(long, global = true, value_name = "IP:PORT")]
-    pub health_listen: Option<SocketAddr>,
-    /// How to write logs
-    #[arg(long, global = true, value_name = "text|json", default_value = "text")]
-    pub log_format: LogFormat,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Run one service. It listens on 127.0.0.1:7401 to 7404 by default, in the order below
-    Serve {
-        capability: Capability,
-        #[command(flatten)]
-        cloud: Cloud,
-        #[command(flatten)]
-        listen: Listen,
-        #[command(flatten)]
-        tls: TlsFolder,
-        /// Refuse every call that writes or returns a secret
-        #[arg(long)]
-        read_only: bool,
-    },
-    /// Run the gateway. It listens on 127.0.0.1:7400 by default
-    Gateway {
-        #[command(flatten)]
-        listen: Listen,
-        #[command(flatten)]
-        services: Services,
-        #[command(flatten)]
-        tls: TlsFolder,
-        /// Refuse every call that writes or returns a secret
-        #[arg(long)]
-        read_only: bool,
-    },
-    /// Run the controllers, leader-elected
-    Controller {
-        #[command(flatten)]
-        gateway: Gateway,
-        #[command(flatten)]
-        controllers: Controllers,
-    },
-    /// Run the services, the gateway and the controllers in one process, with the stock provider's flags
-    Standalone {
-        #[command(flatten)]
-        cloud: Cloud,
-        #[command(flatten)]
-        controllers: Controllers,
-        #[command(flatten)]
-        listen: Listen,
-    },
-    /// Show what would change in the cloud, and which resources are orphans. Writes nothing
-    Plan(crate::plan::Args),
-    /// Delete one resource that `plan` lists as an orphan
-    DeleteOrphan(crate::orphan::Args),
-    /// Serve CSI Identity and Controller for the stock sidecars
-    Csi(crate::csi::Args),
-    /// Initialise nodes and add missing routes whenever the gateway does not answer
-    Bootstrap(crate::bootstrap::Args),
-    /// Check that the gateway, the services and the cloud answer. Exits with 1 if not
-    Check(crate::check::Args),
-    /// Print what the metadata service or the config drive says about this machine
-    Metadata(crate::metadata::Args),
-    /// Run a simulated cloud alone
-    Simulate(Simulation),
-    /// Show Services getting addresses on a simulated Azure, then keep serving
-    Demo {
-        /// Exit after the walk-through
-        #[arg(long)]
-        once: bool,
-        #[command(flatten)]
-        listen: Listen,
-    },
-}
+pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Capability {
@@ -119,6 +38,26 @@ pub enum Capability {
     Routes,
     Instances,
     Storage,
+}
+
+impl Capability {
+    pub fn service_name(self) -> &'static str {
+        match self {
+            Self::Loadbalancer => api::loadbalancer::v1::SERVICE_NAME,
+            Self::Routes => api::routes::v1::SERVICE_NAME,
+            Self::Instances => api::instances::v1::SERVICE_NAME,
+            Self::Storage => api::storage::v1::SERVICE_NAME,
+        }
+    }
+
+    pub fn default_address(self) -> &'static str {
+        match self {
+            Self::Loadbalancer => LOAD_BALANCERS,
+            Self::Routes => ROUTES,
+            Self::Instances => INSTANCES,
+            Self::Storage => STORAGE,
+        }
+    }
 }
 
 /// How a client reaches the gateway.
@@ -209,7 +148,7 @@ pub struct Cloud {
     #[command(flatten)]
     pub gce: gce::Flags,
     #[command(flatten)]
-    pub storage: crate::storage::Options,
+    pub storage: storage::Options,
 }
 
 impl Cloud {

@@ -12,13 +12,11 @@ use cloudgate_simulators::azure::{Overlap, Settings, Simulator, write_config_fil
 use cloudgate_storage::azure::Azure as Storage;
 use serde_json::Value;
 
-use super::{Connected, Startup, local_channel, local_routes};
-use crate::{
-    args::{Capability, Simulation},
-    metadata,
-    processes::{ANY_LOOPBACK_PORT, Serving},
-    simulate::{Simulated, announce},
+use super::{
+    Connected, Serving, Startup, local_channel, local_routes,
+    simulated::{Simulated, announce},
 };
+use crate::args::{ANY_LOOPBACK_PORT, Capability, Simulation, metadata};
 
 pub struct Azure {
     pub config: Config,

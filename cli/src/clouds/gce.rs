@@ -16,13 +16,11 @@ use cloudgate_simulators::{
 use cloudgate_storage::gce::PersistentDisks;
 use serde_json::Value;
 
-use super::{Connected, Startup, local_channel, local_routes};
-use crate::{
-    args::{Capability, Simulation, gce::Flags},
-    metadata,
-    processes::{ANY_LOOPBACK_PORT, Serving},
-    simulate::{Simulated, announce, write_files},
+use super::{
+    Connected, Serving, Startup, local_channel, local_routes,
+    simulated::{Simulated, announce, write_files},
 };
+use crate::args::{ANY_LOOPBACK_PORT, Capability, Simulation, gce::Flags, metadata};
 
 struct Gce {
     config: Config,

@@ -6,6 +6,7 @@ pub mod azure;
 pub mod gce;
 #[cfg(feature = "openstack")]
 pub mod openstack;
+pub mod simulated;
 #[cfg(feature = "vsphere")]
 pub mod vsphere;
 
@@ -19,12 +20,10 @@ use cloudgate_proto::{
 };
 use cloudgate_routes as routes;
 use cloudgate_runtime::{CancellationToken, client::Channel, server::Listener};
+use futures::future::BoxFuture;
 use tonic::service::Routes;
 
-use crate::{
-    args::{Capability, Cloud},
-    processes::{Serving, name_settings_without_effect},
-};
+use crate::args::{Capability, Cloud};
 
 /// Calls a function of the provider's module, if this build has it.
 macro_rules! on_cloud {
@@ -50,6 +49,15 @@ pub(crate) use on_cloud;
 pub fn not_built(feature: &str) -> anyhow::Error {
     anyhow!("this cloudgate was built without {feature}; build it with --features {feature}")
 }
+
+pub fn name_settings_without_effect(settings: impl Iterator<Item = String>) {
+    let settings: Vec<String> = settings.collect();
+    if !settings.is_empty() {
+        tracing::info!("these settings have no effect: {}", settings.join(", "));
+    }
+}
+
+pub type Serving = BoxFuture<'static, ()>;
 
 /// A cloud's config and its client. All services of a process share the client, as they share one quota.
 pub trait Connected: Send + Sync {

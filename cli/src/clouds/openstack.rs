@@ -16,13 +16,11 @@ use cloudgate_simulators::{
 use cloudgate_storage::openstack::Cinder;
 use serde_json::Value;
 
-use super::{Connected, Startup, local_channel, local_routes};
-use crate::{
-    args::{Capability, Simulation},
-    metadata,
-    processes::Serving,
-    simulate::{Simulated, announce, write_files},
+use super::{
+    Connected, Serving, Startup, local_channel, local_routes,
+    simulated::{Simulated, announce, write_files},
 };
+use crate::args::{Capability, Simulation, metadata};
 
 struct OpenStack {
     config: Config,

@@ -9,13 +9,8 @@ use cloudgate_vsphere::{Config, Environment, VCenter};
 use serde_json::Value;
 use tonic::{Code, Status, body::Body, service::Routes};
 
-use super::{Connected, Startup, local_channel};
-use crate::{
-    args::{Capability, Simulation},
-    metadata,
-    processes::Serving,
-    simulate::Simulated,
-};
+use super::{Connected, Serving, Startup, local_channel, simulated::Simulated};
+use crate::args::{Capability, Simulation, metadata};
 
 /// Kept here, so that no way out of any command can forget to log out.
 static CONNECTED: OnceLock<Vec<VCenter>> = OnceLock::new();

@@ -21,9 +21,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    args::{Capability, Listen},
+    args::{ANY_LOOPBACK_PORT, Capability, Listen},
     clouds::azure::Azure,
-    processes::{ANY_LOOPBACK_PORT, Stack},
+    processes::Stack,
 };
 
 const CLUSTER: &str = "demo";

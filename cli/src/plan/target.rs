@@ -7,9 +7,9 @@ use cloudgate_controllers::{Client, Options};
 use cloudgate_runtime::{CancellationToken, client::Channel};
 
 use crate::{
-    args::{Capability, Cloud, Controllers, Gateway, Listen, Provider},
+    args::{ANY_LOOPBACK_PORT, Capability, Cloud, Controllers, Gateway, Listen, Provider},
     clouds::connect,
-    processes::{ANY_LOOPBACK_PORT, Stack},
+    processes::Stack,
 };
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Target {
     #[command(flatten)]
     pub controllers: Controllers,
     #[command(flatten)]
-    storage: crate::storage::Options,
+    storage: crate::args::storage::Options,
     #[command(flatten)]
     gce: crate::args::gce::Flags,
     /// Accepted so that `standalone`'s command line works. A running `standalone` may have the address.

@@ -1,7 +1,5 @@
 //! The storage service's flags.
 
-pub use cloudgate_proto::storage::v1::SERVICE_NAME;
-
 #[derive(clap::Args, Default)]
 #[group(skip)]
 pub struct Options {
