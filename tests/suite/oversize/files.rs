@@ -80,7 +80,7 @@ async fn a_config_past_a_limit_is_refused_at_the_start() {
     azure.configure("aadClientCertPath", certificate.to_str().unwrap());
     for (case, limit, bytes) in [
         ("a certificate of 2 MiB", "limit of 1 MiB", vec![0; 2 << 20]),
-        ("a certificate 100,000 levels deep", "limit of 24 levels", [0x30, 0x80].repeat(100_000)),
+        ("a certificate 100,000 levels deep", "not a valid PEM or PKCS#12", [0x30, 0x80].repeat(100_000)),
     ] {
         fs::write(&certificate, bytes).unwrap();
         refuses(case, limit, &command).await;

@@ -6,7 +6,6 @@ mod entra;
 mod managed;
 mod redact;
 mod tenants;
-mod timestamp;
 mod vault;
 
 use std::{path::Path, sync::Arc, time::Duration};

@@ -1,14 +1,15 @@
 //! The second tenant's token for a managed identity, which cannot log in there. Something else keeps a token
 //! in a Key Vault secret, and the identity reads it.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use cloudgate_http::{Client, Error, bearer::Token};
 use http::{HeaderValue, header::AUTHORIZATION};
+use jiff::Timestamp;
 use serde_json::Value;
 use url::Url;
 
-use super::{managed, reason_in, timestamp};
+use super::{managed, reason_in};
 use crate::{Endpoints, cloud::extended, config::VaultSecret, imds::Imds};
 
 const VAULTS_VERSION: &str = "2024-11-01";
@@ -71,9 +72,8 @@ fn stored_token(value: &str) -> Result<Token, &'static str> {
     let stored: Value = serde_json::from_str(value).unwrap_or_default();
     let secret = stored["access_token"].as_str().filter(|token| !token.is_empty());
     let secret = secret.ok_or("must be JSON with an access_token")?;
-    let expiry = stored["expires_on"].as_str().and_then(timestamp::parse);
-    let expiry = u64::try_from(expiry.ok_or("must have an expires_on in RFC 3339")?).unwrap_or_default();
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let lifetime = Duration::from_secs(expiry).checked_sub(now).ok_or("holds a token that has expired")?;
+    let expiry = stored["expires_on"].as_str().and_then(|text| text.parse::<Timestamp>().ok());
+    let expiry = SystemTime::from(expiry.ok_or("must have an expires_on in RFC 3339")?);
+    let lifetime = expiry.duration_since(SystemTime::now()).map_err(|_| "holds a token that has expired")?;
     Ok(Token { secret: secret.into(), lifetime })
 }

@@ -1,11 +1,8 @@
 //! A client certificate, and the signed assertion that proves we hold its key.
 
-mod ber;
-mod encryption;
+mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod pem;
-mod pkcs12;
 
 use std::{
     path::Path,
@@ -21,20 +18,13 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
-use secrecy::{ExposeSecret, SecretSlice, SecretString};
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use url::Url;
 
-use self::encryption::{MOST_ROUNDS, Passphrase};
+use self::file::{Contents, MAX_ITERATIONS};
 
 const ASSERTION_SECONDS: u64 = 600;
-
-/// What a file holds, as DER.
-#[derive(Default)]
-struct Contents {
-    keys: Vec<SecretSlice<u8>>,
-    certificates: Vec<Vec<u8>>,
-}
 
 pub struct Certificate {
     key: RsaKeyPair,
@@ -43,18 +33,14 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    pub fn read(file: &Path, password: &SecretString) -> Result<Self, String> {
-        let bytes = cloudgate_http::text::read_bytes(file).map_err(|error| error.to_string())?;
-        Self::parse(&bytes, Passphrase::new(password.expose_secret(), MOST_ROUNDS))
+    pub fn read(path: &Path, password: &SecretString) -> Result<Self, String> {
+        let bytes = cloudgate_http::text::read_bytes(path).map_err(|error| error.to_string())?;
+        Self::parse(&bytes, password.expose_secret(), MAX_ITERATIONS)
     }
 
-    fn parse(bytes: &[u8], password: Passphrase<'_>) -> Result<Self, String> {
-        let text = String::from_utf8_lossy(bytes);
-        let Contents { keys, mut certificates } = if text.contains("-----BEGIN ") {
-            pem::read(&text, &password)?
-        } else {
-            pkcs12::read(bytes, password).map_err(|problem| problem.to_string())?
-        };
+    fn parse(bytes: &[u8], password: &str, max_iterations: u32) -> Result<Self, String> {
+        let contents = file::read(bytes, password, max_iterations);
+        let Contents { keys, mut certificates } = contents.map_err(|problem| problem.to_string())?;
         let [key] = keys.as_slice() else {
             return Err(format!("it must hold one private key, and holds {}", keys.len()));
         };
@@ -104,19 +90,4 @@ impl Certificate {
         self.key.sign(padding, &SystemRandom::new(), signed.as_bytes(), &mut signature).map_err(failed)?;
         Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)).into())
     }
-}
-
-/// Why a binary container cannot be opened. None of these quotes the file.
-#[derive(Debug, PartialEq, thiserror::Error)]
-enum Problem {
-    #[error("it is not a valid PEM or PKCS#12 file")]
-    Malformed,
-    #[error("aadClientCertPassword does not unlock it")]
-    Password,
-    #[error("cloudgate does not support its {0}; export it again with AES-256 and SHA-256")]
-    Unsupported(&'static str),
-    #[error("it is nested deeper than the limit of {} levels", ber::MAX_DEPTH)]
-    Deep,
-    #[error("its iteration counts add up to more than the limit of {MOST_ROUNDS}")]
-    Rounds,
 }
