@@ -235,6 +235,7 @@ impl<B: Batches> Committer for Committing<B> {
     }
 
     async fn wait_for_turn(&mut self) {
+        self.writer.burst.wait_for_the_rest().await;
         self.turn = Some(self.writer.turn().await);
     }
 

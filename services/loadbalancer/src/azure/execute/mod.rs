@@ -3,6 +3,7 @@
 mod addresses;
 mod balancers;
 mod batches;
+mod burst;
 mod deletions;
 mod founders;
 mod hand_edits;
@@ -50,6 +51,7 @@ pub use service::Ended;
 pub use self::transit::Transit;
 use self::{
     batches::Committing,
+    burst::Burst,
     deletions::Deletions,
     interfaces::Interfaces,
     nodes::NodeRegister,
@@ -127,6 +129,7 @@ pub struct Executor {
     /// Shared with the executors for other load balancers, since they all take addresses from one network.
     transit: Arc<Transit>,
     requests: Gauge,
+    burst: Burst,
     address_operations: Gauge,
 }
 
@@ -136,7 +139,9 @@ impl Executor {
         let (layout, requests, nodes) = (Arc::new(layout), Gauge::default(), Arc::<NodeRegister>::default());
         let interfaces = Arc::new(Interfaces::new(layout.clone(), arm.clone(), observer.clone()));
         let in_pools = layout.settings.pools_hold_interfaces.then(|| interfaces.clone());
-        let writer = || Writer::new(arm.clone(), observer.clone(), requests.clone(), in_pools.clone());
+        let burst = Burst::default();
+        let writer =
+            || Writer::new(arm.clone(), observer.clone(), requests.clone(), burst.clone(), in_pools.clone());
         let founders = Arc::<founders::Founders>::default();
         let queues = |site| {
             let writer = writer();
@@ -170,6 +175,7 @@ impl Executor {
             deletions: Deletions::default(),
             transit,
             requests,
+            burst,
             address_operations: Gauge::default(),
         }
     }

@@ -176,7 +176,9 @@ impl Executor {
         let mut first_pairs = None;
         let mut pairs_changed = false;
         let mut moving = None;
+        let mut in_burst = None;
         while phases < MAX_PHASES {
+            in_burst.get_or_insert_with(|| self.burst.join());
             let mut origin = memory.origin;
             let mut first_read = memory.first_read.clone();
             let began = Instant::now();
@@ -198,6 +200,11 @@ impl Executor {
             let studied = cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?;
             memory.origin = origin;
             memory.first_read = first_read;
+            // Writers wait for the burst, so it has to leave before it waits for any of them.
+            if !matches!(&studied, Ok(ControlFlow::Continue(Next::Steps(steps))) if steps.iter().all(Step::is_quick))
+            {
+                in_burst = None;
+            }
             let steps = match studied? {
                 _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
                 ControlFlow::Break(retired) => return Ok(Ended::OnRetired(retired)),

@@ -13,7 +13,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Gauge, Observer, batches::REWRITES, has_spoiled, interfaces::Interfaces};
+use super::{Gauge, Observer, batches::REWRITES, burst::Burst, has_spoiled, interfaces::Interfaces};
 use crate::azure::{
     names::DNS_TAG,
     plan::{World, Write, labels},
@@ -36,6 +36,7 @@ pub struct Writer {
     /// Anything that was read before this moment is known to be out of date.
     changed_at: Arc<Mutex<Instant>>,
     pub requests: Gauge,
+    pub burst: Burst,
     /// Set when pools hold interfaces.
     pub interfaces: Option<Arc<Interfaces>>,
 }
@@ -45,9 +46,10 @@ impl Writer {
         arm: Arm,
         observer: Arc<Observer>,
         requests: Gauge,
+        burst: Burst,
         interfaces: Option<Arc<Interfaces>>,
     ) -> Self {
-        Self { arm, observer, changed_at: Arc::new(Mutex::new(Instant::now())), requests, interfaces }
+        Self { arm, observer, changed_at: Arc::new(Mutex::new(Instant::now())), requests, burst, interfaces }
     }
 
     pub async fn turn(&self) -> Turn {

@@ -196,6 +196,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether it takes about a second, and waits for no write to a load balancer or to the security group.
+    pub fn is_quick(&self) -> bool {
+        matches!(self, Self::PutAddress(_) | Self::Share(_) | Self::LookAtLinks | Self::LookFor(_))
+    }
+
     /// Whether Azure may choose a private address for it.
     pub fn may_allocate_private_address(&self) -> bool {
         let Self::Place { placement, .. } = self else { return false };
