@@ -146,6 +146,27 @@ async fn the_last_sharer_gets_a_new_address_if_it_drops_its_pin_to_move() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_last_sharer_is_put_back_on_its_address_if_it_cannot_leave() {
+    let bed = bed_with(json!([])).await;
+    let dual_stack = |annotations| Service {
+        ip_families: vec![IpFamily::Ipv4.into(), IpFamily::Ipv6.into()],
+        ..service(2, &[443], annotations)
+    };
+    let first = service(1, &[80], &[ON_PROD]);
+    let address = ensure(&bed, &first).await.unwrap();
+    let pin = [("azure-load-balancer-ipv4", address.as_str())];
+    let request = EnsureRequest { nodes: Some(fleet(0..4)), ..Bed::request(&dual_stack(&pin), &[]) };
+    let ingress = bed.send(request).await.unwrap().ingress;
+    bed.delete(&published(first, &address)).await.unwrap();
+    let before = bed.state().served();
+
+    bed.simulator.inject(Fault::on("DELETE", "loadBalancers/prod", Effect::refuse(409, "ScopeLocked")));
+    let moved = Service { ingress, ..dual_stack(&[ON_BLUE]) };
+    ensure(&bed, &moved).await.unwrap_err();
+    assert_eq!(bed.state().served(), before);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_last_sharer_keeps_its_address_if_it_moves_after_dropping_its_pin() {
     let bed = bed_with(json!([])).await;
     let address = left_to_a_sharer(&bed).await;

@@ -109,7 +109,8 @@ fn is_left_behind(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &P
     let Some(goal) = situation.intent.goal.as_ref().filter(|goal| goal.eligibility.is_named()) else {
         return false;
     };
-    if !is_only_pinned_by(public, &own.name) {
+    // A move that has failed puts the Service back on the address that it has published.
+    if !is_only_pinned_by(public, &own.name) || situation.memory.puts_back {
         return false;
     }
     if let Some(seat) = holdings.seat_on(public) {
