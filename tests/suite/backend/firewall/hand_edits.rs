@@ -627,18 +627,28 @@ async fn a_refused_service_is_not_closed_for_an_edit_of_a_sharers_rule() {
 
 #[tokio::test(start_paused = true)]
 async fn a_widened_rule_of_unknown_purpose_stays_its_owners_way_in() {
-    for neighbour in [&[INTERNAL][..], &[INTERNAL, MISTAKE, ("azure-foo", "bar")]] {
-        let bed = Bed::new().await;
-        let web = bed.serve(service(1, &[443], &[OFFICE]), &[]).await;
-        let other = bed.serve(service(2, &[443], &[INTERNAL]), &[]).await;
-        edit_by_hand(&bed, "_allow_", &json!({"sourceAddressPrefix": "*", "destinationAddressPrefix": "*"}));
-        assert!(bed.has_work_for(&web, &[]).await);
-        let _ = bed.api.ensure(Request::new(Bed::request(&edited(&other, &[443], neighbour), &[]))).await;
-        assert!(bed.lets_in(EMPLOYEE, address_of(&web), 443), "{neighbour:?}");
+    for side in [&[][..], &[NO_FLOATING_IP]] {
+        for neighbour in [&[INTERNAL][..], &[INTERNAL, MISTAKE, ("azure-foo", "bar")]] {
+            let case = format!("{side:?} {neighbour:?}");
+            let bed = Bed::new().await;
+            let web = bed.serve(service(1, &[443], &[side, &[OFFICE]].concat()), &[]).await;
+            let other = bed.serve(service(2, &[443], &[INTERNAL]), &[]).await;
+            edit_by_hand(
+                &bed,
+                "_allow_",
+                &json!({"sourceAddressPrefix": "*", "destinationAddressPrefix": "*"}),
+            );
+            assert!(bed.has_work_for(&web, &[]).await);
+            let _ = bed.api.ensure(Request::new(Bed::request(&edited(&other, &[443], neighbour), &[]))).await;
+            let (address, port) =
+                if side.is_empty() { (address_of(&web).into(), 443) } else { (node_address(0), 30_010) };
+            assert!(bed.lets_in(EMPLOYEE, &address, port), "{case}");
 
-        bed.refusal(&edited(&web, &[443], &[OFFICE, MISTAKE]), &[]).await;
-        assert!(bed.lets_in(EMPLOYEE, address_of(&web), 443), "{neighbour:?}");
-        assert!(!bed.lets_in(STRANGER, address_of(&web), 443), "{neighbour:?}");
+            bed.refusal(&edited(&web, &[443], &[side, &[OFFICE, MISTAKE]].concat()), &[]).await;
+            assert!(bed.lets_in(EMPLOYEE, &address, port), "{case}");
+            assert!(!bed.lets_in(STRANGER, &address, port), "{case}");
+            assert!(bed.lets_in(NEIGHBOUR, address_of(&other), 443), "{case}");
+        }
     }
 }
 

@@ -99,7 +99,13 @@ impl<'a> Repair<'a> {
     ) -> Result<bool, Failure> {
         let unopened = self.ports_without_rule(destination)?;
         let Some(shape) = shape else {
-            return Ok(self.meant.may_be_limited() && !matched_ports(&rule.view, &unopened).is_empty());
+            // An internal Service that is open to its network has no rule either, and has lost none.
+            let needs_a_rule = match destination.addresses.first() {
+                Some(&frontend) if !destination.are_nodes => self.planner.is_closed_without_rule(frontend)?,
+                _ => true,
+            };
+            let may_have_had_one = self.meant.lists_any() || needs_a_rule && self.meant.may_be_limited();
+            return Ok(may_have_had_one && !matched_ports(&rule.view, &unopened).is_empty());
         };
         let has_its_ports = !shape.ports().is_disjoint(&destination.ports);
         // No other Service has its node ports.

@@ -98,7 +98,9 @@ impl Planner<'_> {
     ) -> Result<Option<Narrowing>, Failure> {
         let situation = self.situation;
         let mut dependants = BTreeSet::new();
-        if shape.is_some_and(|shape| !shape.ports().is_disjoint(&self.holdings.others_node_ports())) {
+        // A range of ports would show nothing, and must not stay open on the nodes.
+        let ports = shape.map(Shape::ports).or_else(|| allowed_ports(&rule.view)).unwrap_or_default();
+        if !ports.is_disjoint(&self.holdings.others_node_ports()) {
             if situation.members.is_none() && situation.layout.settings.pools_hold_interfaces {
                 return Ok(None);
             }
@@ -126,13 +128,19 @@ impl Planner<'_> {
     fn is_only_way_in(&self, rule: &Rule, address: IpAddr, ports: &Ports) -> Result<bool, Failure> {
         let only = BTreeSet::from([address]);
         let named = naming(self.situation.world.security()?, &only);
-        let others = Vec::from_iter(named.filter(|other| other.name != rule.name));
-        let opened: Ports = others.iter().filter_map(|other| allowed_ports(&other.view)).flatten().collect();
-        // Azure's default rules let the virtual network in.
-        let needs_a_rule =
-            !self.situation.world.is_private(&address) || others.iter().any(|other| denies(&other.view));
+        let others = named.filter(|other| other.name != rule.name);
+        let opened: Ports = others.filter_map(|other| allowed_ports(&other.view)).flatten().collect();
         let allows = matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)));
-        Ok(needs_a_rule && allows && !matched_ports(&rule.view, ports).is_subset(&opened))
+        Ok(allows
+            && self.is_closed_without_rule(address)?
+            && !matched_ports(&rule.view, ports).is_subset(&opened))
+    }
+
+    /// Azure's default rules let the virtual network reach a private address, unless a rule denies that.
+    pub(super) fn is_closed_without_rule(&self, address: IpAddr) -> Result<bool, Failure> {
+        let world = self.situation.world;
+        let only = BTreeSet::from([address]);
+        Ok(!world.is_private(&address) || naming(world.security()?, &only).any(|rule| denies(&rule.view)))
     }
 
     /// What a rule with edited ports or protocol was made for, if its name fits the ports of some Service.
