@@ -19,7 +19,7 @@ use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 
-use crate::rush::{self, Rush};
+use crate::write_priority::{self, WritePriority};
 
 const QUEUE_LENGTH: usize = 4096;
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -56,7 +56,7 @@ pub struct Events {
     warnings: mpsc::Sender<Traced>,
     routine: mpsc::Sender<Traced>,
     /// What routine Events give way to.
-    pub rush: Rush,
+    pub write_priority: WritePriority,
 }
 
 impl Events {
@@ -65,10 +65,10 @@ impl Events {
         let ((warnings, urgent), (routine, rest)) =
             (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
         count("Warning", "dropped", 0);
-        let events = Self { warnings, routine, rush: Rush::default() };
-        let rush = events.rush.clone();
+        let events = Self { warnings, routine, write_priority: WritePriority::default() };
+        let write_priority = events.write_priority.clone();
         let sending = async move {
-            tokio::join!(send_all(&client, urgent, None), send_all(&client, rest, Some(rush)));
+            tokio::join!(send_all(&client, urgent, None), send_all(&client, rest, Some(write_priority)));
         };
         (events, AbortOnDropHandle::new(tokio::spawn(sending)))
     }
@@ -106,11 +106,13 @@ fn count(severity: &'static str, result: &'static str, events: u64) {
     counter.add(events, &[KeyValue::new("type", severity), KeyValue::new("result", result)]);
 }
 
-async fn send_all(client: &Client, mut queue: mpsc::Receiver<Traced>, rush: Option<Rush>) {
+async fn send_all(client: &Client, mut queue: mpsc::Receiver<Traced>, write_priority: Option<WritePriority>) {
     let (mut sent, mut backlog_began) = (HashMap::new(), None);
     while let Some((notice, trace)) = queue.recv().await {
-        if let Some(rush) = &rush {
-            rush.give_way(*backlog_began.get_or_insert_with(Instant::now) + rush::PATIENCE).await;
+        if let Some(write_priority) = &write_priority {
+            write_priority
+                .give_way(*backlog_began.get_or_insert_with(Instant::now) + write_priority::MAX_WAIT)
+                .await;
             backlog_began.take_if(|_| queue.is_empty());
         }
         if sent.len() >= QUEUE_LENGTH {

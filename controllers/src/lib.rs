@@ -18,11 +18,11 @@ mod request;
 pub mod rights;
 mod rounds;
 mod route;
-mod rush;
 mod sequencer;
 pub mod service;
 mod watch;
 mod write_lease;
+mod write_priority;
 
 use std::{sync::Arc, time::Duration};
 

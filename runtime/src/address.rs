@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use http::uri::Authority;
 
-const MOST_NAMES: usize = 64;
+const MAX_NAMES: usize = 64;
 
 /// One or more `host:port`, separated by commas. A host name stands for every address that it has.
 #[derive(Clone, Debug)]
@@ -14,8 +14,8 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.split(',').count() > MOST_NAMES {
-            return Err(format!("the limit is {MOST_NAMES} addresses"));
+        if text.split(',').count() > MAX_NAMES {
+            return Err(format!("the limit is {MAX_NAMES} addresses"));
         }
         let is_whole = |name: &Authority| {
             name.port().is_some() && !name.host().is_empty() && !name.as_str().contains('@')

@@ -23,7 +23,7 @@ use crate::{
 
 /// A burst is taken to be over after this long without an arrival.
 const LULL: Duration = Duration::from_millis(15);
-const MOST_LULLS: usize = 10;
+const MAX_LULLS: usize = 10;
 
 /// Writes to one shared cloud resource. The batcher runs one `commit` at a time.
 pub trait Committer: Send + 'static {
@@ -139,7 +139,7 @@ impl<C: Committer> Batcher<C> {
 async fn drain<C: Committer>(queue: Arc<Mutex<Queue<C>>>, mut committer: C, meters: Meters) {
     loop {
         // Without this, the first of a burst would get a write to itself and the rest would wait for it.
-        for _ in 0..MOST_LULLS {
+        for _ in 0..MAX_LULLS {
             let waiting = lock(&queue).waiting.len();
             if waiting == 0 || waiting >= committer.crowd() {
                 break;

@@ -18,8 +18,8 @@ use crate::{
 
 const WARM_UP: usize = 200;
 const CALLS: usize = 2000;
-const MOST_ADDED: Duration = Duration::from_millis(1);
-const MOST_MEBIBYTES: f64 = 20.0;
+const MAX_ADDED: Duration = Duration::from_millis(1);
+const MAX_MEBIBYTES: f64 = 20.0;
 
 pub async fn run() -> bool {
     let mut deployment = Deployment::start(Duration::from_secs(1)).await;
@@ -64,8 +64,8 @@ async fn latency(deployment: &Deployment, collector: &str) -> bool {
         (times[CALLS / 2], times[CALLS * 99 / 100])
     });
     let added = through.saturating_sub(direct);
-    println!("| {collector} | {direct:.1?} | {through:.1?} | {added:.1?} | {MOST_ADDED:?} | {tail:.1?} |");
-    added < MOST_ADDED
+    println!("| {collector} | {direct:.1?} | {through:.1?} | {added:.1?} | {MAX_ADDED:?} | {tail:.1?} |");
+    added < MAX_ADDED
 }
 
 async fn memory(deployment: &Deployment) -> bool {
@@ -86,8 +86,8 @@ async fn memory(deployment: &Deployment) -> bool {
     let mut met = true;
     for Part { role, process, .. } in &parts {
         let mebibytes = process.peak_mebibytes();
-        println!("| {role} | {mebibytes:.1} | {MOST_MEBIBYTES} |");
-        met &= mebibytes < MOST_MEBIBYTES;
+        println!("| {role} | {mebibytes:.1} | {MAX_MEBIBYTES} |");
+        met &= mebibytes < MAX_MEBIBYTES;
     }
     met
 }

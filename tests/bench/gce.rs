@@ -20,10 +20,10 @@ use crate::{
 };
 
 const SERVICES: usize = 50;
-const MOST_TIMES_AS_LONG: f64 = 2.0;
+const MAX_TIMES_AS_LONG: f64 = 2.0;
 const FLEET: usize = 1000;
-const MOST_LISTS: usize = 20;
-const MOST_MEBIBYTES: f64 = 100.0;
+const MAX_LISTS: usize = 20;
+const MAX_MEBIBYTES: f64 = 100.0;
 
 struct Bed {
     provider: Process,
@@ -106,7 +106,7 @@ async fn services() -> bool {
     bed.register(NODES).await;
     for side in ["External", "Internal"] {
         let (one, many) = (bed.create_and_delete(1, side).await, bed.create_and_delete(SERVICES, side).await);
-        met &= one.iter().zip(many).all(|(one, many)| many <= one * MOST_TIMES_AS_LONG);
+        met &= one.iter().zip(many).all(|(one, many)| many <= one * MAX_TIMES_AS_LONG);
     }
     met
 }
@@ -120,7 +120,7 @@ async fn nodes() -> bool {
         let machine = bed.served.cloud.get(&instance(index)).unwrap();
         assert_eq!(node["status"]["addresses"][0]["address"], machine["networkInterfaces"][0]["networkIP"]);
     }
-    lists <= MOST_LISTS && bed.provider.peak_mebibytes() < MOST_MEBIBYTES
+    lists <= MAX_LISTS && bed.provider.peak_mebibytes() < MAX_MEBIBYTES
 }
 
 pub async fn run() -> bool {
@@ -128,8 +128,8 @@ pub async fn run() -> bool {
     println!("| --- | --- | --- | --- | --- | --- |");
     let met = services().await & nodes().await;
     println!(
-        "The targets: {SERVICES} Services take at most {MOST_TIMES_AS_LONG} times as long as one, \
-         and {FLEET} nodes at most {MOST_LISTS} list calls and {MOST_MEBIBYTES} MiB."
+        "The targets: {SERVICES} Services take at most {MAX_TIMES_AS_LONG} times as long as one, \
+         and {FLEET} nodes at most {MAX_LISTS} list calls and {MAX_MEBIBYTES} MiB."
     );
     met
 }

@@ -8,19 +8,19 @@ use crate::{
 };
 
 const FLEET: Fleet = Fleet { sets: 10, set_size: 100 };
-const MOST_READS: usize = 60;
-const MOST_MEBIBYTES: f64 = 100.0;
+const MAX_READS: usize = 60;
+const MAX_MEBIBYTES: f64 = 100.0;
 
 pub async fn run() -> bool {
     let mut bed = Bed::start(&Provider::Standalone, &FLEET.flags(), json!({}), 0).await;
     let seconds = bed.register(&FLEET.names()).await;
     let cost = bed.cost(seconds).await;
     println!(
-        "{} nodes in {} scale sets are initialised after {seconds:.1} s, with {} reads (target {MOST_READS}), peak {:.0} MiB.",
+        "{} nodes in {} scale sets are initialised after {seconds:.1} s, with {} reads (target {MAX_READS}), peak {:.0} MiB.",
         FLEET.size(),
         FLEET.sets,
         cost.reads,
         cost.mebibytes
     );
-    cost.reads <= MOST_READS && cost.writes == 0 && cost.mebibytes < MOST_MEBIBYTES
+    cost.reads <= MAX_READS && cost.writes == 0 && cost.mebibytes < MAX_MEBIBYTES
 }

@@ -22,10 +22,10 @@ use crate::{
 
 const WRITE: Duration = Duration::from_secs(5);
 const SERVICES: usize = 50;
-const MOST_TIMES_AS_LONG: f64 = 2.0;
+const MAX_TIMES_AS_LONG: f64 = 2.0;
 const FLEET: usize = 500;
-const MOST_LISTS: usize = 30;
-const MOST_MEBIBYTES: f64 = 100.0;
+const MAX_LISTS: usize = 30;
+const MAX_MEBIBYTES: f64 = 100.0;
 /// Longer than the slowest poll.
 const QUIET: Duration = Duration::from_secs(3);
 
@@ -124,7 +124,7 @@ async fn services() -> bool {
     bed.register(NODES).await;
     bed.calls().await;
     let (one, many) = (bed.create_and_delete(1).await, bed.create_and_delete(SERVICES).await);
-    one.iter().zip(many).all(|(one, many)| many <= one * MOST_TIMES_AS_LONG)
+    one.iter().zip(many).all(|(one, many)| many <= one * MAX_TIMES_AS_LONG)
 }
 
 async fn nodes() -> bool {
@@ -138,7 +138,7 @@ async fn nodes() -> bool {
         assert_eq!(node["spec"]["providerID"], format!("openstack:///{}", text(id)));
         assert_eq!(items(&node["status"]["addresses"])[0]["address"], port["fixed_ips"][0]["ip_address"]);
     }
-    figures.lists <= MOST_LISTS && figures.writes == 0 && figures.mebibytes < MOST_MEBIBYTES
+    figures.lists <= MAX_LISTS && figures.writes == 0 && figures.mebibytes < MAX_MEBIBYTES
 }
 
 pub async fn run() -> bool {
@@ -146,8 +146,8 @@ pub async fn run() -> bool {
     println!("| --- | --- | --- | --- | --- | --- |");
     let met = services().await & nodes().await;
     println!(
-        "The targets: {SERVICES} Services take at most {MOST_TIMES_AS_LONG} times as long as one, \
-         and the nodes at most {MOST_LISTS} list calls and {MOST_MEBIBYTES} MiB."
+        "The targets: {SERVICES} Services take at most {MAX_TIMES_AS_LONG} times as long as one, \
+         and the nodes at most {MAX_LISTS} list calls and {MAX_MEBIBYTES} MiB."
     );
     met
 }

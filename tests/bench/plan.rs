@@ -12,8 +12,8 @@ use crate::{
 
 const SERVICES: usize = 250;
 const FLEET: Fleet = Fleet { sets: 5, set_size: 100 };
-const MOST_SECONDS: f64 = 2.0;
-const MOST_READS: usize = 30;
+const MAX_SECONDS: f64 = 2.0;
+const MAX_READS: usize = 30;
 /// Long enough for the restart to be over before the first drift pass.
 const RESTART: &str = "standalone --drift-interval 30s --metrics-listen 127.0.0.1:0";
 
@@ -27,7 +27,7 @@ pub async fn run() -> bool {
     let (code, shown) = plan(&bed).await;
     let seconds = began.elapsed().as_secs_f64();
     assert!(code == Some(0) && shown.contains(&format!("{SERVICES} of {SERVICES} Services")), "{shown}");
-    let mut met = row(&mut bed, "plan", Some(seconds), usize::MAX).await && seconds < MOST_SECONDS;
+    let mut met = row(&mut bed, "plan", Some(seconds), usize::MAX).await && seconds < MAX_SECONDS;
 
     bed.cluster.kubectl("delete --raw /api/v1/namespaces/default/events").await;
     let mut product = bed.cluster.attach(against(&bed.cloud.files, RESTART));
@@ -36,13 +36,13 @@ pub async fn run() -> bool {
     })
     .await;
     assert_eq!(product.metric("cloudgate_drift_checks_total").await, 0.0);
-    met &= row(&mut bed, "restart", None, MOST_READS).await;
+    met &= row(&mut bed, "restart", None, MAX_READS).await;
 
     let passes = "cloudgate_drift_checks_total{result=\"ok\"";
     eventually("a drift pass has ended", async || (product.metric(passes).await == 1.0).then_some(())).await;
-    met &= row(&mut bed, "drift pass", None, MOST_READS).await;
+    met &= row(&mut bed, "drift pass", None, MAX_READS).await;
     println!(
-        "\nTargets: a plan in under {MOST_SECONDS} s; {MOST_READS} reads for the others; no write. Peak {:.0} MiB.",
+        "\nTargets: a plan in under {MAX_SECONDS} s; {MAX_READS} reads for the others; no write. Peak {:.0} MiB.",
         product.peak_mebibytes()
     );
     met
@@ -65,9 +65,9 @@ async fn settle(bed: &mut Bed) {
 }
 
 /// Prints the requests since the last row, and returns whether they meet the targets.
-async fn row(bed: &mut Bed, action: &str, seconds: Option<f64>, most_reads: usize) -> bool {
+async fn row(bed: &mut Bed, action: &str, seconds: Option<f64>, max_reads: usize) -> bool {
     let cost = bed.cost(0.0).await;
     let seconds = seconds.map(|seconds| format!("{seconds:.1}")).unwrap_or_default();
     println!("| {action} | {seconds} | {} | {} |", cost.reads, cost.writes);
-    (1..=most_reads).contains(&cost.reads) && cost.writes == 0
+    (1..=max_reads).contains(&cost.reads) && cost.writes == 0
 }

@@ -12,11 +12,11 @@ use crate::{
     stopwatch::{Stopwatch, applied, send_all},
 };
 
-const MOST_SECONDS: f64 = 3.0;
-const MOST_MEBIBYTES: f64 = 100.0;
+const MAX_SECONDS: f64 = 3.0;
+const MAX_MEBIBYTES: f64 = 100.0;
 const TRIES: usize = 5;
 const CROWD: usize = 1000;
-const MOST_ROUTES: usize = 400;
+const MAX_ROUTES: usize = 400;
 
 pub async fn run() -> bool {
     let cluster = Cluster::start(0).await.expect("the benchmark needs a control plane");
@@ -31,27 +31,27 @@ pub async fn run() -> bool {
     }
     assert_eq!(azure.state().await.entries("routes").len(), NODES + TRIES);
     println!(
-        "\nA new node has its route after {slowest:.1} s (the slowest of {TRIES}; target {MOST_SECONDS} s)."
+        "\nA new node has its route after {slowest:.1} s (the slowest of {TRIES}; target {MAX_SECONDS} s)."
     );
 
     let earlier = azure.requests().await.len();
     let seconds = join(&cluster, NODES + TRIES..CROWD).await;
     let (records, memory) = (azure.requests().await.split_off(earlier), product.peak_mebibytes());
     let writes = records.iter().filter(|record| record.is_write()).count();
-    assert_eq!(azure.state().await.entries("routes").len(), MOST_ROUTES);
+    assert_eq!(azure.state().await.entries("routes").len(), MAX_ROUTES);
     eventually("each node that does not fit is told the limit", async || {
         let events = cluster.events("reason=FailedToCreateRoute").await;
         let told = events
             .iter()
             .filter(|event| event.message.as_ref().is_some_and(|text| text.contains("limit of 400")));
-        (told.count() == CROWD - MOST_ROUTES).then_some(())
+        (told.count() == CROWD - MAX_ROUTES).then_some(())
     })
     .await;
     println!(
-        "Growing to {CROWD} nodes with room for {MOST_ROUTES} routes: {seconds:.1} s, {writes} writes, {} reads, peak {memory:.0} MiB.",
+        "Growing to {CROWD} nodes with room for {MAX_ROUTES} routes: {seconds:.1} s, {writes} writes, {} reads, peak {memory:.0} MiB.",
         records.len() - writes
     );
-    slowest <= MOST_SECONDS && memory < MOST_MEBIBYTES
+    slowest <= MAX_SECONDS && memory < MAX_MEBIBYTES
 }
 
 /// Times from the first request to the API server until a watch shows each node's `NetworkUnavailable`.

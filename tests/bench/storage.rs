@@ -19,7 +19,7 @@ use tonic::transport::Channel;
 const SHARES: usize = 100;
 const SHARES_WITHIN: f64 = 15.0;
 const DISKS: usize = 16;
-const MOST_MACHINE_WRITES: usize = 3;
+const MAX_MACHINE_WRITES: usize = 3;
 
 fn capability() -> VolumeCapability {
     let access_mode = Some(AccessMode { mode: Mode::SingleNodeWriter.into() });
@@ -82,7 +82,7 @@ pub async fn run() -> bool {
     };
     let began = Instant::now();
     try_join_all(disks.into_iter().map(attach)).await.unwrap();
-    let (case, target) = (format!("attach {DISKS} disks to one VM"), format!("{MOST_MACHINE_WRITES} writes"));
+    let (case, target) = (format!("attach {DISKS} disks to one VM"), format!("{MAX_MACHINE_WRITES} writes"));
     let (_, machine_writes) =
         report(&case, &target, began, &azure.simulator.take_records(), "virtualMachines");
     assert_eq!(
@@ -93,5 +93,5 @@ pub async fn run() -> bool {
     is_within_limits
         && seconds <= SHARES_WITHIN
         && account_writes == 1
-        && machine_writes <= MOST_MACHINE_WRITES
+        && machine_writes <= MAX_MACHINE_WRITES
 }

@@ -8,9 +8,9 @@ use crate::{
 };
 
 const TIMES_AS_FAST: f64 = 100.0;
-const MOST_SHARED_WRITES: f64 = 10.0;
-const MOST_SECONDS_TO_POOL: f64 = 3.0;
-const MOST_MEBIBYTES_AT_SCALE: f64 = 500.0;
+const MAX_SHARED_WRITES: f64 = 10.0;
+const MAX_SECONDS_TO_POOL: f64 = 3.0;
+const MAX_MEBIBYTES_AT_SCALE: f64 = 500.0;
 
 /// A figure and the most that it may be. A case that has never run has none, and misses its target.
 struct Target {
@@ -44,16 +44,16 @@ fn all(results: &Results) -> Vec<Target> {
             let many = case(action, MANY, variant);
             hold(&many, provider, SECONDS, stock(&many, SECONDS, 1.0 / TIMES_AS_FAST));
             hold(&many, provider, THROTTLED, Some(0.0));
-            hold(&many, provider, SHARED_WRITES, Some(MOST_SHARED_WRITES));
+            hold(&many, provider, SHARED_WRITES, Some(MAX_SHARED_WRITES));
         }
-        hold(&case(action, MANY, REAL_TIMES), CLOUDGATE, SHARED_WRITES, Some(MOST_SHARED_WRITES));
+        hold(&case(action, MANY, REAL_TIMES), CLOUDGATE, SHARED_WRITES, Some(MAX_SHARED_WRITES));
         hold(&case(action, MANY, REAL_TIMES), CLOUDGATE, THROTTLED, Some(0.0));
         for (count, variant) in [(1, ""), (20, ""), (MANY, ""), (MANY, BY_INTERFACE)] {
             let case = case(action, count, variant);
             hold(&case, CLOUDGATE, MEMORY, stock(&case, MEMORY, 0.5));
         }
     }
-    hold(NODE_ADDED, CLOUDGATE, SECONDS, Some(MOST_SECONDS_TO_POOL));
+    hold(NODE_ADDED, CLOUDGATE, SECONDS, Some(MAX_SECONDS_TO_POOL));
     hold(NODE_ADDED, CLOUDGATE, WRITES, Some(1.0));
     hold(RESTART, CLOUDGATE, WRITES, Some(0.0));
     hold(ONE_MORE, CLOUDGATE, SECONDS, stock(&case("create", 1, ""), SECONDS, 1.0));
@@ -66,7 +66,7 @@ fn all(results: &Results) -> Vec<Target> {
             let at_a_tenth = results.of(&TENTH.case(step), PROCESSES).map(measure.1);
             hold(&FULL.case(step), PROCESSES, measure, at_a_tenth.map(|figure| figure * growth));
         }
-        hold(&FULL.case(step), PROCESSES, MEMORY, Some(MOST_MEBIBYTES_AT_SCALE));
+        hold(&FULL.case(step), PROCESSES, MEMORY, Some(MAX_MEBIBYTES_AT_SCALE));
     }
     targets
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::cloud::Request;
 
-const MOST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// Seconds from the first request.
 pub fn of(requests: &[Request]) -> String {
@@ -14,7 +14,7 @@ pub fn of(requests: &[Request]) -> String {
         times.entry(write.kind()).or_default().push(format!("{:.1}", (write.at - began).as_secs_f64()));
     }
     let line = |(kind, times): (&str, Vec<String>)| match &times[..] {
-        [first, .., last] if times.len() > MOST_LISTED => {
+        [first, .., last] if times.len() > MAX_LISTED => {
             format!("{} {kind} from {first} to {last}", times.len())
         }
         _ => format!("{kind} at {}", times.join(", ")),

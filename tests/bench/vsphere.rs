@@ -14,8 +14,8 @@ use crate::stopwatch::{Stopwatch, applied, send_all};
 
 const FLEET: usize = 500;
 const CLUSTERS: usize = 4;
-const MOST_CALLS: usize = 30;
-const MOST_MEBIBYTES: f64 = 100.0;
+const MAX_CALLS: usize = 30;
+const MAX_MEBIBYTES: f64 = 100.0;
 
 async fn nodes(sites: &[&'static str]) -> bool {
     let (each, folder) = (FLEET / sites.len(), tempfile::tempdir().unwrap());
@@ -48,7 +48,7 @@ async fn nodes(sites: &[&'static str]) -> bool {
         assert_eq!(node["metadata"]["labels"]["topology.kubernetes.io/zone"], text(&vm["zone"]));
         assert_eq!(node["status"]["addresses"][1]["address"], address);
     }
-    calls.iter().all(|calls| *calls <= MOST_CALLS) && mebibytes < MOST_MEBIBYTES
+    calls.iter().all(|calls| *calls <= MAX_CALLS) && mebibytes < MAX_MEBIBYTES
 }
 
 pub async fn run() -> bool {
@@ -56,6 +56,6 @@ pub async fn run() -> bool {
         "| vSphere | seconds | calls to each vCenter | CPU s | peak MiB |\n| --- | --- | --- | --- | --- |"
     );
     let met = nodes(&["east"]).await & nodes(&["east", "west"]).await;
-    println!("The targets: at most {MOST_CALLS} calls to each vCenter, and under {MOST_MEBIBYTES} MiB.");
+    println!("The targets: at most {MAX_CALLS} calls to each vCenter, and under {MAX_MEBIBYTES} MiB.");
     met
 }

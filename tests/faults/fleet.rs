@@ -18,7 +18,7 @@ pub const FIRST_NODE: &str = "10.224.16.0";
 
 const SET: &str = "pool-";
 const FOUNDERS: u32 = 3;
-const MOST_MACHINES: usize = 6;
+const MAX_MACHINES: usize = 6;
 
 struct Member {
     name: String,
@@ -88,7 +88,7 @@ impl Fleet {
     }
 
     pub fn act(&mut self, world: &World) {
-        if self.members.len() < MOST_MACHINES && world.chance(0.35) {
+        if self.members.len() < MAX_MACHINES && world.chance(0.35) {
             return self.join(world);
         }
         let index = world.dice().usize(..self.members.len());

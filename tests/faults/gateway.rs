@@ -35,7 +35,7 @@ use crate::{
     world::World,
 };
 
-const MOST_ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
 type Frames = mpsc::UnboundedSender<Result<Frame<Bytes>, Status>>;
 
@@ -106,7 +106,7 @@ async fn carry(world: Arc<World>, caller: Arc<Process>, request: Request, frames
         "Fence" => 0,
         // A stream is past sending again as soon as it has begun.
         "EnsureMany" => 1,
-        _ => MOST_ATTEMPTS,
+        _ => MAX_ATTEMPTS,
     };
     while !is_answered && tried.len() < attempts {
         let Some(replica) = choose(&world, method, &tried) else { break };

@@ -30,7 +30,7 @@ use crate::{
 };
 
 pub const DRIFT_INTERVAL: Duration = Duration::from_secs(30);
-const MOST_RESTARTS: usize = 5;
+const MAX_RESTARTS: usize = 5;
 
 pub struct Process {
     pub name: String,
@@ -122,7 +122,7 @@ async fn log_in(world: &Arc<World>, process: Arc<Process>) -> (Arc<Process>, Arm
 
 pub async fn start(world: &Arc<World>) {
     // A login uses a second thread, so all are done while nothing else runs that it could race with.
-    for number in (0..2 + MOST_RESTARTS).rev() {
+    for number in (0..2 + MAX_RESTARTS).rev() {
         let spare = log_in(world, Process::new(world, format!("replica-{number}"))).await;
         lock(&world.processes).spares.push(spare);
     }

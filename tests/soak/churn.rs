@@ -19,7 +19,7 @@ const LASTING_SERVICES: u16 = 8;
 const NODES: usize = 12;
 const LASTING_NODES: usize = 3;
 /// With more Nodes gone at once, their deletion is rightly held for ten minutes.
-const MOST_GONE: usize = 3;
+const MAX_GONE: usize = 3;
 
 pub struct Churn<'a> {
     cluster: &'a Cluster,
@@ -158,7 +158,7 @@ impl<'a> Churn<'a> {
         let gone = (0..NODES).filter(|index| is_gone(&format!("node-{index}"))).count();
         let (id, nodes, action) = (machine_id(&name), &self.cluster.nodes, self.random.u8(..6));
         match action {
-            0 | 1 if index >= LASTING_NODES && gone < MOST_GONE => self.simulator.remove(&id),
+            0 | 1 if index >= LASTING_NODES && gone < MAX_GONE => self.simulator.remove(&id),
             2 if index >= LASTING_NODES => {
                 let label =
                     json!({"metadata": {"labels": {EXCLUDE_LABEL: self.random.bool().then_some("true")}}});

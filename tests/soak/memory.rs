@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs};
 
 /// Between the first and the last third of a process's samples.
-const MOST_GROWTH_KIBIBYTES: u64 = 1024;
+const MAX_GROWTH_KIBIBYTES: u64 = 1024;
 
 /// Samples of anonymous memory in KiB, by process. The binary's own pages come and go, and say nothing of a leak.
 #[derive(Default)]
@@ -45,7 +45,7 @@ fn judge(samples: &[(u32, u64)]) -> (u64, u64, &'static str) {
     let (first, last) = (median(&samples[..third]), median(&samples[samples.len() - third..]));
     let verdict = match () {
         () if samples.iter().any(|(pid, _)| *pid != samples[0].0) => "RESTARTED, so not measured",
-        () if last > first + MOST_GROWTH_KIBIBYTES => "GROWING",
+        () if last > first + MAX_GROWTH_KIBIBYTES => "GROWING",
         () => "flat",
     };
     (first, last, verdict)

@@ -13,7 +13,7 @@ use cloudgate_tests::{
 use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 
-use crate::backend::{INTERNAL, set};
+use crate::azure::load_balancers::{INTERNAL, set};
 
 pub const QUICK: Duration = Duration::from_millis(100);
 

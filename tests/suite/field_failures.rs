@@ -13,7 +13,7 @@ use kube::{ResourceExt, api::Patch};
 use serde_json::{Value, json};
 
 use crate::{
-    backend::{DENY, add_address, set},
+    azure::load_balancers::{DENY, add_address, set},
     controller::QUICK,
 };
 
@@ -114,7 +114,7 @@ async fn f05_matching_rules_on_a_failed_load_balancer_are_not_success() {
 async fn f07_an_address_that_never_had_a_frontend_goes_before_the_finalizer() {
     let Some(cluster) = Cluster::start(1).await else { return };
     let azure = Azure::serving(
-        Simulator::with_cluster(Settings { write_time: QUICK, most_frontends: 0, ..Settings::default() })
+        Simulator::with_cluster(Settings { write_time: QUICK, max_frontends: 0, ..Settings::default() })
             .unwrap(),
     )
     .await;

@@ -11,7 +11,7 @@ use cloudgate_tests::{
 };
 use serde_json::json;
 
-use crate::{backend::set, controller::QUICK};
+use crate::{azure::load_balancers::set, controller::QUICK};
 
 async fn grpcurl(arguments: &[&str]) -> String {
     run(command("grpcurl").args(["-plaintext", "-max-time", "60"]).args(arguments)).await.1

@@ -2,11 +2,9 @@
 //!
 //! Names such as `f07_...` refer to the field failures in docs/testing.md.
 
-mod arm_client;
-mod backend;
+mod azure;
 mod chart;
 mod controller;
-mod credentials;
 mod differential;
 mod election;
 mod field_failures;
@@ -14,16 +12,9 @@ mod formats;
 mod gateway;
 mod gce;
 mod identity;
-mod instances;
 mod nodes;
-mod octavia;
 mod openstack;
 mod operator;
 mod oversize;
-mod recordings;
-mod routes;
-mod simulator;
-mod storage;
-mod takeover;
 mod transport;
 mod vsphere;

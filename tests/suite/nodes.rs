@@ -13,7 +13,7 @@ use cloudgate_tests::{
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use crate::{controller::QUICK, instances::provider_id};
+use crate::{azure::instances::provider_id, controller::QUICK};
 
 async fn add_initialised(cluster: &Cluster, name: &str, path: &str, ready: &str) {
     let status = json!({"conditions": [{"type": "Ready", "status": ready}]});

@@ -86,7 +86,7 @@ pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<
         ignores_conditions: simulation.ignore_conditions,
         rate_limits: !simulation.no_rate_limits,
         overlap: if simulation.cancel_overlapping { Overlap::CancelOlder } else { Overlap::RefuseNewer },
-        most_public_addresses: simulation.public_ip_quota,
+        max_public_addresses: simulation.public_ip_quota,
         ..Settings::default()
     })?;
     simulator.associate_route_table()?;

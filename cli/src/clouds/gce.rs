@@ -38,9 +38,13 @@ pub async fn connect(startup: Startup<'_>) -> anyhow::Result<Box<dyn Connected>>
 
 /// An idle cluster would otherwise show a refused login only when it next needs the cloud.
 async fn try_login(compute: Compute) {
-    let site = compute.site();
+    let location = compute.location();
     match compute.zones().await {
-        Ok(_) => tracing::info!(project = site.project, region = site.region, "logged in to Compute Engine"),
+        Ok(_) => tracing::info!(
+            project = location.project,
+            region = location.region,
+            "logged in to Compute Engine"
+        ),
         Err(error) => tracing::error!("cannot read Compute Engine: {error}"),
     }
 }

@@ -15,7 +15,7 @@ const DEADLINE: Duration = Duration::from_secs(15 * 60);
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// How many polls in a row may be refused. Passing faults only count against the deadline.
-const MOST_REFUSED_POLLS: u32 = 5;
+const MAX_REFUSED_POLLS: u32 = 5;
 
 /// An accepted write. Dropping it, or the future of a wait, stops the polling; ARM carries on.
 #[must_use]
@@ -121,7 +121,7 @@ impl Operation {
                     Err(error) if monitor == Monitor::Location && error.class != ErrorClass::Denied => {
                         return Err(error.of_operation());
                     }
-                    Err(error) if refused == MOST_REFUSED_POLLS => {
+                    Err(error) if refused == MAX_REFUSED_POLLS => {
                         return Err(ArmError::new(
                             ErrorClass::Transient,
                             self.action.clone(),

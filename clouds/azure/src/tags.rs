@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 pub struct Tags(BTreeMap<String, Option<String>>);
 
 /// Azure's limit for one resource.
-const MOST_TAGS: usize = 50;
+const MAX_TAGS: usize = 50;
 
 impl Tags {
     /// For text from a user, before it is read: setting a tag takes a look at all the others.
     pub fn check_count(count: usize) -> Result<(), String> {
-        if count > MOST_TAGS { Err(format!("is over the limit of {MOST_TAGS} tags")) } else { Ok(()) }
+        if count > MAX_TAGS { Err(format!("is over the limit of {MAX_TAGS} tags")) } else { Ok(()) }
     }
 
     /// How many items of `a=1,b=2` could be tags.

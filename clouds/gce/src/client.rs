@@ -20,7 +20,7 @@ use tower::ServiceBuilder;
 use url::Url;
 
 use crate::{
-    ApiError, Collection, Config, ConfigError, Link, Site,
+    ApiError, Collection, Config, ConfigError, Link, Location,
     error::{fault_in, is_throttling},
     login::Login,
     metadata::MetadataServer,
@@ -28,12 +28,12 @@ use crate::{
 
 const LARGEST_PAGE: u16 = 500;
 /// Each wait for an operation holds a connection.
-const MOST_WAITS: usize = 256;
+const MAX_WAITS: usize = 256;
 
 #[derive(Clone)]
 pub struct Compute {
     pub(crate) wire: Arc<Wire>,
-    site: Arc<Site>,
+    location: Arc<Location>,
 }
 
 pub(crate) struct Wire {
@@ -216,16 +216,16 @@ impl Compute {
             let queued =
                 ServiceBuilder::new().layer(Layer(throttle.clone())).layer(layer(Withdraw { is_write }));
             let stack = retry(queued.service(unthrottled.clone()));
-            let (endpoint, waits) = (config.endpoint.clone(), Semaphore::new(MOST_WAITS));
+            let (endpoint, waits) = (config.endpoint.clone(), Semaphore::new(MAX_WAITS));
             let wire = Wire { endpoint, stack, unthrottled, waits, throttle };
-            let site = Site::find(config, &metadata, &wire).await?;
-            Ok(Self { wire: wire.into(), site: site.into() })
+            let location = Location::find(config, &metadata, &wire).await?;
+            Ok(Self { wire: wire.into(), location: location.into() })
         };
         connecting.await.map_err(|problem: String| config.error(problem))
     }
 
-    pub fn site(&self) -> &Site {
-        &self.site
+    pub fn location(&self) -> &Location {
+        &self.location
     }
 
     /// The throttling that requests are queued behind, if any.
@@ -276,8 +276,10 @@ impl Compute {
 
     /// The names of the zones of the cluster's region.
     pub async fn zones(&self) -> Result<Vec<String>, ApiError> {
-        let (path, filter) =
-            (format!("projects/{}/zones", self.site.project), format!("name eq {}-[^-]+", self.site.region));
+        let (path, filter) = (
+            format!("projects/{}/zones", self.location.project),
+            format!("name eq {}-[^-]+", self.location.region),
+        );
         let query = Query { filter: &filter, fields: "name", page_size: None };
         let zones: Vec<Value> = self.wire.pages(Call::new("list zones", Method::GET, &path), query).await?;
         Ok(zones.iter().filter_map(|zone| Some(zone["name"].as_str()?.to_owned())).collect())

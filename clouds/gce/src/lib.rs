@@ -7,10 +7,10 @@ mod error;
 pub mod fuzz;
 mod instance;
 mod link;
+mod location;
 mod login;
 pub mod metadata;
 mod operation;
-mod site;
 
 use std::{path::Path, time::Duration};
 
@@ -20,7 +20,7 @@ pub use config::{Config, ConfigError};
 pub use error::ApiError;
 pub use instance::Instance;
 pub use link::{Collection, Link, is_name, region_of};
-pub use site::Site;
+pub use location::Location;
 
 /// A wait for an operation is answered after up to two minutes.
 const TIMEOUT: Duration = Duration::from_secs(150);

@@ -22,7 +22,7 @@ impl Compute {
         subject: &Link,
         operation: Value,
     ) -> Result<(), ApiError> {
-        let done = self.outwait(action, subject, operation).await?;
+        let done = self.wait_out(action, subject, operation).await?;
         let status = done["httpErrorStatusCode"].as_u64().and_then(|status| u16::try_from(status).ok());
         match status.filter(|status| *status >= 300) {
             None if done["error"].is_null() => Ok(()),
@@ -34,16 +34,16 @@ impl Compute {
     pub async fn await_rest(&self, subject: &Link) -> Result<(), ApiError> {
         let query = Query { filter: "status ne DONE", fields: "name,status,targetLink", page_size: None };
         for operation in self.list::<Value>(&subject.collection().beside("operations"), query).await? {
-            if operation["targetLink"].as_str().and_then(|link| self.site().link(link)).as_ref()
+            if operation["targetLink"].as_str().and_then(|link| self.location().link(link)).as_ref()
                 == Some(subject)
             {
-                self.outwait(&format!("wait for {}", subject.name()), subject, operation).await?;
+                self.wait_out(&format!("wait for {}", subject.name()), subject, operation).await?;
             }
         }
         Ok(())
     }
 
-    async fn outwait(&self, action: &str, subject: &Link, mut operation: Value) -> Result<Value, ApiError> {
+    async fn wait_out(&self, action: &str, subject: &Link, mut operation: Value) -> Result<Value, ApiError> {
         let is_plain = |name: &&str| {
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         };

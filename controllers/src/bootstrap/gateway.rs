@@ -9,7 +9,7 @@ use kube::{Api, Client, api::ListParams};
 use crate::request::bounded;
 
 /// Enough that one is likely to answer.
-const MOST_REPLICAS: usize = 8;
+const MAX_REPLICAS: usize = 8;
 
 pub enum Location {
     Fixed(Address),
@@ -56,7 +56,7 @@ impl Gateway {
             slices.map_err(|problem| format!("the gateway's endpoints cannot be read: {problem}"))?;
         let mut ready = Vec::from_iter(slices.items.iter().flat_map(ready_addresses));
         ready.sort();
-        match Vec::from_iter(ready.iter().take(MOST_REPLICAS).map(SocketAddr::to_string)).join(",") {
+        match Vec::from_iter(ready.iter().take(MAX_REPLICAS).map(SocketAddr::to_string)).join(",") {
             none if none.is_empty() => Err(format!("the Service {namespace}/{name} has no ready pod")),
             list => list.parse(),
         }

@@ -50,7 +50,7 @@ pub const MISMATCH: &str = "ClusterMismatch";
 pub const ACCEPT: &str = "cloudgate.io/accept-mismatch";
 
 /// How long the controllers wait at the start for a service other than their own.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
 /// A hold can end with no change in Kubernetes, as when a service is restarted with the right config.
 const MAX_RECHECK_PERIOD: Duration = Duration::from_secs(30);
@@ -98,10 +98,10 @@ impl Identity {
 
     /// Runs until it is dropped. With `events` it also keeps the conditions and the metric.
     pub async fn run(&self, client: Client, events: Option<Events>) {
-        let losing_patience = async {
+        let waiting_long = async {
             self.known_nodes().await;
-            sleep(PATIENCE).await;
-            self.state.send_modify(|state| state.is_patience_over = true);
+            sleep(MAX_WAIT).await;
+            self.state.send_modify(|state| state.has_waited_enough = true);
         };
         let role = match events {
             None => Role::StandIn,
@@ -109,7 +109,7 @@ impl Identity {
             Some(_) => Role::Provider,
         };
         tokio::join!(
-            losing_patience,
+            waiting_long,
             self.follow_nodes(client.clone()),
             self.follow_machines(),
             acceptance::follow(&self.state, &client, role),

@@ -55,7 +55,7 @@ pub struct State {
     pub machines: Looks<Machines>,
     pub rivals: Rivals,
     /// Whether the first answers have been waited for long enough. A service that hangs holds up no other.
-    pub is_patience_over: bool,
+    pub has_waited_enough: bool,
     /// Accepted ones too.
     pub found: Vec<Mismatch>,
     /// As the Namespace had them when it was last read.
@@ -171,7 +171,7 @@ impl State {
     }
 
     pub fn has_first_answers(&self) -> bool {
-        self.is_patience_over
+        self.has_waited_enough
             || self.balancers.has_answer() && self.routes.has_answer() && self.machines.has_answer()
     }
 

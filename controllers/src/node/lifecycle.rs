@@ -24,7 +24,7 @@ use super::{
 };
 
 const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_LOGGED_CAUSES: usize = 10;
+const MAX_LOGGED_CAUSES: usize = 10;
 /// A machine that has existed at this many looks in a row is then only looked at every `SLOWER`th pass.
 const EAGER_LOOKS: u32 = 12;
 const SLOWER: u32 = 6;
@@ -121,7 +121,7 @@ async fn look(context: &Context, nodes: &[Arc<Tracked>], grace: Duration) -> BTr
     {
         causes.entry(&error.message).or_default().push(&node.node.name);
     }
-    for (cause, names) in causes.into_iter().take(MOST_LOGGED_CAUSES) {
+    for (cause, names) in causes.into_iter().take(MAX_LOGGED_CAUSES) {
         let (node, others) = (names.first().map(|name| name.as_str()), names.len().saturating_sub(1));
         tracing::warn!(node, others, "cannot tell whether a machine exists: {cause}");
     }

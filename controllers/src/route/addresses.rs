@@ -10,7 +10,7 @@ use cloudgate_runtime::{Failure, client::Channel, lock};
 use ipnet::IpNet;
 use tokio::time::timeout;
 
-use super::roster::Roster;
+use super::store::NodeStore;
 
 /// Every Node's routes wait for the look-up.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -24,11 +24,11 @@ pub fn lacks(node: &api::Node, is_ipv4: bool) -> bool {
 }
 
 /// Adds the addresses that the instance service knows. On any failure they stay missing.
-pub async fn complete(gateway: &Channel, roster: &Mutex<Roster>, nodes: &mut [api::Node]) {
+pub async fn complete(gateway: &Channel, store: &Mutex<NodeStore>, nodes: &mut [api::Node]) {
     let (lacking, machines): (Vec<_>, Vec<_>) = {
-        let roster = lock(roster);
+        let store = lock(store);
         let with_machine = nodes.iter_mut().filter_map(|node| {
-            let machine = roster.nodes.get(&node.name)?.machine.as_deref()?.clone();
+            let machine = store.nodes.get(&node.name)?.machine.as_deref()?.clone();
             Some((node, machine))
         });
         with_machine.unzip()

@@ -14,7 +14,7 @@ use crate::request::bounded;
 
 pub const UNAVAILABLE: &str = "NetworkUnavailable";
 pub const ROUTE_CREATED: &str = "RouteCreated";
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 /// Bounds a quarrel with anything else that sets the condition.
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -25,14 +25,14 @@ pub async fn keep_in_step(context: &Context) {
             0 => context.conditions_due.notified().await,
             _ => drop(timeout(backoff::after(failures), context.conditions_due.notified()).await),
         }
-        let due: Vec<String> = lock(&context.roster)
+        let due: Vec<String> = lock(&context.store)
             .nodes
             .iter()
             .filter(|(_, tracked)| tracked.correction().is_some())
             .map(|(name, _)| name.clone())
             .collect();
         let patches =
-            stream::iter(due).map(|name| correct(context, &nodes, name)).buffer_unordered(MOST_AT_ONCE);
+            stream::iter(due).map(|name| correct(context, &nodes, name)).buffer_unordered(MAX_AT_ONCE);
         let results: Vec<bool> = patches.collect().await;
         failures = if results.contains(&false) { failures.saturating_add(1) } else { 0 };
         sleep(PAUSE).await;
@@ -42,7 +42,7 @@ pub async fn keep_in_step(context: &Context) {
 /// Returns false if it should be tried again.
 async fn correct(context: &Context, nodes: &Api<Node>, name: String) -> bool {
     // Looked up again, since it may have waited behind many others.
-    let due = lock(&context.roster)
+    let due = lock(&context.store)
         .nodes
         .get(&name)
         .and_then(|tracked| Some((tracked.correction()?, tracked.identity.clone())));
@@ -66,7 +66,7 @@ async fn correct(context: &Context, nodes: &Api<Node>, name: String) -> bool {
         Patch::Strategic(json!({"metadata": {"uid": identity.uid}, "status": {"conditions": [condition]}}));
     let problem = match bounded(nodes.patch_status(&name, &Default::default(), &patch)).await {
         Ok(_) => {
-            if let Some(tracked) = lock(&context.roster).unchanged(&identity) {
+            if let Some(tracked) = lock(&context.store).unchanged(&identity) {
                 tracked.shown = Some(routed);
                 tracked.has_our_reason = routed;
             }

@@ -5,7 +5,7 @@ use cloudgate_proto::{
     routes::v1::{NodeResult, PlanRequest, PlanResponse, SyncRequest},
 };
 
-use super::roster::Identity;
+use super::store::Identity;
 use crate::{Shared, changes::Differences, events::Subject};
 
 const DRIFTED: &str = "RouteDrifted";

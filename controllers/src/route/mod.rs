@@ -5,7 +5,7 @@ mod addresses;
 mod conditions;
 mod drift;
 pub(crate) mod preview;
-mod roster;
+mod store;
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -30,7 +30,7 @@ use tracing::Instrument;
 
 use self::{
     drift::Settled,
-    roster::{Identity, Roster},
+    store::{Identity, NodeStore},
 };
 use crate::{
     Shared,
@@ -54,7 +54,7 @@ struct Duty {
 
 struct Context {
     shared: Shared,
-    roster: Mutex<Roster>,
+    store: Mutex<NodeStore>,
     routes_due: Notify,
     conditions_due: Notify,
 }
@@ -104,10 +104,10 @@ async fn control(shared: Shared, duty: Duty) {
             record = Some(Record::read(&ROUTED_NODES, shared.client.clone(), None).await);
         }
         let recorded = record.as_ref().map(Record::entries).cloned().unwrap_or_default();
-        let roster = Mutex::new(Roster::new(needs.node_labels, &recorded));
+        let store = Mutex::new(NodeStore::new(needs.node_labels, &recorded));
         let context = Context {
             shared: shared.clone(),
-            roster,
+            store,
             routes_due: Notify::new(),
             conditions_due: Notify::new(),
         };
@@ -125,7 +125,7 @@ async fn control(shared: Shared, duty: Duty) {
 async fn follow_nodes(context: &Context) {
     let mut events = std::pin::pin!(changes::<Node>(context.shared.client.clone()));
     while let Some(event) = events.next().await {
-        let due = lock(&context.roster).record(event);
+        let due = lock(&context.store).record(event);
         if due.routes {
             context.routes_due.notify_one();
         }
@@ -144,18 +144,18 @@ async fn keep_in_step(context: &Context, duty: &Duty, mut record: Option<Record>
     let (mut settled, mut unmended) = (None, Vec::new());
     loop {
         let has_proof =
-            |nodes: &[&str]| nodes.iter().any(|node| lock(&context.roster).nodes.contains_key(*node));
+            |nodes: &[&str]| nodes.iter().any(|node| lock(&context.store).nodes.contains_key(*node));
         let cleared = shared.identity.clearance(Keeper::Routes, has_proof).granted().await;
-        let (sent, is_whole) = lock(&context.roster).snapshot();
-        let deleted_nodes = lock(&context.roster).deleted_nodes();
+        let (sent, is_whole) = lock(&context.store).snapshot();
+        let deleted_nodes = lock(&context.store).deleted_nodes();
         // A Node is on record before it gets a route.
         if let Some(record) = &mut record {
-            let entries = lock(&context.roster).for_record();
+            let entries = lock(&context.store).for_record();
             record.store(entries).await;
         }
         let mut items = Vec::from_iter(sent.iter().map(|identity| identity.node.clone()));
         let span = tracing::info_span!("sync_routes", nodes = items.len());
-        addresses::complete(&shared.gateway, &context.roster, &mut items).instrument(span.clone()).await;
+        addresses::complete(&shared.gateway, &context.store, &mut items).instrument(span.clone()).await;
         let request = SyncRequest {
             cluster: Some(shared.cluster.clone()),
             nodes: Some(NodeList { items }),
@@ -187,7 +187,7 @@ async fn keep_in_step(context: &Context, duty: &Duty, mut record: Option<Record>
             }
             Ok(reply) => {
                 if is_whole && reply.prune_error.is_none() {
-                    lock(&context.roster).forget(&deleted_nodes);
+                    lock(&context.store).forget(&deleted_nodes);
                 }
                 let wait = asked_wait(&reply);
                 (span.in_scope(|| report(context, &sent, reply)), wait)
@@ -241,10 +241,10 @@ fn report(context: &Context, sent: &[Identity], reply: SyncResponse) -> bool {
     if let Some(error) = &reply.prune_error {
         tracing::warn!("cannot remove a route that no Node needs: {}", error.message);
     }
-    let (mut roster, mut is_clean) = (lock(&context.roster), reply.prune_error.is_none());
+    let (mut store, mut is_clean) = (lock(&context.store), reply.prune_error.is_none());
     for (identity, result) in sent.iter().zip(reply.results) {
         is_clean &= result.error.is_none();
-        let Some(tracked) = roster.unchanged(identity) else { continue };
+        let Some(tracked) = store.unchanged(identity) else { continue };
         let events = &context.shared.events;
         match (result.error, result.no_effect) {
             (Some(error), cause) if cause.is_none() || !result.is_usable => {
@@ -264,9 +264,9 @@ fn report(context: &Context, sent: &[Identity], reply: SyncResponse) -> bool {
 /// A call that fails as a whole says nothing about routes that exist, so their Nodes stay available.
 fn report_outage(context: &Context, sent: &[Identity], failure: &Failure) {
     tracing::warn!("cannot update the routes: {failure}");
-    let mut roster = lock(&context.roster);
+    let mut store = lock(&context.store);
     for identity in sent {
-        if let Some(tracked) = roster.unchanged(identity).filter(|tracked| !tracked.is_taken_for_routed()) {
+        if let Some(tracked) = store.unchanged(identity).filter(|tracked| !tracked.is_taken_for_routed()) {
             tracked.failed(failure, false, &context.shared.events);
         }
     }

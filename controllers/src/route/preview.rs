@@ -10,7 +10,7 @@ use cloudgate_runtime::{Failure, client::Channel};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 
-use super::{addresses, roster::Roster};
+use super::{addresses, store::NodeStore};
 use crate::{
     mirror::replay,
     preview::{Area, Entry, Preview, offered},
@@ -26,14 +26,14 @@ pub async fn preview(
     gateway: &Channel,
 ) -> Result<Option<Preview>, Failure> {
     let Some(needs) = offered(gateway.routes().describe(DescribeRequest {}).await)? else { return Ok(None) };
-    let mut roster = Roster::new(needs.node_labels, recorded);
+    let mut store = NodeStore::new(needs.node_labels, recorded);
     for event in replay(nodes.iter().cloned()) {
-        roster.record(event);
+        store.record(event);
     }
-    let (identities, prune) = roster.snapshot();
-    let deleted_nodes = roster.deleted_nodes();
+    let (identities, prune) = store.snapshot();
+    let deleted_nodes = store.deleted_nodes();
     let mut items = Vec::from_iter(identities.into_iter().map(|identity| identity.node));
-    addresses::complete(gateway, &Mutex::new(roster), &mut items).await;
+    addresses::complete(gateway, &Mutex::new(store), &mut items).await;
     let request = PlanRequest {
         cluster: Some(cluster.clone()),
         nodes: Some(NodeList { items }),

@@ -18,7 +18,7 @@ use super::{Context, parts::in_parts};
 
 /// Small calls spread over replicas. But calls with many nodes are far apart, and each may cost a read of the cloud,
 /// so a call takes as many Services as it has nodes, within what the API allows.
-fn most_items(nodes: usize) -> usize {
+fn max_items(nodes: usize) -> usize {
     nodes.clamp(100, 10_000)
 }
 
@@ -60,7 +60,7 @@ pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Conte
         let nodes = context.nodes.borrow().as_ref().map_or(0, |set| set.list.items.len());
         tokio::select! {
             () = sleep_until(not_before), if !is_due => {}
-            1.. = requests.recv_many(&mut batch, most_items(nodes)), if is_due => {
+            1.. = requests.recv_many(&mut batch, max_items(nodes)), if is_due => {
                 let gap = context.nodes.borrow().as_ref().map(|set| set.copy_gap());
                 not_before = Instant::now() + gap.unwrap_or_default();
                 for part in in_parts(std::mem::take(&mut batch), |pending| pending.item.encoded_len()) {
@@ -83,7 +83,7 @@ fn published_addresses(context: &Context) -> Vec<String> {
         return Vec::new();
     }
     let mut addresses = Vec::new();
-    for tracked in lock(&context.roster).ours() {
+    for tracked in lock(&context.store).ours() {
         let is_ready = tracked.ready.as_ref().is_some_and(|ready| ready.status == "True");
         if is_ready && tracked.is_wanted && context.name_marks.has(&tracked.service) {
             // Any after the first of each IP family are additional ones, which no load balancer has.

@@ -19,7 +19,7 @@ use super::{
     Context,
     activity::{Mark, Sightings},
     parts::in_parts,
-    roster::Settled,
+    store::Settled,
 };
 use crate::{
     changes::{Differences, in_one_line},
@@ -55,7 +55,7 @@ pub async fn run(context: &Context, period: Duration) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        if !lock(&context.roster).is_whole {
+        if !lock(&context.store).is_whole {
             continue;
         }
         let checked = checker.pass().instrument(tracing::info_span!("drift")).await;
@@ -72,10 +72,10 @@ impl Checker<'_> {
             (activity.ended(), activity.is_in_step)
         };
         let (settled, all, keeps_leftovers) = {
-            let roster = lock(&context.roster);
+            let store = lock(&context.store);
             let live =
-                Vec::from_iter(roster.live().iter().map(|service| context.name_marks.added_to(service)));
-            (roster.settled(), live, roster.keeps_leftovers())
+                Vec::from_iter(store.live().iter().map(|service| context.name_marks.added_to(service)));
+            (store.settled(), live, store.keeps_leftovers())
         };
         let item = |settled: &Settled| PlanItem {
             service: Some(settled.current.service.clone()),
@@ -130,7 +130,7 @@ impl Checker<'_> {
         let context = self.context;
         let is_served = result.unserved.is_empty();
         if result.changes.is_empty() && result.error.is_none() && is_served
-            || !lock(&context.roster).is_still(settled)
+            || !lock(&context.store).is_still(settled)
         {
             return Ok(());
         }
@@ -145,7 +145,7 @@ impl Checker<'_> {
             Some(failure) if !is_refusal(&failure) => return Err(failure),
             None if changes.is_empty() && is_served => {}
             // After a refusal, something that it needs is gone. Ensuring it puts the cause in its condition.
-            _ => lock(&context.roster).ask_for_repair(&settled.key),
+            _ => lock(&context.store).ask_for_repair(&settled.key),
         }
         Ok(())
     }

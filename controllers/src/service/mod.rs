@@ -4,7 +4,7 @@ mod activity;
 pub mod adoption;
 mod convert;
 mod delays;
-mod departures;
+mod deleted_nodes;
 mod dispatch;
 mod drift;
 mod machines;
@@ -13,10 +13,10 @@ mod nodes;
 mod parts;
 mod patches;
 pub(crate) mod preview;
-mod roster;
+mod related;
+mod store;
 pub(crate) mod stored_id;
 mod stragglers;
-mod surroundings;
 mod worker;
 
 use std::{
@@ -44,12 +44,12 @@ pub(crate) use self::nodes::list as list_nodes;
 use self::{
     activity::Activity,
     delays::Delays,
-    departures::Departures,
+    deleted_nodes::DeletedNodes,
     dispatch::Dispatcher,
     name_marks::{NameMarks, Restores},
     nodes::NodeSet,
     patches::Patches,
-    roster::Roster,
+    store::ServiceStore,
 };
 use crate::{
     Sequencer, Shared,
@@ -74,11 +74,11 @@ struct Context {
     cluster: Cluster,
     balancers: LoadBalancers<Channel>,
     sequencer: Arc<Sequencer>,
-    roster: Mutex<Roster>,
+    store: Mutex<ServiceStore>,
     /// `None` until the first full list of Nodes has been read.
     nodes: watch::Sender<Option<Arc<NodeSet>>>,
     activity: Mutex<Activity>,
-    departures: Mutex<Departures>,
+    deleted_nodes: Mutex<DeletedNodes>,
     name_marks: NameMarks,
     /// Set if the cloud needs marks.
     restores: Option<Restores>,
@@ -99,7 +99,7 @@ impl Context {
     fn clearance(&self, is_on_them: bool) -> Clearance<'_, impl Fn(&[&str]) -> bool> {
         let still_exists = |service: &&str| {
             let (namespace, name) = service.split_once('/').unwrap_or_default();
-            lock(&self.roster).current(&(namespace.into(), name.into())).is_some_and(|it| it.is_ours())
+            lock(&self.store).current(&(namespace.into(), name.into())).is_some_and(|it| it.is_ours())
         };
         self.identity
             .clearance(Keeper::Balancers, move |services| is_on_them || services.iter().any(still_exists))
@@ -147,10 +147,10 @@ pub(crate) async fn run(
         cluster,
         balancers,
         sequencer,
-        roster: Mutex::new(Roster::new(needs.clone())),
+        store: Mutex::new(ServiceStore::new(needs.clone())),
         nodes: watch::Sender::new(None),
         activity: Mutex::default(),
-        departures: Mutex::default(),
+        deleted_nodes: Mutex::default(),
         name_marks: NameMarks::new(marks.as_ref().map(Record::entries).cloned().unwrap_or_default()),
         restores: has_marks.then(|| Restores::new(client.clone())),
         delays: Delays::default(),
@@ -158,22 +158,22 @@ pub(crate) async fn run(
         nodes_synced: Notify::new(),
         write_lease,
         dispatcher,
-        patches: Patches::new(client.clone(), events.rush.clone()),
+        patches: Patches::new(client.clone(), events.write_priority.clone()),
         events,
         identity,
     });
     let has_all_services = Notify::new();
     let checking_identity = async {
         has_all_services.notified().await;
-        let inquiry = || inquiry(&context.cluster, &lock(&context.roster));
+        let inquiry = || inquiry(&context.cluster, &lock(&context.store));
         context.identity.follow(Keeper::Balancers, inquiry).await;
     };
     let namespaces = (!needs.namespace_labels.is_empty()).then(|| {
-        changes(client.clone()).for_each(async |event| lock(&context.roster).record_namespace(event))
+        changes(client.clone()).for_each(async |event| lock(&context.store).record_namespace(event))
     });
     let slices = needs
         .endpoint_nodes
-        .then(|| changes(client.clone()).for_each(async |event| lock(&context.roster).record_slice(event)));
+        .then(|| changes(client.clone()).for_each(async |event| lock(&context.store).record_slice(event)));
     tokio::join!(
         OptionFuture::from(namespaces),
         OptionFuture::from(slices),
@@ -192,8 +192,8 @@ pub(crate) async fn run(
     );
 }
 
-fn inquiry(cluster: &Cluster, roster: &Roster) -> Inquiry {
-    let services = roster.ours().iter().map(|tracked| tracked.reference()).collect();
+fn inquiry(cluster: &Cluster, store: &ServiceStore) -> Inquiry {
+    let services = store.ours().iter().map(|tracked| tracked.reference()).collect();
     Inquiry { cluster: cluster.clone(), services, cluster_cidrs: Vec::new() }
 }
 
@@ -205,11 +205,11 @@ async fn follow_services(client: Client, class: Option<&str>, context: &Arc<Cont
         if matches!(event, watcher::Event::InitDone) {
             tracing::info!(cluster = context.cluster.name, "the Service controller has read all Services");
             has_all.notify_one();
-            if lock(&context.roster).lacks_pool_owners() {
+            if lock(&context.store).lacks_pool_owners() {
                 context.nodes_due.notify_one();
             }
         }
-        for (key, seen) in lock(&context.roster).record(event) {
+        for (key, seen) in lock(&context.store).record(event) {
             workers.spawn(worker::run(context.clone(), key, seen));
         }
         while workers.try_join_next().is_some() {}

@@ -96,7 +96,7 @@ pub async fn follow(client: Client, class: Option<&str>, needs: &DescribeRespons
     let mut record = None;
     if needs.needs_departed_nodes {
         let read = record.insert(Record::read(&MACHINES, client.clone(), class).await);
-        lock(&context.departures).machines = Machines::from_record(read.entries());
+        lock(&context.deleted_nodes).machines = Machines::from_record(read.entries());
     }
     let mut mirror = Mirror::default();
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
@@ -121,12 +121,12 @@ pub async fn follow(client: Client, class: Option<&str>, needs: &DescribeRespons
         }
         if let Some(known) = mirror.known.as_ref().filter(|_| changed && not_before <= Instant::now()) {
             let mut list = by_role(known.values());
-            lock(&context.departures).machines.complete(&mut list);
+            lock(&context.deleted_nodes).machines.complete(&mut list);
             let set = NodeSet { list, order: context.sequencer.next() };
             if let Some(earlier) = context.nodes.borrow().as_ref() {
-                lock(&context.departures).note(&earlier.list, &set.list, set.order.sequence);
+                lock(&context.deleted_nodes).note(&earlier.list, &set.list, set.order.sequence);
             } else {
-                lock(&context.departures).note_unseen(&set.list, set.order.sequence);
+                lock(&context.deleted_nodes).note_unseen(&set.list, set.order.sequence);
             }
             // A machine is on record before any call can put it into a pool.
             if let Some(record) = &mut record {
@@ -139,7 +139,7 @@ pub async fn follow(client: Client, class: Option<&str>, needs: &DescribeRespons
 }
 
 async fn update_record(record: &mut Record, list: &NodeList, context: &Context) {
-    let entries = lock(&context.departures).for_record(list);
+    let entries = lock(&context.deleted_nodes).for_record(list);
     record.store(entries).await;
 }
 
@@ -149,7 +149,7 @@ pub async fn keep_in_step(context: &Context) {
     loop {
         let mut pace = tokio::time::sleep(PACE);
         let (mut retry, mut went_well) = (None, false);
-        if nodes.borrow_and_update().is_some() && !lock(&context.roster).lacks_pool_owners() {
+        if nodes.borrow_and_update().is_some() && !lock(&context.store).lacks_pool_owners() {
             let cleared = context.clearance(false).granted().await;
             let mut turn = context.write_lease.turn();
             while let Some(obstacle) = turn.obstacle().await {
@@ -187,7 +187,7 @@ pub async fn keep_in_step(context: &Context) {
 }
 
 async fn overlapping_calls_end(context: &Context) {
-    let Some(awaited) = lock(&context.departures).awaited_attempts() else {
+    let Some(awaited) = lock(&context.deleted_nodes).awaited_attempts() else {
         return std::future::pending().await;
     };
     while lock(&context.activity).ended().attempts < awaited {
@@ -197,9 +197,9 @@ async fn overlapping_calls_end(context: &Context) {
 
 /// Returns which nodes were left out, if any.
 async fn sync(context: &Context, set: &NodeSet) -> Result<Option<String>, Failure> {
-    let services = lock(&context.roster).pool_owners();
-    let keeps_leftovers = lock(&context.roster).keeps_leftovers();
-    let departed = lock(&context.departures).up_to(set.order.sequence);
+    let services = lock(&context.store).pool_owners();
+    let keeps_leftovers = lock(&context.store).keeps_leftovers();
+    let departed = lock(&context.deleted_nodes).up_to(set.order.sequence);
     let ended_before = lock(&context.activity).ended().attempts;
     let request = SyncNodesRequest {
         services,
@@ -209,15 +209,15 @@ async fn sync(context: &Context, set: &NodeSet) -> Result<Option<String>, Failur
     };
     let SyncNodesResponse { warnings, machine_marks } =
         context.balancers.clone().sync_nodes(request).await?.into_inner();
-    lock(&context.departures).machines.note_marks(machine_marks);
+    lock(&context.deleted_nodes).machines.note_marks(machine_marks);
     let begun = lock(&context.activity).attempts_begun();
-    lock(&context.departures).note_sync(set.order.sequence, &warnings, ended_before, begun);
+    lock(&context.deleted_nodes).note_sync(set.order.sequence, &warnings, ended_before, begun);
     context.nodes_synced.notify_one();
     Ok(warnings.into_iter().map(|warning| warning.message).reduce(|all, one| all + "; " + &one))
 }
 
 fn report(context: &Context, problem: Option<&str>, is_first: bool) {
-    let served: Vec<_> = lock(&context.roster)
+    let served: Vec<_> = lock(&context.store)
         .ours()
         .into_iter()
         .filter(|tracked| tracked.is_wanted && !tracked.service.ingress.is_empty())

@@ -17,11 +17,11 @@ use super::{
 };
 use crate::{
     request::{Problem, bounded},
-    rush::Rush,
+    write_priority::WritePriority,
 };
 
 /// Each request in flight takes a connection.
-const MOST_AT_ONCE: usize = 16;
+const MAX_AT_ONCE: usize = 16;
 
 /// What a Service's status should say.
 #[derive(Clone, Debug)]
@@ -51,12 +51,12 @@ impl Report {
 pub struct Patches {
     client: Client,
     slots: Semaphore,
-    rush: Rush,
+    write_priority: WritePriority,
 }
 
 impl Patches {
-    pub fn new(client: Client, rush: Rush) -> Self {
-        Self { client, slots: Semaphore::new(MOST_AT_ONCE), rush }
+    pub fn new(client: Client, write_priority: WritePriority) -> Self {
+        Self { client, slots: Semaphore::new(MAX_AT_ONCE), write_priority }
     }
 
     pub async fn add_finalizer(&self, tracked: &Tracked) -> Result<(), Failure> {
@@ -102,7 +102,7 @@ impl Patches {
         patch["metadata"]["uid"] = service.uid.as_str().into();
         let (services, patch) =
             (Api::<Service>::namespaced(self.client.clone(), &service.namespace), Patch::Strategic(patch));
-        let _urgent = self.rush.join();
+        let _urgent = self.write_priority.join();
         let (_slot, parameters) = (self.slots.acquire().await, Default::default());
         // The status takes finalizers and annotations too, and is all that stock's own account may patch.
         let patching = services.patch_status(&service.name, &parameters, &patch);

@@ -7,7 +7,7 @@ use cloudgate_proto::loadbalancer::v1::{
 use cloudgate_runtime::{Failure, client::Channel};
 use tonic::Code;
 
-use super::{convert::as_seen_with, machines::Machines, name_marks::NameMarks, nodes, roster::Roster};
+use super::{convert::as_seen_with, machines::Machines, name_marks::NameMarks, nodes, store::ServiceStore};
 use crate::{
     identity::Inquiry,
     mirror::{key_of, replay},
@@ -18,42 +18,42 @@ use crate::{
 pub struct Services<'a> {
     survey: &'a Survey,
     needs: &'a DescribeResponse,
-    roster: Roster,
+    store: ServiceStore,
 }
 
 impl<'a> Services<'a> {
     pub fn of(survey: &'a Survey, needs: &'a DescribeResponse) -> Self {
-        let mut roster = Roster::new(needs.clone());
-        replay(survey.namespaces.iter().cloned()).for_each(|event| roster.record_namespace(event));
-        replay(survey.slices.iter().cloned()).for_each(|event| roster.record_slice(event));
+        let mut store = ServiceStore::new(needs.clone());
+        replay(survey.namespaces.iter().cloned()).for_each(|event| store.record_namespace(event));
+        replay(survey.slices.iter().cloned()).for_each(|event| store.record_slice(event));
         replay(survey.services.iter().map(|object| as_seen_with(survey.class.as_deref(), object.clone())))
-            .for_each(|event| drop(roster.record(event)));
-        Self { survey, needs, roster }
+            .for_each(|event| drop(store.record(event)));
+        Self { survey, needs, store }
     }
 
     pub fn inquiry(&self) -> Inquiry {
-        super::inquiry(&self.survey.cluster, &self.roster)
+        super::inquiry(&self.survey.cluster, &self.store)
     }
 
     pub async fn preview(&self, cluster: &Cluster, gateway: &Channel) -> Result<Preview, Failure> {
-        let Self { survey, needs, roster } = self;
+        let Self { survey, needs, store } = self;
         let keys = survey.services.iter().map(key_of);
-        let mut ours = Vec::from_iter(keys.filter_map(|key| Some((roster.current(&key)?, key))));
+        let mut ours = Vec::from_iter(keys.filter_map(|key| Some((store.current(&key)?, key))));
         // Deletions make room, and a Service that is served keeps what it has.
         ours.sort_by_key(|(tracked, _)| (tracked.is_wanted, tracked.service.ingress.is_empty()));
         let name_marks = NameMarks::new(survey.name_marks.clone());
         let items = ours.iter().map(|(tracked, key)| PlanItem {
             service: Some(name_marks.added_to(&tracked.service)),
-            peers: roster.peers(key, tracked),
+            peers: store.peers(key, tracked),
             delete: !tracked.is_wanted,
         });
-        let live = Vec::from_iter(roster.live().iter().map(|service| name_marks.added_to(service)));
+        let live = Vec::from_iter(store.live().iter().map(|service| name_marks.added_to(service)));
         let machines = Machines::from_record(&survey.machines);
         let node_list = |all: &Vec<_>| {
             let mut list = nodes::list(all, needs);
             machines.complete(&mut list);
             NodeList {
-                keeps_leftovers: roster.keeps_leftovers(),
+                keeps_leftovers: store.keeps_leftovers(),
                 departed: machines.without_node(&list),
                 ..list
             }

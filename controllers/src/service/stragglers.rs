@@ -24,7 +24,7 @@ const LAST_WRITE: Duration = Duration::from_secs(30);
 const READ_LAG: Duration = Duration::from_secs(5);
 
 /// So that a peer which is edited all the time holds up no other Service for good.
-const MOST_FRESH_STARTS: u8 = 10;
+const MAX_FRESH_STARTS: u8 = 10;
 
 #[derive(Default)]
 pub struct Stragglers {
@@ -64,11 +64,11 @@ impl Stragglers {
 
     /// Resolves once a peer is no longer as the call was told, which might then take away what that one needs.
     pub async fn misinformed(&mut self, context: &Context, peers: &[Service]) {
-        if peers.is_empty() || self.fresh_starts == MOST_FRESH_STARTS {
+        if peers.is_empty() || self.fresh_starts == MAX_FRESH_STARTS {
             return std::future::pending().await;
         }
-        let mut edits = lock(&context.roster).edits.subscribe();
-        while !lock(&context.roster).has_edited(peers) && edits.changed().await.is_ok() {}
+        let mut edits = lock(&context.store).edits.subscribe();
+        while !lock(&context.store).has_edited(peers) && edits.changed().await.is_ok() {}
         self.fresh_starts += 1;
     }
 
@@ -94,7 +94,7 @@ impl Stragglers {
 
     /// For just before a deletion. It removes the address, after which nothing shows whose a late rule is.
     /// A Service that lives on is mended by the check for drift.
-    pub async fn outwait(&self) {
+    pub async fn wait_out(&self) {
         if let Some(until) = self.in_doubt_until {
             sleep_until(until).await;
         }
@@ -110,14 +110,14 @@ mod tests {
         let (mut stragglers, start) = (Stragglers::default(), Instant::now());
         stragglers.note_end(None);
         stragglers.note_end(Some(&Failure::invalid("ports", "must be set")));
-        stragglers.outwait().await;
+        stragglers.wait_out().await;
         assert_eq!(start.elapsed(), Duration::ZERO);
         stragglers.note_end(Some(&Failure::cancelled()));
-        stragglers.outwait().await;
+        stragglers.wait_out().await;
         assert_eq!(start.elapsed(), READ_LAG);
         stragglers.note_broken();
         stragglers.note_end(Some(&Failure::cancelled()));
-        stragglers.outwait().await;
+        stragglers.wait_out().await;
         assert_eq!(start.elapsed(), READ_LAG + LAST_WRITE);
     }
 }

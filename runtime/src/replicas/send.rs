@@ -18,9 +18,9 @@ use crate::{
     telemetry,
 };
 
-const MOST_ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 /// How long a call waits for a replica to come back.
-const PATIENCE: Duration = Duration::from_millis(500);
+const MAX_WAIT: Duration = Duration::from_millis(500);
 /// How long after its start a process waits to hear from replicas for the first time.
 const WARM_UP: Duration = Duration::from_secs(5);
 
@@ -89,7 +89,7 @@ impl Replicas {
 
     async fn send_to_one(&self, request: &Buffered, spread: Spread) -> Result<Response, Status> {
         let (mut tried, mut fault) = (Vec::new(), None);
-        while tried.len() < MOST_ATTEMPTS {
+        while tried.len() < MAX_ATTEMPTS {
             let candidates = self.candidates(spread, &tried).await;
             let turn = if spread == Spread::Any { self.turn.fetch_add(1, Ordering::Relaxed) } else { 0 };
             let Some(chosen) = turn.checked_rem(candidates.len()).and_then(|place| candidates.get(place))
@@ -133,7 +133,7 @@ impl Replicas {
         if self.created.elapsed() < WARM_UP {
             let _ = timeout_at(self.created + WARM_UP, view.wait_for(is_warm)).await;
         }
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + MAX_WAIT;
         loop {
             let candidates = untried(&view.borrow_and_update(), tried);
             if !candidates.is_empty() {

@@ -22,7 +22,7 @@ use crate::{
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Above any limit of the gateway, so that a health check never queues behind calls.
-const MOST_CALLS_PER_CONNECTION: u32 = 100_000;
+const MAX_CALLS_PER_CONNECTION: u32 = 100_000;
 
 /// Returns after `stop`, once every connection has ended or run out of time.
 pub(super) async fn accept(socket: TcpListener, tls: Option<Tls>, handler: Handler, stop: CancellationToken) {
@@ -84,7 +84,7 @@ async fn serve(
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_concurrent_streams(MOST_CALLS_PER_CONNECTION)
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .max_pending_accept_reset_streams(10_000)
         // Frees what a frozen caller holds.
         .keep_alive_interval(PING_PERIOD)

@@ -31,7 +31,7 @@ const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 /// With the 25 s for cloud writes, this fits into Kubernetes' default grace.
 const LAST_EXPORT: Duration = Duration::from_secs(2);
 /// The SDK's 128 would leave out most requests of a large batch.
-const MOST_LINKS: u32 = 10_000;
+const MAX_LINKS: u32 = 10_000;
 
 /// Sends the last spans when dropped.
 pub struct Telemetry(SdkTracerProvider);
@@ -47,7 +47,7 @@ pub fn init(process: &str, default_filter: &str, format: LogFormat) -> Result<Te
     let (mut provider, is_exported) =
         (SdkTracerProvider::builder().with_resource(resource(process)), export::is_wanted());
     if variable("OTEL_SPAN_LINK_COUNT_LIMIT").is_none() {
-        provider = provider.with_max_links_per_span(MOST_LINKS);
+        provider = provider.with_max_links_per_span(MAX_LINKS);
     }
     if is_exported == Ok(true) {
         provider = provider.with_batch_exporter(export::exporter()?);

@@ -107,10 +107,10 @@ impl Inventory {
     pub fn link_of(&self, provider_id: &str) -> Result<Link, Failure> {
         let invalid =
             |problem| Failure::invalid("node.provider_id", format!("{provider_id:.200?} {problem}"));
-        let site = self.compute.site();
-        match Link::of_provider_id(provider_id).map(|link| site.with_id(link)) {
+        let location = self.compute.location();
+        match Link::of_provider_id(provider_id).map(|link| location.with_id(link)) {
             None => Err(invalid("is not of the form gce://PROJECT/ZONE/INSTANCE")),
-            Some(link) if link.project() != site.project && !self.multi_project => {
+            Some(link) if link.project() != location.project && !self.multi_project => {
                 Err(invalid("is not in the project of the cloud config, and --enable-multi-project is off"))
             }
             Some(link) => Ok(link),
@@ -124,13 +124,13 @@ impl Inventory {
         provider_id: &str,
         freshness: Freshness,
     ) -> Result<Option<Found>, Failure> {
-        let (site, name) = (self.compute.site(), Instance::name_of(node));
+        let (location, name) = (self.compute.location(), Instance::name_of(node));
         let places = match provider_id {
             "" if !is_name(name) => return Ok(None),
             "" if self.multizone => {
-                self.zones().await?.iter().map(|zone| site.zonal(zone, "instances").at(name)).collect()
+                self.zones().await?.iter().map(|zone| location.zonal(zone, "instances").at(name)).collect()
             }
-            "" => vec![site.zonal(&site.zone, "instances").at(name)],
+            "" => vec![location.zonal(&location.zone, "instances").at(name)],
             id => vec![self.link_of(id)?],
         };
         let first = match &places[..] {
@@ -162,7 +162,7 @@ impl Inventory {
         nodes: &[&str],
         freshness: Freshness,
     ) -> Result<Option<OtherNetwork>, Failure> {
-        let site = self.compute.site();
+        let location = self.compute.location();
         let mut other = None;
         for node in nodes {
             let found = match self.find(node, "", freshness).await {
@@ -170,9 +170,10 @@ impl Inventory {
                 found => found?,
             };
             let Some((_, instance)) = found else { continue };
-            let networks =
-                Vec::from_iter(instance.network_interfaces.iter().filter_map(|it| site.link(&it.network)));
-            if networks.iter().any(|network| network.project() == site.network.project()) {
+            let networks = Vec::from_iter(
+                instance.network_interfaces.iter().filter_map(|it| location.link(&it.network)),
+            );
+            if networks.iter().any(|network| network.project() == location.network.project()) {
                 return Ok(None);
             }
             if let Some(network) = networks.into_iter().next() {

@@ -12,7 +12,7 @@ pub mod openstack;
 #[cfg(feature = "gce")]
 pub mod outages;
 #[cfg(feature = "azure")]
-pub mod patience;
+pub mod retry_budget;
 #[cfg(feature = "azure")]
 pub mod settle;
 pub mod validate;

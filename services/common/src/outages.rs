@@ -6,7 +6,7 @@ use cloudgate_runtime::{Failure, lock};
 use tokio::time::{Instant, timeout};
 use tonic::Code;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_WAIT: Duration = Duration::from_secs(15);
 /// For how long a zone that has failed is not asked again, so that its retries do not slow every request.
 const PAUSE: Duration = Duration::from_secs(30);
 
@@ -25,7 +25,7 @@ impl Outages {
         }
         let silent =
             || Failure::new(Code::DeadlineExceeded, "CloudTimedOut", format!("zone {zone} does not answer"));
-        let result = timeout(PATIENCE, read).await.unwrap_or_else(|_| Err(silent()));
+        let result = timeout(MAX_WAIT, read).await.unwrap_or_else(|_| Err(silent()));
         if let Err(failure) = &result {
             lock(&self.0).insert(zone.into(), (Instant::now(), failure.clone()));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cloudgate_azure::{Arm, ArmError, ResourceId, Write};
 use cloudgate_runtime::Failure;
 
-use crate::{azure::failure, patience::Patience};
+use crate::{azure::failure, retry_budget::RetryBudget};
 
 /// A machine may be read twelve times a minute in the long run.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -32,12 +32,12 @@ pub async fn settle<T, F>(arm: &Arm, mut look: impl FnMut() -> F) -> Result<T, U
 where
     F: Future<Output = Result<Next<T>, Unsettled>>,
 {
-    let mut patience = Patience::slowing_to(LONGEST_PAUSE);
+    let mut retry_budget = RetryBudget::slowing_to(LONGEST_PAUSE);
     loop {
         let error = match look().await {
             Ok(Next::Done(result)) => return Ok(result),
             Ok(Next::Wait(id)) => {
-                patience.wait_for(&id).await?;
+                retry_budget.wait_for(&id).await?;
                 continue;
             }
             Ok(Next::Write(write, result)) => {
@@ -50,7 +50,7 @@ where
             Err(Unsettled::Arm(error)) => error,
             Err(other) => return Err(other),
         };
-        patience.outlast(error).await?;
+        retry_budget.outlast(error).await?;
     }
 }
 

@@ -14,7 +14,7 @@ use tonic::Code;
 use crate::Backend;
 
 /// When more ask for a state at once, a list of the zone is cheaper than a read for each.
-const MOST_SINGLE_READS: usize = 10;
+const MAX_SINGLE_READS: usize = 10;
 
 pub struct Gce {
     compute: Compute,
@@ -29,11 +29,12 @@ impl Gce {
     pub fn new(config: &Config, compute: Compute, multi_project: bool) -> Self {
         let inventory = Inventory::new(config, compute.clone(), multi_project);
         // Provider IDs may name a project by its number, if the config does.
-        let is_numbered = config.project.as_ref().is_some_and(|project| *project != compute.site().project);
+        let is_numbered =
+            config.project.as_ref().is_some_and(|project| *project != compute.location().project);
         let provider_id_prefix = if multi_project || is_numbered {
             String::new()
         } else {
-            format!("gce://{}/{}-", compute.site().project, compute.site().region)
+            format!("gce://{}/{}-", compute.location().project, compute.location().region)
         };
         Self {
             compute,
@@ -127,7 +128,7 @@ impl Backend for Gce {
         }
         let (link, asking) = (self.inventory.link_of(&node.provider_id)?, self.askers.clone());
         tokio::time::sleep(GATHER).await;
-        if Arc::strong_count(&asking) - 1 > MOST_SINGLE_READS
+        if Arc::strong_count(&asking) - 1 > MAX_SINGLE_READS
             && let Some(instance) = self.inventory.listed(&link, freshness).await?
         {
             return Ok(state_of(&instance));

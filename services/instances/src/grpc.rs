@@ -60,9 +60,9 @@ where
             result.is_ok()
         });
     }
-    let mut patience = Duration::MAX;
-    while let Ok(Some(is_answered)) = timeout(patience, running.next()).await {
-        patience = if is_answered { STRAGGLERS } else { patience };
+    let mut max_wait = Duration::MAX;
+    while let Ok(Some(is_answered)) = timeout(max_wait, running.next()).await {
+        max_wait = if is_answered { STRAGGLERS } else { max_wait };
     }
     drop(running);
     Ok(results)

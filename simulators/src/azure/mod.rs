@@ -38,7 +38,7 @@ use tokio::time::Instant;
 
 use crate::https::{Request, Response, Server};
 
-const MOST_RECORDS: usize = 200_000;
+const MAX_RECORDS: usize = 200_000;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -52,23 +52,23 @@ pub struct Settings {
     /// Whether ARM's documented rate limits apply.
     pub rate_limits: bool,
     pub overlap: Overlap,
-    pub most_frontends: usize,
-    pub most_public_addresses: usize,
-    pub most_routes: usize,
+    pub max_frontends: usize,
+    pub max_public_addresses: usize,
+    pub max_routes: usize,
     /// What the shares of one provisioned storage account may add up to.
     pub account_gibibytes: u64,
     /// Rules of all kinds on one load balancer.
-    pub most_rules: usize,
+    pub max_rules: usize,
     /// Rules of all load balancers that lead to one network interface.
-    pub most_rules_per_interface: usize,
-    pub most_pool_members: usize,
+    pub max_rules_per_interface: usize,
+    pub max_pool_members: usize,
     /// The members of each rule's pool, added up over the rules of one frontend.
-    pub most_members_times_rules: usize,
+    pub max_members_times_rules: usize,
     /// On one load balancer.
-    pub most_private_links: usize,
-    pub most_security_rules: usize,
+    pub max_private_links: usize,
+    pub max_security_rules: usize,
     /// Sources in one security group, and as many destinations.
-    pub most_security_addresses: usize,
+    pub max_security_addresses: usize,
 }
 
 /// What happens to a write while another runs on the same resource. Azure does both.
@@ -90,17 +90,17 @@ impl Default for Settings {
             ignores_conditions: false,
             rate_limits: true,
             overlap: Overlap::RefuseNewer,
-            most_frontends: 600,
-            most_public_addresses: 1000,
-            most_routes: 400,
+            max_frontends: 600,
+            max_public_addresses: 1000,
+            max_routes: 400,
             account_gibibytes: 102_400,
-            most_rules: 1500,
-            most_rules_per_interface: 300,
-            most_pool_members: 5000,
-            most_members_times_rules: 10_000,
-            most_private_links: 8,
-            most_security_rules: 1000,
-            most_security_addresses: 4000,
+            max_rules: 1500,
+            max_rules_per_interface: 300,
+            max_pool_members: 5000,
+            max_members_times_rules: 10_000,
+            max_private_links: 8,
+            max_security_rules: 1000,
+            max_security_addresses: 4000,
         }
     }
 }
@@ -298,7 +298,7 @@ impl Cloud {
     }
 
     fn record(&mut self, request: &Request, response: &Response) {
-        if self.records.len() == MOST_RECORDS {
+        if self.records.len() == MAX_RECORDS {
             self.records.pop_front();
         }
         let (method, path) = (request.method().to_string(), request.uri().path().into());

@@ -12,9 +12,9 @@ use super::{
     scope_of, text,
 };
 
-const MOST_IN_A_GROUP: usize = 1000;
-const MOST_INSTANCES_PER_CALL: usize = 1000;
-const MOST_ENDPOINTS_PER_CALL: usize = 500;
+const MAX_IN_A_GROUP: usize = 1000;
+const MAX_INSTANCES_PER_CALL: usize = 1000;
+const MAX_ENDPOINTS_PER_CALL: usize = 500;
 
 fn with(resource: &Value, key: &str, value: Value) -> Value {
     let mut resource = resource.clone();
@@ -39,11 +39,7 @@ fn has_address(instance: &Value, address: Ipv4Addr) -> bool {
 impl State {
     fn instances_in(&self, write: &Write, must_exist: bool) -> Outcome<Vec<String>> {
         let named = items(&write.body["instances"]);
-        require(
-            (1..=MOST_INSTANCES_PER_CALL).contains(&named.len()),
-            "instances",
-            "1 to 1000 are required.",
-        )?;
+        require((1..=MAX_INSTANCES_PER_CALL).contains(&named.len()), "instances", "1 to 1000 are required.")?;
         let found = |entry: &Value| {
             let path = path_of(text(&entry["instance"]), &write.path);
             require(kind_of(&path) == "instances", "instances", "The URL is malformed.")?;
@@ -75,7 +71,7 @@ impl State {
         }
         let members =
             moved(self.members_of(group), named.iter().map(|it| json!({"instance": it})).collect(), adds);
-        require(members.len() <= MOST_IN_A_GROUP, "instances", "A group holds at most 1000.")?;
+        require(members.len() <= MAX_IN_A_GROUP, "instances", "A group holds at most 1000.")?;
         let paths = || members.iter().map(|member| text(&member["instance"]));
         let subnet =
             |path: &str| self.resources.get(path).map(|it| &it["networkInterfaces"][0]["subnetwork"]);
@@ -93,7 +89,7 @@ impl State {
     fn move_endpoints(&self, write: &Write, adds: bool) -> Outcome<Edit> {
         let (group, named) = (&write.path, items(&write.body["networkEndpoints"]));
         require(
-            (1..=MOST_ENDPOINTS_PER_CALL).contains(&named.len()),
+            (1..=MAX_ENDPOINTS_PER_CALL).contains(&named.len()),
             "networkEndpoints",
             "1 to 500 are required.",
         )?;

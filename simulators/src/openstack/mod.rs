@@ -30,7 +30,7 @@ use tokio::time::Instant;
 
 use crate::https::{Request, Response, Server};
 
-const MOST_RECORDS: usize = 200_000;
+const MAX_RECORDS: usize = 200_000;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -44,12 +44,12 @@ pub struct Settings {
     pub default_provider: String,
     /// Whether Neutron has the extension `extraroute-atomic`.
     pub atomic_routes: bool,
-    pub most_routes: usize,
+    pub max_routes: usize,
     /// Whether that is a quota, as since Neutron 29, and not the setting `max_routes`.
     pub has_route_quota: bool,
-    pub most_address_pairs: usize,
-    pub most_balancers: usize,
-    pub most_floating_ips: usize,
+    pub max_address_pairs: usize,
+    pub max_balancers: usize,
+    pub max_floating_ips: usize,
     /// Service types that the catalog leaves out.
     pub missing_services: Vec<&'static str>,
 }
@@ -63,11 +63,11 @@ impl Default for Settings {
             octavia_minor: 28,
             default_provider: "amphora".into(),
             atomic_routes: true,
-            most_routes: 1000,
+            max_routes: 1000,
             has_route_quota: true,
-            most_address_pairs: 10,
-            most_balancers: 1000,
-            most_floating_ips: 1000,
+            max_address_pairs: 10,
+            max_balancers: 1000,
+            max_floating_ips: 1000,
             missing_services: Vec::new(),
         }
     }
@@ -152,7 +152,7 @@ impl Simulator {
         }
         let mut cloud = self.cloud();
         let response = cloud.answer(scheme, &request, effect.as_ref());
-        if cloud.records.len() == MOST_RECORDS {
+        if cloud.records.len() == MAX_RECORDS {
             cloud.records.pop_front();
         }
         let record = Record {

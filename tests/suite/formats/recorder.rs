@@ -15,7 +15,7 @@ use super::{
     folder, objects, start_provider,
     volumes::Adapters,
 };
-use crate::backend::add_address;
+use crate::azure::load_balancers::add_address;
 
 /// The last has no pod range. It stays when the others are deleted, since routes are never pruned to no Node.
 const MACHINES: u8 = 4;

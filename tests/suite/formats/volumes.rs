@@ -15,7 +15,7 @@ use super::{
     clouds::Cloud,
     objects::{named, of_kind},
 };
-use crate::storage::adapter::apply;
+use crate::azure::storage::adapter::apply;
 
 /// Every volume is made for, and attached to, this Node.
 const NODE: &str = "node-0";

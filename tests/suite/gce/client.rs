@@ -83,7 +83,7 @@ async fn a_list_is_whole_or_an_error_and_waits_out_throttling() {
     let cloud = Cloud::new(Settings { page_size: 2, ..Settings::default() });
     cloud.add_instances(0..15);
     let (_, compute) = cloud.connect("").await;
-    let instances = compute.site().zonal(zone_of(0), "instances");
+    let instances = compute.location().zonal(zone_of(0), "instances");
     let list = async || compute.list::<Value>(&instances, Query { fields: "name", ..Query::default() }).await;
     cloud.inject("GET", "instances", Effect::Refuse(403, "rateLimitExceeded"), 5);
     assert_eq!(list().await.unwrap().len(), 5);
@@ -96,7 +96,7 @@ async fn a_list_is_whole_or_an_error_and_waits_out_throttling() {
 async fn a_write_whose_reply_is_lost_is_made_once_and_a_failed_operation_is_its_error() {
     let cloud = Cloud::new(Settings { write_time: Duration::from_secs(300), ..Settings::default() });
     let (_, compute) = cloud.connect("").await;
-    let link = compute.site().regional("addresses").at("mine");
+    let link = compute.location().regional("addresses").at("mine");
     cloud.inject("POST", "addresses", Effect::LoseReply, 1);
     cloud.inject("POST", "/wait", Effect::Refuse(503, "backendError"), 6);
     let (written, calls) = cloud.during(compute.write(&link, &Verb::Insert, &json!({"name": "mine"}))).await;

@@ -103,7 +103,7 @@ async fn a_forgotten_cluster_name_changes_nothing_and_every_report_names_the_rig
 #[tokio::test(flavor = "multi_thread")]
 async fn a_forgotten_cluster_name_is_held_although_one_load_balancers_rules_have_lost_their_pool() {
     let Some((cluster, azure)) = production(&[("loadBalancerName", json!("edge"))]).await else { return };
-    crate::backend::tamper(&azure.simulator, "loadBalancers/edge", |balancer| {
+    crate::azure::load_balancers::tamper(&azure.simulator, "loadBalancers/edge", |balancer| {
         let rule = &mut balancer["properties"]["loadBalancingRules"][0]["properties"];
         rule.as_object_mut().unwrap().retain(|key, _| !key.starts_with("backendAddressPool"));
     });
@@ -541,8 +541,8 @@ async fn with_changed_type() -> Option<(Cluster, Azure)> {
     let rule = json!({"name": "k8s-azure-lb_allow_IPv4_0123", "properties": {"priority": 500, "access": "Allow",
         "direction": "Inbound", "protocol": "Tcp", "sourcePortRange": "*", "sourceAddressPrefix": "Internet",
         "destinationPortRange": "443", "destinationAddressPrefix": "198.51.100.7"}});
-    crate::backend::tamper(&azure.simulator, "networkSecurityGroups/cluster-nsg", |group| {
-        crate::backend::push(group, "securityRules", rule)
+    crate::azure::load_balancers::tamper(&azure.simulator, "networkSecurityGroups/cluster-nsg", |group| {
+        crate::azure::load_balancers::push(group, "securityRules", rule)
     });
     let mut provider = start(&cluster, azure.cloudgate(HASTY));
     cluster.create(manifest("web", 80, &[("azure-loadbalancer-internal", "true")])).await;

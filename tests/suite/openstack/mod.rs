@@ -2,6 +2,7 @@
 
 mod client;
 mod instances;
+mod load_balancers;
 mod metadata;
 mod nodes;
 mod routes;

@@ -204,7 +204,7 @@ async fn a_blackhole_is_listed_and_removed_and_a_users_route_stays() {
 
 #[tokio::test(start_paused = true)]
 async fn each_route_fails_alone() {
-    let bed = Bed::new(Settings { most_routes: 5, ..Settings::default() }, 8);
+    let bed = Bed::new(Settings { max_routes: 5, ..Settings::default() }, 8);
     let mut nodes = bed.nodes();
     nodes[0].internal_ips = vec!["192.168.0.1".into()];
     bed.simulator.inject(Fault::on("PUT", "/routers/", Effect::Refuse(400)).with_body("10.244.1.0/24"));
@@ -220,13 +220,13 @@ async fn each_route_fails_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn the_nodes_that_fit_are_routed_whether_or_not_neutron_states_its_limit() {
-    for (has_route_quota, most_writes) in [(true, 10), (false, 2)] {
-        let bed = Bed::new(Settings { most_routes: 30, has_route_quota, ..Settings::default() }, 41);
+    for (has_route_quota, max_writes) in [(true, 10), (false, 2)] {
+        let bed = Bed::new(Settings { max_routes: 30, has_route_quota, ..Settings::default() }, 41);
         let failures = bed.sync(&bed.nodes()).await;
         assert!(failures.iter().all(|failure| failure.ends_with(" QuotaExceeded")), "{failures:?}");
         assert_eq!((bed.routes().len(), failures.len()), (30, 11));
         let writes = writes(&bed.simulator).iter().filter(|write| write.contains("/routers/")).count();
-        assert!(writes <= most_writes, "{writes}");
+        assert!(writes <= max_writes, "{writes}");
     }
 }
 

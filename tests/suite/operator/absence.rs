@@ -15,7 +15,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{STOCKS_ROLE, signed_in, user_with};
-use crate::{backend::tamper, controller::QUICK, instances::provider_id};
+use crate::{azure::instances::provider_id, azure::load_balancers::tamper, controller::QUICK};
 
 const INTERNAL: &[(&str, &str)] = &[("azure-load-balancer-internal", "true")];
 const PROVIDER: &str = "standalone --controllers service --leader-elect=false";

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Printed;
 use crate::{
-    backend::{Bed, INTERNAL, URL, cluster, nodes, service},
+    azure::load_balancers::{Bed, INTERNAL, URL, cluster, nodes, service},
     controller::QUICK,
 };
 

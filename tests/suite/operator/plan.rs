@@ -10,7 +10,7 @@ use cloudgate_tests::{
 use serde_json::{Value, json};
 
 use super::{Printed, READERS_ROLE, signed_in, tamper, user_with, versions, writes};
-use crate::{backend::INTERNAL, controller::QUICK};
+use crate::{azure::load_balancers::INTERNAL, controller::QUICK};
 
 const PROBE_PATH: (&str, &str) = ("azure-load-balancer-health-probe-request-path", "/healthz");
 

@@ -16,7 +16,7 @@ use super::{
     read_only::{READ_ONLY, RUNS},
     user_with, versions, writes,
 };
-use crate::{backend::add_address, controller::QUICK};
+use crate::{azure::load_balancers::add_address, controller::QUICK};
 
 fn fixture(name: &str) -> Value {
     let path = repository().join(format!("tests/fixtures/takeover/{name}.json"));

@@ -17,7 +17,7 @@ use cloudgate_tests::{
 use tower::ServiceExt;
 
 use super::{capped, refused};
-use crate::backend::cluster;
+use crate::azure::load_balancers::cluster;
 
 /// Each case is a name, the limit, and what every page of a list without end holds beside its link.
 async fn refuses_and_goes_on(cases: Vec<(&str, &str, String)>) {

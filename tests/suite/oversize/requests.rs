@@ -19,7 +19,7 @@ use tonic_prost::ProstCodec;
 
 use super::{capped, refused};
 use crate::{
-    backend::{Bed, cluster, nodes, service},
+    azure::load_balancers::{Bed, cluster, nodes, service},
     controller::QUICK,
     transport::{describe, path},
 };

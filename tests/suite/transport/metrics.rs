@@ -13,7 +13,7 @@ use cloudgate_tests::{
 use serde_json::{Value, json};
 
 use super::{controller, ensure};
-use crate::{backend::tamper, controller::QUICK};
+use crate::{azure::load_balancers::tamper, controller::QUICK};
 
 fn shipped(name: &str) -> PathBuf {
     repository().join("charts/cloudgate/files").join(name)

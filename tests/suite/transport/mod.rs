@@ -25,7 +25,7 @@ use tempfile::TempDir;
 use tonic::{Code, Request, Status, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::backend::{Bed, cluster, service};
+use crate::azure::load_balancers::{Bed, cluster, service};
 
 /// A call that hangs ends with DEADLINE_EXCEEDED, which no test takes for a quick failure.
 const DEADLINE: Duration = Duration::from_secs(18);

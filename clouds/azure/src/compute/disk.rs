@@ -55,7 +55,7 @@ impl Disk {
     }
 
     /// How many machines it can be attached to at once.
-    pub fn most_holders(&self) -> u64 {
+    pub fn max_holders(&self) -> u64 {
         self.properties["maxShares"].as_u64().unwrap_or(1).max(1)
     }
 

@@ -20,7 +20,7 @@ use crate::{Client, Error, Middleware, Request, Response, retry_after, send};
 /// Bounds the connections, and so the memory, that a burst takes.
 const IN_FLIGHT_PER_LANE: usize = 32;
 /// How long a request stays queued behind throttling before it fails.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 
 /// A limit that the cloud puts on one kind of request.
@@ -192,7 +192,7 @@ impl<P: Policy> Throttle<P> {
 
 impl<P: Policy> Middleware for Throttle<P> {
     async fn call(&self, request: Request, next: Client) -> Result<Response, Error> {
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + MAX_WAIT;
         let (quota, api) = self.policy.classify(&request);
         let lane = (quota.name, Some(api.clone()));
         let slots = lock(&self.state)

@@ -10,7 +10,7 @@ use std::{
 const SECTOR: usize = 2048;
 const FIRST_DESCRIPTOR: u32 = 16;
 const ROOT_RECORD: usize = 156;
-const MOST_BYTES: u32 = 1 << 20;
+const MAX_BYTES: u32 = 1 << 20;
 
 pub fn read(drive: &Path, path: &str) -> io::Result<Vec<u8>> {
     let kind = drive.metadata()?.file_type();
@@ -54,7 +54,7 @@ fn is_named(record: &[u8], name: &str) -> bool {
 fn contents(image: &mut (impl Read + Seek), record: &[u8]) -> io::Result<Vec<u8>> {
     let number = |at: usize| Some(u32::from_le_bytes(*record.get(at..)?.first_chunk()?));
     match (number(2), number(10)) {
-        (Some(sector), Some(length @ ..=MOST_BYTES)) => extent(image, sector, length),
+        (Some(sector), Some(length @ ..=MAX_BYTES)) => extent(image, sector, length),
         _ => Err(io::Error::other("an entry is damaged, or larger than the limit of 1 MiB")),
     }
 }

@@ -10,8 +10,8 @@ use tonic::Code;
 use super::{Ended, Worker, target_of};
 use crate::{
     identity::MISMATCH,
-    rush,
     service::{FINALIZER, convert::Tracked, dispatch::Reply, patches::Report},
+    write_priority,
 };
 
 /// A Service that takes longer than this says so in its condition. A quick one is spared that write.
@@ -69,9 +69,9 @@ impl Worker {
         if outcome.peer_addresses.is_empty() && outcome.peer_uids.is_empty() {
             return false;
         }
-        let mut roster = lock(&self.context.roster);
-        roster.add_peers(&self.key, &outcome.peer_addresses);
-        let all = roster.peers(&self.key, target);
+        let mut store = lock(&self.context.store);
+        store.add_peers(&self.key, &outcome.peer_addresses);
+        let all = store.peers(&self.key, target);
         let has_more = all.iter().any(|peer| peers.iter().all(|sent| sent.uid != peer.uid));
         if has_more {
             *peers = all;
@@ -81,7 +81,7 @@ impl Worker {
 
     /// Adds to `said` which of the Services that the cloud asks about are gone, and says whether that is any news.
     fn learn_gone(&self, outcome: &Outcome, said: &mut Vec<String>) -> bool {
-        let mut gone = lock(&self.context.roster).add_peer_uids(&self.key, &outcome.peer_uids);
+        let mut gone = lock(&self.context.store).add_peer_uids(&self.key, &outcome.peer_uids);
         gone.retain(|uid| !said.contains(uid));
         said.extend_from_slice(&gone);
         !gone.is_empty()
@@ -153,7 +153,7 @@ impl Worker {
         {
             return Some(Err(failure));
         }
-        *peers = lock(&context.roster).peers(&self.key, target);
+        *peers = lock(&context.store).peers(&self.key, target);
         let mut item = EnsureItem {
             service: Some(context.name_marks.added_to(&target.service)),
             peers: peers.clone(),
@@ -163,7 +163,7 @@ impl Worker {
             sleep(SAY_PENDING_AFTER).await;
             // A new Service has no condition yet that could mislead meanwhile.
             if !is_edit {
-                context.events.rush.give_way(Instant::now() + rush::PATIENCE).await;
+                context.events.write_priority.give_way(Instant::now() + write_priority::MAX_WAIT).await;
             }
         };
         let (mut replies, mut slow) = (context.dispatcher.ensure(item.clone()), std::pin::pin!(slow));
@@ -258,13 +258,13 @@ impl Worker {
         if let Err(failure) = unless(&mut superseded, making_way).await? {
             return Some(Err(failure));
         }
-        unless(&mut superseded, self.stragglers.outwait()).await?;
+        unless(&mut superseded, self.stragglers.wait_out()).await?;
         let mut turn = context.write_lease.turn();
         while let Some(obstacle) = unless(&mut superseded, turn.obstacle()).await? {
             context.events.warning(target.subject(), &obstacle.reason, &obstacle.message);
         }
-        let names_nodes = lock(&context.roster).has_peer_annotation(target);
-        *peers = lock(&context.roster).peers(&self.key, target);
+        let names_nodes = lock(&context.store).has_peer_annotation(target);
+        *peers = lock(&context.store).peers(&self.key, target);
         let mut gone_uids = Vec::new();
         let mut outcome = loop {
             let cluster = match context.cluster_to_write() {

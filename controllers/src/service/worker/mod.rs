@@ -19,7 +19,7 @@ use super::{
     convert::Tracked,
     nodes::NodeSet,
     patches::Report,
-    roster::{Asked, Seen},
+    store::{Asked, Seen},
     stragglers::Stragglers,
 };
 use crate::mirror::Key;
@@ -75,7 +75,7 @@ pub async fn run(context: Arc<Context>, key: Key, seen: Seen) {
     };
     loop {
         let Some(target) = worker.target() else {
-            if lock(&worker.context.roster).retire(&worker.key, &worker.seen) {
+            if lock(&worker.context.store).retire(&worker.key, &worker.seen) {
                 return;
             }
             continue;
@@ -85,8 +85,8 @@ pub async fn run(context: Arc<Context>, key: Key, seen: Seen) {
             continue;
         }
         let (peers, is_drifted) = {
-            let mut roster = lock(&worker.context.roster);
-            (roster.peers(&worker.key, &target), roster.take_repair(&worker.key))
+            let mut store = lock(&worker.context.store);
+            (store.peers(&worker.key, &target), store.take_repair(&worker.key))
         };
         if let Some(last) = worker.last.as_mut().filter(|_| is_drifted) {
             last.retry_at.get_or_insert_with(Instant::now);
@@ -165,7 +165,7 @@ impl Worker {
         // A check because a peer or an endpoint has changed is no news to the user.
         let is_news = is_edit || last.is_none_or(|last| last.retry_at.is_some());
         let span = tracing::info_span!("reconcile", namespace = self.key.0, name = self.key.1);
-        lock(&self.context.roster).confirm(&self.key, None);
+        lock(&self.context.store).confirm(&self.key, None);
         let number = lock(&self.context.activity).begin_attempt();
         // These futures are large. Boxed, they take no memory while the Service rests.
         let (work, failed) = if target.is_wanted {
@@ -176,7 +176,7 @@ impl Worker {
         let ended = work.instrument(span.clone()).await;
         let mut attempt = Attempt { asked: Arc::new(Asked { target, peers }), failures: 0, retry_at: None };
         let confirmed = matches!(ended, Some(Ok(()))).then(|| attempt.asked.clone());
-        lock(&self.context.roster).confirm(&self.key, confirmed);
+        lock(&self.context.store).confirm(&self.key, confirmed);
         lock(&self.context.activity).end_attempt(number);
         match ended {
             None => attempt.retry_at = Some(Instant::now()),

@@ -18,7 +18,7 @@ use tonic::Code;
 use self::{inventory::Inventory, lists::Freshness};
 use crate::Backend;
 
-const MOST_FAULT_DOMAINS: usize = 20_000;
+const MAX_FAULT_DOMAINS: usize = 20_000;
 /// A Node gets it when it is initialised, so its provider ID has named a machine.
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
@@ -169,7 +169,7 @@ impl Azure {
         }
         let machine = self.inventory.read(id).await?.ok_or_else(unknown)?;
         let (domain, mut known) = (machine.fault_domain().unwrap_or(0), lock(&self.fault_domains));
-        if known.len() >= MOST_FAULT_DOMAINS {
+        if known.len() >= MAX_FAULT_DOMAINS {
             known.clear();
         }
         known.extend(machine.incarnation().map(|key| (key.to_owned(), domain)));

@@ -16,7 +16,7 @@ use crate::listing::{Freshness, GATHER, SharedList};
 
 /// Up to this many servers are cheaper to read one by one than to list with the rest of the project's.
 const FEW: usize = 8;
-const MOST_FLAVORS: usize = 10_000;
+const MAX_FLAVORS: usize = 10_000;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -197,7 +197,7 @@ impl Inventory {
         }
         let at = Service::Compute.at(["flavors", &flavor.id]);
         let read: Option<Flavor> = asked(self.cloud.get(&at, "flavor")).await?;
-        if known.len() >= MOST_FLAVORS {
+        if known.len() >= MAX_FLAVORS {
             known.clear();
         }
         Ok(known.entry(flavor.id.clone()).or_insert(read.unwrap_or_default().name).clone())

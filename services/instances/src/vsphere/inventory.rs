@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use cloudgate_runtime::Failure;
 use cloudgate_vsphere::{Reference, Uuid, vm::Summary};
 
-const MOST_DEPARTED: usize = 20_000;
+const MAX_DEPARTED: usize = 20_000;
 
 #[derive(Default)]
 pub struct Inventory {
@@ -24,7 +24,7 @@ impl Inventory {
             vm.uuid = vm.uuid.or(known.get(&vm.reference).copied());
         }
         let mut departed =
-            if self.departed.len() < MOST_DEPARTED { self.departed.clone() } else { HashMap::new() };
+            if self.departed.len() < MAX_DEPARTED { self.departed.clone() } else { HashMap::new() };
         departed.extend(known.into_iter().map(|(reference, uuid)| (uuid, reference.clone())));
         let listed: HashSet<_> = vms.iter().filter_map(|vm| vm.uuid).collect();
         departed.retain(|uuid, _| !listed.contains(uuid));

@@ -1,11 +1,11 @@
 //! The VMs of one or more vCenters.
 
 mod addresses;
+mod cache;
 mod inventory;
 mod kind;
 mod pulse;
 mod search;
-mod site;
 mod zones;
 
 use cloudgate_proto::instances::v1::{DescribeResponse, Metadata, Node, State};
@@ -14,13 +14,13 @@ use cloudgate_vsphere::{Config, Uuid, VCenter, config::AddressRule, vm::Vm};
 use tonic::Code;
 
 use self::{
+    cache::VCenterCache,
     search::{Found, Key},
-    site::Site,
 };
 use crate::Backend;
 
 pub struct Vsphere {
-    sites: Vec<Site>,
+    caches: Vec<VCenterCache>,
     internal: AddressRule,
     external: AddressRule,
     keeps_nodes: bool,
@@ -29,7 +29,10 @@ pub struct Vsphere {
 impl Vsphere {
     pub fn new(config: &Config, vcenters: &[VCenter]) -> Self {
         Self {
-            sites: vcenters.iter().map(|vcenter| Site::new(vcenter, config.categories.clone())).collect(),
+            caches: vcenters
+                .iter()
+                .map(|vcenter| VCenterCache::new(vcenter, config.categories.clone()))
+                .collect(),
             internal: config.internal.clone(),
             external: config.external.clone(),
             keeps_nodes: config.keeps_nodes,
@@ -42,7 +45,7 @@ impl Vsphere {
         let keys = [uuid.map(Key::Uuid), Some(Key::HostName(&node.name)), address.map(Key::Address)];
         let mut doubt = None;
         for key in keys.into_iter().flatten() {
-            match search::find(&self.sites, key, &node.name).await {
+            match search::find(&self.caches, key, &node.name).await {
                 Ok(Some(found)) => return Ok(found),
                 Ok(None) => {}
                 // The VM with the UUID may be in the silent vCenter, and a name is weaker proof.
@@ -67,9 +70,9 @@ fn not_found(which: &str) -> Failure {
     Failure::new(Code::NotFound, "MachineNotFound", format!("no vCenter has a VM {which}"))
 }
 
-fn unreachable(site: &Site, vm: &Vm) -> Option<Failure> {
+fn unreachable(cache: &VCenterCache, vm: &Vm) -> Option<Failure> {
     let (name, trouble) = (&vm.summary.name, vm.summary.trouble.as_ref()?);
-    Some(search::doubt(site, &format!("the VM {name:?} is still in the inventory, but is {trouble}")))
+    Some(search::doubt(cache, &format!("the VM {name:?} is still in the inventory, but is {trouble}")))
 }
 
 /// A copy of a VM can have its UUID or its hostname.
@@ -91,14 +94,14 @@ impl Backend for Vsphere {
     }
 
     async fn metadata(&self, node: &Node) -> Result<Metadata, Failure> {
-        let Found { site, vms } = match uuid_of(node)? {
-            Some(uuid) => search::find(&self.sites, Key::Uuid(uuid), &node.name)
+        let Found { cache, vms } = match uuid_of(node)? {
+            Some(uuid) => search::find(&self.caches, Key::Uuid(uuid), &node.name)
                 .await?
                 .ok_or_else(|| not_found(&format!("with the UUID {uuid}")))?,
             None => self.unidentified(node).await?,
         };
         let vm = only(&vms, node)?;
-        unreachable(site, vm).map_or(Ok(()), Err)?;
+        unreachable(cache, vm).map_or(Ok(()), Err)?;
         let incomplete = |problem: &str| {
             Failure::precondition("MachineIncomplete", format!("the VM {:?} {problem}", vm.summary.name))
         };
@@ -111,9 +114,9 @@ impl Backend for Vsphere {
         }
         let uuid = vm.summary.uuid.ok_or_else(|| incomplete("has no UUID"))?;
         let provided = Vec::from_iter(node.provided_ips.iter().filter_map(|address| address.parse().ok()));
-        let addresses = addresses::of(vm, [&self.internal, &self.external], site.families(), &provided)
+        let addresses = addresses::of(vm, [&self.internal, &self.external], cache.families(), &provided)
             .map_err(|problem| incomplete(&problem))?;
-        let [zone, region] = site.zone_and_region(vm).await?;
+        let [zone, region] = cache.zone_and_region(vm).await?;
         Ok(Metadata {
             provider_id: uuid.provider_id(),
             addresses,
@@ -125,21 +128,21 @@ impl Backend for Vsphere {
     }
 
     async fn state(&self, node: &Node) -> Result<State, Failure> {
-        let Found { site, vms } = match uuid_of(node)? {
+        let Found { cache, vms } = match uuid_of(node)? {
             None => self.unidentified(node).await?,
-            Some(uuid) => match search::find(&self.sites, Key::Uuid(uuid), &node.name).await? {
+            Some(uuid) => match search::find(&self.caches, Key::Uuid(uuid), &node.name).await? {
                 Some(found) => found,
                 None if self.keeps_nodes => {
                     let message = format!("no VM has the UUID {uuid}, but SKIP_NODE_DELETION is set");
                     return Err(Failure::precondition("DeletionSkipped", message));
                 }
-                None => return search::confirm_absence(&self.sites, uuid).await.map(|()| State::Gone),
+                None => return search::confirm_absence(&self.caches, uuid).await.map(|()| State::Gone),
             },
         };
         if vms.iter().any(|vm| vm.summary.is_running()) {
             return Ok(State::Present);
         }
         // The power state of a VM that vCenter cannot reach is only a guess.
-        vms.iter().find_map(|vm| unreachable(site, vm)).map_or(Ok(State::ShutDown), Err)
+        vms.iter().find_map(|vm| unreachable(cache, vm)).map_or(Ok(State::ShutDown), Err)
     }
 }

@@ -10,7 +10,7 @@ use cloudgate_vsphere::{
 use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use tonic::Code;
 
-use super::site::Site;
+use super::cache::VCenterCache;
 
 #[derive(Clone, Copy)]
 pub enum Key<'a> {
@@ -37,7 +37,7 @@ impl Key<'_> {
 
 /// The VMs of one vCenter that fit, as they were after the search began. If any runs, they all do.
 pub struct Found<'a> {
-    pub site: &'a Site,
+    pub cache: &'a VCenterCache,
     pub vms: Vec<Vm>,
 }
 
@@ -47,31 +47,32 @@ impl Found<'_> {
     }
 }
 
-pub fn doubt(site: &Site, cause: &str) -> Failure {
-    Failure::new(Code::Unavailable, "MachineUnreachable", format!("vCenter {}: {cause}", site.name()))
+pub fn doubt(cache: &VCenterCache, cause: &str) -> Failure {
+    Failure::new(Code::Unavailable, "MachineUnreachable", format!("vCenter {}: {cause}", cache.name()))
 }
 
 /// `None` only if every vCenter has just listed all its VMs, and none fits.
 pub async fn find<'a>(
-    sites: &'a [Site],
+    caches: &'a [VCenterCache],
     key: Key<'_>,
     node_name: &str,
 ) -> Result<Option<Found<'a>>, Failure> {
     // A stopped VM keeps its hostname, which its successor may have taken since the list was read.
-    if let Ok(Some(found)) = best(sites, key, node_name, false).await
+    if let Ok(Some(found)) = best(caches, key, node_name, false).await
         && (found.is_running() || matches!(key, Key::Uuid(_)))
     {
         return Ok(Some(found));
     }
-    best(sites, key, node_name, true).await
+    best(caches, key, node_name, true).await
 }
 
 /// Whether another vCenter's answer could be as good as that of `first`, which has a running VM.
 ///
 /// Names and addresses repeat between vCenters. A UUID seldom does, so only a known copy is worth a wait.
-fn may_have_rival(sites: &[Site], first: &Site, key: Key<'_>) -> bool {
-    let has_copy = |site: &Site| site.last_list().vms.iter().any(|vm| key.fits(vm) && vm.is_running());
-    !matches!(key, Key::Uuid(_)) || sites.iter().any(|site| !std::ptr::eq(site, first) && has_copy(site))
+fn may_have_rival(caches: &[VCenterCache], first: &VCenterCache, key: Key<'_>) -> bool {
+    let has_copy =
+        |cache: &VCenterCache| cache.last_list().vms.iter().any(|vm| key.fits(vm) && vm.is_running());
+    !matches!(key, Key::Uuid(_)) || caches.iter().any(|cache| !std::ptr::eq(cache, first) && has_copy(cache))
 }
 
 /// Of running VMs in several vCenters, the node's is the only one that has its name.
@@ -79,7 +80,7 @@ fn choose<'a>(mut running: Vec<Found<'a>>, node_name: &str) -> Result<Option<Fou
     if running.len() <= 1 {
         return Ok(running.pop());
     }
-    let vcenters = Vec::from_iter(running.iter().map(|found| found.site.name())).join(" and ");
+    let vcenters = Vec::from_iter(running.iter().map(|found| found.cache.name())).join(" and ");
     running.retain(|found| found.vms.iter().any(|vm| Key::HostName(node_name).fits(&vm.summary)));
     if running.len() == 1 {
         return Ok(running.pop());
@@ -89,17 +90,17 @@ fn choose<'a>(mut running: Vec<Found<'a>>, node_name: &str) -> Result<Option<Fou
 
 /// A running VM wins. A stopped one may be the replica of one that runs elsewhere.
 async fn best<'a>(
-    sites: &'a [Site],
+    caches: &'a [VCenterCache],
     key: Key<'_>,
     node_name: &str,
     lists_anew: bool,
 ) -> Result<Option<Found<'a>>, Failure> {
-    let mut searches = FuturesUnordered::from_iter(sites.iter().map(|site| within(site, key, lists_anew)));
+    let mut searches = FuturesUnordered::from_iter(caches.iter().map(|cache| within(cache, key, lists_anew)));
     let (mut running, mut stopped, mut failure) = (Vec::new(), None, None);
     while let Some(result) = searches.next().await {
         match result {
             Ok(found) if found.is_running() => {
-                let is_alone = running.is_empty() && !may_have_rival(sites, found.site, key);
+                let is_alone = running.is_empty() && !may_have_rival(caches, found.cache, key);
                 running.push(found);
                 if is_alone {
                     break;
@@ -119,16 +120,16 @@ async fn best<'a>(
 }
 
 /// A list only says where to look. What is answered is read by reference.
-async fn within<'a>(site: &'a Site, key: Key<'_>, lists_anew: bool) -> Result<Found<'a>, Failure> {
-    let inventory = if lists_anew { Some(site.list().await?) } else { site.recent_list() };
-    let Some(inventory) = inventory else { return Ok(Found { site, vms: Vec::new() }) };
+async fn within<'a>(cache: &'a VCenterCache, key: Key<'_>, lists_anew: bool) -> Result<Found<'a>, Failure> {
+    let inventory = if lists_anew { Some(cache.list().await?) } else { cache.recent_list() };
+    let Some(inventory) = inventory else { return Ok(Found { cache, vms: Vec::new() }) };
     let searched = match key {
-        Key::Address(address) if lists_anew => site.find_by_address(address).await?,
+        Key::Address(address) if lists_anew => cache.find_by_address(address).await?,
         _ => Vec::new(),
     };
     let listed =
         Vec::from_iter(inventory.vms.iter().filter(|vm| key.fits(vm) || searched.contains(&vm.reference)));
-    let mut vms = site.details(listed.iter().map(|vm| vm.reference.clone()).collect()).await?;
+    let mut vms = cache.details(listed.iter().map(|vm| vm.reference.clone()).collect()).await?;
     for vm in &mut vms {
         let earlier = listed.iter().find(|listed| listed.reference == vm.summary.reference);
         vm.summary.uuid = vm.summary.uuid.or(earlier.and_then(|earlier| earlier.uuid));
@@ -139,17 +140,17 @@ async fn within<'a>(site: &'a Site, key: Key<'_>, lists_anew: bool) -> Result<Fo
     }
     match &inventory.gap {
         Some(gap) if vms.is_empty() => Err(gap.clone()),
-        _ => Ok(Found { site, vms }),
+        _ => Ok(Found { cache, vms }),
     }
 }
 
 /// For a UUID that no list has. Fails unless every other way to ask agrees that its VM has left.
-pub async fn confirm_absence(sites: &[Site], uuid: Uuid) -> Result<(), Failure> {
-    let was_seen_to_leave = sites.iter().any(|site| site.last_list().departed(uuid).is_some());
-    let confirm = async |site: &Site| {
-        let inventory = site.last_list();
+pub async fn confirm_absence(caches: &[VCenterCache], uuid: Uuid) -> Result<(), Failure> {
+    let was_seen_to_leave = caches.iter().any(|cache| cache.last_list().departed(uuid).is_some());
+    let confirm = async |cache: &VCenterCache| {
+        let inventory = cache.last_list();
         if let Some(Summary { name, .. }) = inventory.vms.iter().find(|vm| Key::Uuid(uuid).fits(vm)) {
-            return Err(doubt(site, &format!("the VM {name:?} is listed, but cannot be read")));
+            return Err(doubt(cache, &format!("the VM {name:?} is listed, but cannot be read")));
         }
         // A VM whose datastore is unreachable loses its UUID, and no search finds it.
         let nameless = inventory
@@ -161,21 +162,21 @@ pub async fn confirm_absence(sites: &[Site], uuid: Uuid) -> Result<(), Failure> 
                 "the VM {name:?} is {trouble} and shows no UUID, so it may be {uuid}. If it is not, delete the \
                  Node, or take that VM out of the inventory"
             );
-            return Err(doubt(site, &cause));
+            return Err(doubt(cache, &cause));
         }
         // A list also lacks a VM that the user may no longer see, or that has moved to another datacenter.
-        let answering = site.details(Vec::from_iter(inventory.departed(uuid).cloned())).await?;
+        let answering = cache.details(Vec::from_iter(inventory.departed(uuid).cloned())).await?;
         let is_same = |vm: &Vm| vm.summary.uuid.is_none() || Key::Uuid(uuid).fits(&vm.summary);
         let mut left = answering.into_iter().find(is_same).map(|vm| vm.summary.reference);
         for order in [uuid, uuid.swapped()] {
-            left = left.or(site.find_by_uuid(order).await?.pop());
+            left = left.or(cache.find_by_uuid(order).await?.pop());
         }
         left.map_or(Ok(()), |vm| {
             Err(doubt(
-                site,
+                cache,
                 &format!("{vm} still exists, outside the config's datacenters or the user's rights"),
             ))
         })
     };
-    try_join_all(sites.iter().map(confirm)).await.map(drop)
+    try_join_all(caches.iter().map(confirm)).await.map(drop)
 }

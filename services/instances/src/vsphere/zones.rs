@@ -9,7 +9,7 @@ use cloudgate_runtime::Failure;
 use cloudgate_vsphere::{ApiError, Reference, Tag, VCenter, config::Categories, vm::Placement};
 use tokio::time::Instant;
 
-use super::site::Reader;
+use super::cache::Reader;
 
 const MAX_AGE: Duration = Duration::from_secs(60);
 

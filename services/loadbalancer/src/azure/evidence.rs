@@ -26,7 +26,7 @@ use super::{
     execute::Listings,
     layout::{Family, Layout, Retired, Settings},
     names::{self, IPV6_SUFFIX, Prefix, SECURITY_RULE_PREFIX},
-    plan::{is_private, sites},
+    plan::{choice, is_private},
 };
 use crate::Witness;
 
@@ -86,7 +86,8 @@ impl Witness for Azure {
         let search =
             Search { settings: &self.settings, cluster: &cluster.name, services: services.collect() };
         let layout = self.configured_layout(&cluster.name)?;
-        let configured = Vec::from_iter(layout.sites().map(|site| layout.balancer(site).clone()));
+        let configured =
+            Vec::from_iter(layout.balancer_ids().map(|balancer_id| layout.balancer(balancer_id).clone()));
         let mut balancers = self.balancers_with(configured.clone()).await?;
         if search.misses_all_services(&balancers) {
             balancers.extend(self.balancers_of_other_groups().await?);
@@ -110,8 +111,8 @@ impl Witness for Azure {
         let network = &self.settings.network;
         let is_outside_home = !network.balancer_group.eq_ignore_ascii_case(&network.resource_group);
         let former_name = balancers.iter().find_map(|one| search.other_cluster_name(one)).map(String::from);
-        for site in layout.sites() {
-            let id = layout.balancer(site);
+        for balancer_id in layout.balancer_ids() {
+            let id = layout.balancer(balancer_id);
             let mut one = Evidence { resource: describe(id), is_outside_home, ..Evidence::default() };
             let position = balancers.iter().position(|balancer| balancer.shell.id == *id);
             if let Some(balancer) = position.map(|position| balancers.remove(position)) {
@@ -124,7 +125,7 @@ impl Witness for Azure {
                     one.correction = format!("--cluster-name {name}");
                 } else if let Some(region) = balancer.shell.region_other_than(&network.location) {
                     one.correction = format!("location {region} in the cloud config");
-                } else if !self.settings.is_preconfigured(site.kind) {
+                } else if !self.settings.is_preconfigured(balancer_id.kind) {
                     let is_in_doubt = one.services.is_empty() || one.other_services > 0;
                     let machines = self.machines_in(search.node_pools(&balancer), is_in_doubt);
                     (one.nodes, one.other_machines) = nodes.split(machines.await?.into_iter());
@@ -342,7 +343,7 @@ impl Azure {
 impl Search<'_> {
     /// Those of this cluster, and the number of others.
     fn services_on(&self, balancer: &Balancer) -> (Vec<String>, u32) {
-        let prefixes = sites::served_by(balancer);
+        let prefixes = choice::served_by(balancer);
         let ours = prefixes.iter().filter_map(|prefix| self.services.get(prefix));
         let ours = BTreeSet::from_iter(ours.map(|service| full_name(service)));
         let others = prefixes.len().saturating_sub(ours.len());
@@ -350,7 +351,7 @@ impl Search<'_> {
     }
 
     fn misses_all_services(&self, balancers: &[Balancer]) -> bool {
-        let mut found = balancers.iter().flat_map(sites::served_by);
+        let mut found = balancers.iter().flat_map(choice::served_by);
         self.services.values().any(|service| was_served(service))
             && !found.any(|prefix| self.services.contains_key(&prefix))
     }

@@ -42,7 +42,7 @@ pub fn annotations(input: &[u8]) -> bool {
     assert_eq!(own.kind == Kind::Internal, Annotations(&service.annotations).raw(INTERNAL) == Some("true"));
     assert!(is_resource_name(&own.address_group));
     is_no_wider_than_asked(&service, &goal);
-    for rules in goal.halves.iter().map(|half| &half.rules) {
+    for rules in goal.family_specs.iter().map(|spec| &spec.rules) {
         let names = BTreeSet::from_iter(rules.rules.iter().map(|rule| &rule.name));
         assert_eq!(names.len(), rules.rules.len(), "two rules have one name");
         for name in names.into_iter().chain(rules.probes.keys()) {

@@ -23,13 +23,13 @@ pub enum Kind {
 
 /// One of the cluster's load balancers, whether or not it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Site {
+pub struct BalancerId {
     /// The position of its configuration, if there are several.
     pub pair: usize,
     pub kind: Kind,
 }
 
-impl Site {
+impl BalancerId {
     /// The load balancer of the other kind, which has the same nodes.
     pub fn twin(self) -> Self {
         Self { kind: if self.kind == Kind::Public { Kind::Internal } else { Kind::Public }, ..self }
@@ -247,30 +247,31 @@ impl Layout {
 
     /// What tells this cluster from another of the same name.
     pub fn home(&self) -> String {
-        let balancer = self.balancer(Site { pair: 0, kind: Kind::Public });
+        let balancer = self.balancer(BalancerId { pair: 0, kind: Kind::Public });
         format!("{}/{}", balancer.group(), balancer.name())
     }
 
-    pub fn is_retired(&self, site: Site) -> bool {
-        site.pair + self.retired.pairs.len() >= self.pairs.len()
+    pub fn is_retired(&self, balancer_id: BalancerId) -> bool {
+        balancer_id.pair + self.retired.pairs.len() >= self.pairs.len()
     }
 
     /// Whether a pool held the cluster's nodes on a load balancer that is retired.
-    pub fn is_retired_pool(&self, site: Site, name: &str) -> bool {
-        self.is_retired(site) && self.retired.pools.contains(&name.to_lowercase())
+    pub fn is_retired_pool(&self, balancer_id: BalancerId, name: &str) -> bool {
+        self.is_retired(balancer_id) && self.retired.pools.contains(&name.to_lowercase())
     }
 
-    pub fn sites(&self) -> impl Iterator<Item = Site> + use<> {
-        (0..self.pairs.len()).flat_map(|pair| [Kind::Public, Kind::Internal].map(|kind| Site { pair, kind }))
+    pub fn balancer_ids(&self) -> impl Iterator<Item = BalancerId> + use<> {
+        (0..self.pairs.len())
+            .flat_map(|pair| [Kind::Public, Kind::Internal].map(|kind| BalancerId { pair, kind }))
     }
 
-    pub fn balancer(&self, site: Site) -> &ResourceId {
-        &self.pairs[site.pair][usize::from(site.kind == Kind::Internal)]
+    pub fn balancer(&self, balancer_id: BalancerId) -> &ResourceId {
+        &self.pairs[balancer_id.pair][usize::from(balancer_id.kind == Kind::Internal)]
     }
 
     /// The load balancer that an entry, such as a frontend, is in.
-    pub fn site_of(&self, entry: &ResourceId) -> Option<Site> {
-        self.sites().find(|site| entry.is_within(self.balancer(*site)))
+    pub fn balancer_id_of(&self, entry: &ResourceId) -> Option<BalancerId> {
+        self.balancer_ids().find(|balancer_id| entry.is_within(self.balancer(*balancer_id)))
     }
 
     /// The name of the pool of a load balancer's nodes.

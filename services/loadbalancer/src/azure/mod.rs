@@ -45,7 +45,7 @@ use self::{
 use crate::{Backend, Nodes, Request, Survey};
 
 /// One installation serves one cluster. The rest is room for a name mistyped in a call by hand.
-const MOST_CLUSTERS: usize = 64;
+const MAX_CLUSTERS: usize = 64;
 
 pub struct Azure {
     arm: Arm,
@@ -83,10 +83,10 @@ impl Azure {
         if let Some(executor) = executors.get(&key) {
             return Ok(executor.clone());
         }
-        if executors.len() >= MOST_CLUSTERS {
+        if executors.len() >= MAX_CLUSTERS {
             return Err(Failure::invalid(
                 "cluster.name",
-                format!("this service has been given {MOST_CLUSTERS} other names, which is its limit"),
+                format!("this service has been given {MAX_CLUSTERS} other names, which is its limit"),
             ));
         }
         let layout = Layout::new(self.settings.clone(), &cluster.name, retired)?;
@@ -176,8 +176,10 @@ impl Backend for Azure {
 
     async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
         let intent = Intent::read(&request, &self.settings, &mut Vec::new())?;
-        let (exists, addresses) =
-            self.executor(&request.cluster)?.study(&intent, None, &Memory::default(), plan::current).await?;
+        let (exists, addresses) = self
+            .executor(&request.cluster)?
+            .read_and_plan(&intent, None, &Memory::default(), plan::current)
+            .await?;
         Ok(GetResponse { exists, ingress: addresses.iter().map(Ingress::at).collect() })
     }
 

@@ -9,12 +9,12 @@ use tonic::Code;
 
 use super::{
     Gce,
-    execute::{Sight, Task},
+    execute::{ReadScope, Task},
     guard::Scope,
-    hosts::Roster,
-    intent::{Intent, side_of},
-    marked_sides,
-    names::{Names, Shared, Side},
+    hosts::RequestNodes,
+    intent::{Intent, scheme_of},
+    marked_schemes,
+    names::{Names, Scheme, Shared},
     owner::{self, Owner},
     plan::{
         Plan, removal,
@@ -30,12 +30,12 @@ use crate::Request;
 const PAUSE_AFTER_RESTORING: Duration = Duration::from_secs(600);
 
 /// A direct caller sends no finalizers, and keeps none.
-fn lacks_finalizer(service: &Service, side: Side) -> bool {
-    service.finalizers.is_some() && !owner::has(service, side.finalizer())
+fn lacks_finalizer(service: &Service, scheme: Scheme) -> bool {
+    service.finalizers.is_some() && !owner::has(service, scheme.finalizer())
 }
 
-fn ask_for_finalizer(side: Side, outcome: &mut Outcome) {
-    outcome.add_finalizers = vec![side.finalizer().into()];
+fn ask_for_finalizer(scheme: Scheme, outcome: &mut Outcome) {
+    outcome.add_finalizers = vec![scheme.finalizer().into()];
     outcome.awaits_finalizers = true;
 }
 
@@ -54,13 +54,13 @@ impl Gce {
     }
 
     /// A controller's list holds every node, so that one is also gone by in taking nodes out.
-    fn roster(&self, request: &Request, shared: &Shared) -> Roster {
+    fn request_nodes(&self, request: &Request, shared: &Shared) -> RequestNodes {
         match &request.nodes {
             Some(nodes) if nodes.order.epoch != 0 => {
                 self.note_whole(shared, nodes);
-                self.whole_roster(shared)
+                self.whole_node_list(shared)
             }
-            nodes => Roster { nodes: nodes.clone(), ..Roster::default() },
+            nodes => RequestNodes { nodes: nodes.clone(), ..RequestNodes::default() },
         }
     }
 
@@ -81,12 +81,12 @@ impl Gce {
         whole: &mut Plan,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let expected = names.all(&self.settings().site);
+        let expected = names.all(&self.settings().location);
         let task = Task {
-            sight: Sight { expected: &expected, ..Sight::default() },
-            roster: &Roster::default,
+            read_scope: ReadScope { expected: &expected, ..ReadScope::default() },
+            request_nodes: &RequestNodes::default,
             scope: Scope::Removal(names),
-            planner: &|scene| Ok(removal::all(scene, names)),
+            planner: &|cloud| Ok(removal::all(cloud, names)),
         };
         self.executor.converge(task, whole, cancel).await?;
         self.sweep(names, whole, cancel).await
@@ -100,7 +100,7 @@ impl Gce {
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let shared = &wish.names.shared;
-        let is_internal = wish.intent.side == Side::Internal;
+        let is_internal = wish.intent.scheme == Scheme::Internal;
         let group = is_internal.then(|| shared.group());
         let links = [&wish.backend, &wish.probe.check, &wish.probe.firewall].map(ToString::to_string);
         let claim = self.sharing.claim(links.into_iter().chain(group.clone()).collect()).await;
@@ -113,19 +113,19 @@ impl Gce {
             );
         }
         // While a rule is being replaced, only these hold its address.
-        let possible = wish.names.all(&self.settings().site);
+        let possible = wish.names.all(&self.settings().location);
         let task = Task {
-            sight: Sight {
+            read_scope: ReadScope {
                 expected: &expected,
                 possible: &possible,
                 groups: group.as_deref(),
                 members: is_internal,
                 cluster: Some(shared),
-                ..Sight::default()
+                ..ReadScope::default()
             },
-            roster: &|| self.roster(request, shared),
+            request_nodes: &|| self.request_nodes(request, shared),
             scope: Scope::Edit(wish.names, wish.intent),
-            planner: &|scene| service::ensure(scene, wish),
+            planner: &|cloud| service::ensure(cloud, wish),
         };
         self.executor.converge(task, whole, cancel).await?;
         drop(claim);
@@ -150,21 +150,21 @@ impl Gce {
             return Failure::precondition(SWAP_PENDING, failure.to_string());
         }
         let service = &request.service;
-        let site = &self.settings().site;
+        let location = &self.settings().location;
         let asked = match service.local_traffic_only {
-            true => names.probe(site, Side::External),
-            false => names.shared.probe(site, Side::External),
+            true => names.probe(location, Scheme::External),
+            false => names.shared.probe(location, Scheme::External),
         };
         let task = Task {
-            sight: Sight::default(),
-            roster: &|| self.roster(request, &names.shared),
+            read_scope: ReadScope::default(),
+            request_nodes: &|| self.request_nodes(request, &names.shared),
             scope: Scope::Upkeep(names),
-            planner: &|scene| undo::edit(scene, names, &asked.check, service.adopted),
+            planner: &|cloud| undo::edit(cloud, names, &asked.check, service.adopted),
         };
         let mut undone = Plan::default();
         let mut result = self.executor.converge(task, &mut undone, cancel).await;
         if result.is_ok() && !undone.address.is_empty() && !service.adopted {
-            undone.frees.sides.insert(side_of(service));
+            undone.frees.schemes.insert(scheme_of(service));
             result = self.sweep(names, &mut undone, cancel).await;
         }
         let restored = undone.warnings.into_iter().find(|warning| warning.reason == undo::RESTORED);
@@ -198,22 +198,22 @@ impl Gce {
         let intent = Intent::read(service)?;
         // GKE's other controller keeps off a Service for this finalizer. Stock knows the external one only from
         // v33, and would never take it off after a rollback to an earlier version.
-        let needs_finalizer = intent.side == Side::Internal || Owner::is_marked(service, self.settings());
-        if needs_finalizer && lacks_finalizer(service, intent.side) {
-            ask_for_finalizer(intent.side, outcome);
+        let needs_finalizer = intent.scheme == Scheme::Internal || Owner::is_marked(service, self.settings());
+        if needs_finalizer && lacks_finalizer(service, intent.scheme) {
+            ask_for_finalizer(intent.scheme, outcome);
             return Ok(());
         }
         let wish = Wish::new(self.settings(), names, &intent, &request.peers);
-        let left = marked_sides(service).find(|side| *side != intent.side);
+        let left = marked_schemes(service).find(|scheme| *scheme != intent.scheme);
         let mut whole = Plan::default();
         whole.warn(intent.warnings.clone());
-        whole.frees.sides.extend(left);
+        whole.frees.schemes.extend(left);
         let ensured = self.ensure(request, &wish, &mut whole, cancel).await;
         outcome.warnings = whole.warnings;
         ensured?;
         outcome.ingress = vec![Ingress::at(whole.address)];
         outcome.unserved = whole.unserved;
-        outcome.remove_finalizers.extend(left.map(|side| side.finalizer().into()));
+        outcome.remove_finalizers.extend(left.map(|scheme| scheme.finalizer().into()));
         self.annotate(service, &wish, outcome);
         Ok(())
     }
@@ -225,17 +225,17 @@ impl Gce {
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let service = &request.service;
-        let names = Names::of(&self.settings().site, &Shared::of(&request.cluster)?, service);
+        let names = Names::of(&self.settings().location, &Shared::of(&request.cluster)?, service);
         let owner = self.owner(service, &names).await?;
         outcome.served_elsewhere = owner != Owner::We;
         if owner == Owner::Another {
             return Ok(());
         }
         // Once its pool has gone, only a finalizer shows that the rest of its old load balancer is ours to delete.
-        let was_external = owner == Owner::AnotherAfterUs && side_of(service) == Side::Internal;
-        if was_external && !request.delete && lacks_finalizer(service, Side::External) {
+        let was_external = owner == Owner::AnotherAfterUs && scheme_of(service) == Scheme::Internal;
+        if was_external && !request.delete && lacks_finalizer(service, Scheme::External) {
             outcome.served_elsewhere = false;
-            ask_for_finalizer(Side::External, outcome);
+            ask_for_finalizer(Scheme::External, outcome);
             return Ok(());
         }
         if request.delete || owner == Owner::AnotherAfterUs {
@@ -244,7 +244,7 @@ impl Gce {
             outcome.warnings = whole.warnings;
             removed?;
             // Both, since the caller's copy may be from before one went on.
-            outcome.remove_finalizers = Side::BOTH.map(|side| side.finalizer().into()).into();
+            outcome.remove_finalizers = Scheme::BOTH.map(|scheme| scheme.finalizer().into()).into();
             return Ok(());
         }
         match self.edit(request, &names, outcome, cancel).await {
@@ -254,11 +254,11 @@ impl Gce {
     }
 
     fn annotate(&self, service: &Service, wish: &Wish<'_>, outcome: &mut Outcome) {
-        for side in Side::BOTH.into_iter().filter(|_| self.settings().flags.annotates) {
-            let (key, name) = (side.annotation().to_owned(), wish.backend.name());
+        for scheme in Scheme::BOTH.into_iter().filter(|_| self.settings().flags.annotates) {
+            let (key, name) = (scheme.annotation().to_owned(), wish.backend.name());
             match service.annotations.get(&key) {
-                Some(_) if side != wish.intent.side => outcome.remove_annotations.push(key),
-                present if side == wish.intent.side && present.is_none_or(|present| present != name) => {
+                Some(_) if scheme != wish.intent.scheme => outcome.remove_annotations.push(key),
+                present if scheme == wish.intent.scheme && present.is_none_or(|present| present != name) => {
                     outcome.set_annotations.insert(key, name.into());
                 }
                 _ => {}

@@ -1,6 +1,6 @@
 //! The API hands a value back in another form than it was given in. Here each has one form.
 
-use cloudgate_gce::Site;
+use cloudgate_gce::Location;
 use ipnet::IpNet;
 use serde_json::Value;
 
@@ -24,11 +24,11 @@ pub fn port_range(text: &str) -> Option<(u16, u16)> {
     Some((first.parse().ok()?, last.parse().ok()?))
 }
 
-fn rewritten(key: &str, text: &str, site: &Site) -> Option<String> {
+fn rewritten(key: &str, text: &str, location: &Location) -> Option<String> {
     match key {
         "network" | "subnetwork" | "target" | "backendService" | "healthChecks" | "instances"
         | "instance" | "group" | "urlMap" | "sslCertificates" | "defaultService" | "service" | "users" => {
-            Some(site.link(text)?.to_string())
+            Some(location.link(text)?.to_string())
         }
         "portRange" => port_range(text).map(|(first, last)| format!("{first}-{last}")),
         "sourceRanges" if !text.contains('/') => Some(format!("{text}/32")),
@@ -39,11 +39,11 @@ fn rewritten(key: &str, text: &str, site: &Site) -> Option<String> {
 }
 
 /// Replies are bounded in depth before they are parsed.
-pub fn rewrite(key: &str, value: &mut Value, site: &Site) {
+pub fn rewrite(key: &str, value: &mut Value, location: &Location) {
     match value {
-        Value::String(text) => *text = rewritten(key, text, site).unwrap_or_else(|| std::mem::take(text)),
-        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(key, item, site)),
-        Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| rewrite(key, field, site)),
+        Value::String(text) => *text = rewritten(key, text, location).unwrap_or_else(|| std::mem::take(text)),
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(key, item, location)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| rewrite(key, field, location)),
         _ => {}
     }
     if key == "allowed"

@@ -28,8 +28,13 @@ fn stored_id_in(link: &str) -> Option<&str> {
 
 impl Witness for Gce {
     async fn place(&self) -> Result<String, Failure> {
-        let site = &self.settings().site;
-        Ok(format!("region {} of project {} with network {}", site.region, site.project, site.network.name()))
+        let location = &self.settings().location;
+        Ok(format!(
+            "region {} of project {} with network {}",
+            location.region,
+            location.project,
+            location.network.name()
+        ))
     }
 
     async fn evidence(&self, cluster: Cluster, objects: ClusterObjects) -> Result<Vec<Evidence>, Failure> {
@@ -50,10 +55,10 @@ impl Gce {
         nodes: &[NodeReference],
     ) -> Result<Option<Evidence>, Failure> {
         let reader = &self.executor.reader;
-        let site = &self.settings().site;
+        let location = &self.settings().location;
         let mut machines = Vec::new();
         for zone in reader.finder.inventory.zones().await?.iter() {
-            let group = site.zonal(zone, "instanceGroups").at(&shared.group());
+            let group = location.zonal(zone, "instanceGroups").at(&shared.group());
             let reading = reader.members_if_present(group);
             let infix = format!("/{zone}/");
             let members = match nodes.iter().any(|node| node.provider_id.contains(&infix)) {
@@ -61,7 +66,7 @@ impl Gce {
                 // Nothing is written in a zone without nodes while it cannot be read.
                 false => reader.finder.inventory.outages.attempt(zone, reading).await.unwrap_or_default(),
             };
-            let instances = members.iter().filter_map(|member| site.link(member));
+            let instances = members.iter().filter_map(|member| location.link(member));
             machines.extend(instances.map(|instance| NodeReference {
                 name: instance.name().into(),
                 provider_id: instance.provider_id(),
@@ -86,13 +91,13 @@ impl Gce {
         if services.is_empty() {
             return Ok((Vec::new(), false));
         }
-        let site = &self.settings().site;
+        let location = &self.settings().location;
         let reader = &self.executor.reader;
         let (rules, pools, backends, firewalls) = tokio::try_join!(
-            reader.list_fields(site.regional("forwardingRules"), "name,backendService"),
-            reader.list_fields(site.regional("targetPools"), "name,healthChecks"),
-            reader.list_fields(site.regional("backendServices"), "name,healthChecks"),
-            reader.list_fields(site.global("firewalls"), "name,network"),
+            reader.list_fields(location.regional("forwardingRules"), "name,backendService"),
+            reader.list_fields(location.regional("targetPools"), "name,healthChecks"),
+            reader.list_fields(location.regional("backendServices"), "name,healthChecks"),
+            reader.list_fields(location.global("firewalls"), "name,network"),
         )?;
 
         // By the base name of each load balancer that the settings do not fit.
@@ -106,7 +111,8 @@ impl Gce {
             }
         }
         for firewall in &firewalls {
-            let network = site.link(text(&firewall["network"])).filter(|network| *network != site.network);
+            let network =
+                location.link(text(&firewall["network"])).filter(|network| *network != location.network);
             if let Some((name, network)) = text(&firewall["name"]).strip_prefix("k8s-fw-").zip(network) {
                 corrections.insert(name, format!("network-name = {} in the cloud config", network.name()));
             }
@@ -137,7 +143,7 @@ impl Gce {
                     .push(format!("{}/{}", service.namespace, service.name));
             }
         }
-        let resource = format!("load balancers in region {}", site.region);
+        let resource = format!("load balancers in region {}", location.region);
         let describe = |(correction, services)| Evidence {
             resource: resource.clone(),
             correction,

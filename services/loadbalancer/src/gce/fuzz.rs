@@ -5,7 +5,7 @@ use ipnet::IpNet;
 
 use super::{
     intent::{Intent, KNOWN, SOURCE_RANGES, TYPE},
-    names::Side,
+    names::Scheme,
 };
 
 /// Says whether the Service was taken.
@@ -23,7 +23,8 @@ pub fn annotations(input: &[u8]) -> bool {
     };
     let given = |key| service.annotations.get(key).map_or("", String::as_str);
     assert!(
-        intent.side == Side::Internal || ["", "external"].contains(&&*given(TYPE[0]).to_ascii_lowercase())
+        intent.scheme == Scheme::Internal
+            || ["", "external"].contains(&&*given(TYPE[0]).to_ascii_lowercase())
     );
     let written = if service.source_ranges.is_empty() {
         given(SOURCE_RANGES).into()

@@ -4,10 +4,10 @@ use cloudgate_gce::Link;
 use serde_json::Value;
 
 use super::{
-    names::{Side, TRIAL},
-    plan::Scene,
+    names::{Scheme, TRIAL},
+    plan::CloudView,
     record::Record,
-    rule::{ip_of, place_of, service_of, side_of},
+    rule::{ip_of, place_of, scheme_of, service_of},
     world::World,
 };
 use crate::guard::Holder;
@@ -29,14 +29,14 @@ pub fn holder(link: &Link, resource: &Value) -> Holder {
 }
 
 /// The claims of all load balancers but the `own`.
-pub fn claims(scene: Scene<'_>, own: &[&str], ip: &str) -> Vec<Claim> {
+pub fn claims(cloud: CloudView<'_>, own: &[&str], ip: &str) -> Vec<Claim> {
     let is_on_it = |rule: &Value| {
-        let is_near =
-            side_of(rule) == Side::External || rule["network"] == scene.settings.site.network.as_str();
+        let is_near = scheme_of(rule) == Scheme::External
+            || rule["network"] == cloud.settings.location.network.as_str();
         ip_of(rule) == ip && is_near
     };
     let mut claims = Vec::new();
-    for (link, rule) in scene.world.all("forwardingRules").filter(|(_, rule)| is_on_it(rule)) {
+    for (link, rule) in cloud.world.all("forwardingRules").filter(|(_, rule)| is_on_it(rule)) {
         claims.push(Claim {
             owner: link.name().trim_end_matches(TRIAL).into(),
             holder: holder(&link, rule),
@@ -45,7 +45,7 @@ pub fn claims(scene: Scene<'_>, own: &[&str], ip: &str) -> Vec<Claim> {
             is_moving: false,
         });
     }
-    for record in Record::all(scene.world).filter(|record| is_on_it(&record.rule)) {
+    for record in Record::all(cloud.world).filter(|record| is_on_it(&record.rule)) {
         claims.push(Claim {
             owner: record.owner().into(),
             is_recorded: true,

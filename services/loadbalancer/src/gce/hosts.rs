@@ -10,7 +10,7 @@ use cloudgate_common::{
     gce::{Found, Inventory, is_the_nodes_own, no_instance},
     listing::{Freshness, MAX_AGE},
 };
-use cloudgate_gce::{Instance, Link, Site};
+use cloudgate_gce::{Instance, Link, Location};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 use tokio::time::Instant;
@@ -18,13 +18,13 @@ use tokio::time::Instant;
 use crate::Nodes;
 
 pub const SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 /// For how long a node that has no instance is not looked for again.
-const SECOND_LOOK: Duration = Duration::from_secs(10);
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 /// The nodes that a request goes by.
 #[derive(Clone, Default)]
-pub struct Roster {
+pub struct RequestNodes {
     pub nodes: Option<Arc<Nodes>>,
     /// Whether a member that is none of the nodes must go.
     pub is_whole: bool,
@@ -61,9 +61,9 @@ pub struct Hosts {
 }
 
 pub fn some_of(names: &[String], separator: &str) -> String {
-    let named = Vec::from_iter(names.iter().take(MOST_NAMED).map(String::as_str)).join(separator);
-    if names.len() > MOST_NAMED {
-        format!("{named}{separator}and {} more", names.len() - MOST_NAMED)
+    let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(String::as_str)).join(separator);
+    if names.len() > MAX_NAMED {
+        format!("{named}{separator}and {} more", names.len() - MAX_NAMED)
     } else {
         named
     }
@@ -94,9 +94,9 @@ impl Hosts {
     }
 
     /// Whether the instance is a node, be it one that must get no traffic.
-    pub fn has(&self, site: &Site, instance: &str) -> bool {
-        let is_barred = |link: &Link| link.project() == site.project && self.barred.contains(link.name());
-        site.link(instance).is_some_and(|link| self.serving.contains_key(&link) || is_barred(&link))
+    pub fn has(&self, location: &Location, instance: &str) -> bool {
+        let is_barred = |link: &Link| link.project() == location.project && self.barred.contains(link.name());
+        location.link(instance).is_some_and(|link| self.serving.contains_key(&link) || is_barred(&link))
     }
 
     /// For an instance that the cloud does not let join.
@@ -162,13 +162,17 @@ impl Finder {
         }
     }
 
-    pub async fn hosts(&self, roster: &Roster, freshness: Freshness) -> Result<Arc<Hosts>, Failure> {
-        let Some(nodes) = roster.nodes.as_ref().filter(|_| roster.carriers.is_empty()) else {
-            return self.resolve(roster, freshness).await;
+    pub async fn hosts(
+        &self,
+        request_nodes: &RequestNodes,
+        freshness: Freshness,
+    ) -> Result<Arc<Hosts>, Failure> {
+        let Some(nodes) = request_nodes.nodes.as_ref().filter(|_| request_nodes.carriers.is_empty()) else {
+            return self.resolve(request_nodes, freshness).await;
         };
         let mut last = self.last.lock().await;
         if let Some((known, read, hosts)) = &*last {
-            let lifetime = if hosts.left_out.is_empty() { MAX_AGE } else { SECOND_LOOK };
+            let lifetime = if hosts.left_out.is_empty() { MAX_AGE } else { SEARCH_AGAIN_AFTER };
             let is_fresh = match freshness.allows_recent {
                 true => read.asked_at.elapsed() < lifetime,
                 false => !read.allows_recent && read.asked_at >= freshness.asked_at,
@@ -179,13 +183,17 @@ impl Finder {
         }
         // Asked now, so that the answer will do for all who have waited.
         let freshness = Freshness { asked_at: Instant::now(), ..freshness };
-        let hosts = self.resolve(roster, freshness).await?;
+        let hosts = self.resolve(request_nodes, freshness).await?;
         Ok(last.insert((nodes.clone(), freshness, hosts)).2.clone())
     }
 
-    async fn resolve(&self, roster: &Roster, freshness: Freshness) -> Result<Arc<Hosts>, Failure> {
+    async fn resolve(
+        &self,
+        request_nodes: &RequestNodes,
+        freshness: Freshness,
+    ) -> Result<Arc<Hosts>, Failure> {
         let mut hosts = Hosts::default();
-        if let Some(nodes) = &roster.nodes {
+        if let Some(nodes) = &request_nodes.nodes {
             for node in &nodes.items {
                 let found = self.find(&node.name, &node.provider_id, freshness).await?;
                 let subnet = node.labels.get(SUBNET_LABEL).filter(|name| !name.is_empty()).cloned();
@@ -197,7 +205,7 @@ impl Finder {
             let barred = nodes.excluded.iter().chain(&nodes.draining);
             hosts.barred = barred.map(|node| Instance::name_of(&node.name).into()).collect();
         }
-        for node in &roster.carriers {
+        for node in &request_nodes.carriers {
             let found = self.find(node, "", freshness).await?;
             if let Some(link) = hosts.note(node, found, &self.node_tags) {
                 hosts.carriers.insert(node.clone(), link);

@@ -13,7 +13,7 @@ use tonic::Code;
 
 use super::{
     misread::{self, Misread},
-    names::Side,
+    names::Scheme,
 };
 
 pub const TYPE: [&str; 2] = ["networking.gke.io/load-balancer-type", "cloud.google.com/load-balancer-type"];
@@ -25,18 +25,18 @@ pub const TIER: &str = "cloud.google.com/network-tier";
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 pub const KNOWN: [&str; 8] =
     [TYPE[0], TYPE[1], GLOBAL_ACCESS, SUBNET, SHARE[0], SHARE[1], TIER, SOURCE_RANGES];
-pub const CLASSES: [(&str, Side); 2] = [
-    ("networking.gke.io/l4-regional-external-legacy", Side::External),
-    ("networking.gke.io/l4-regional-internal-legacy", Side::Internal),
+pub const CLASSES: [(&str, Scheme); 2] = [
+    ("networking.gke.io/l4-regional-external-legacy", Scheme::External),
+    ("networking.gke.io/l4-regional-internal-legacy", Scheme::Internal),
 ];
 pub const ADDRESS: &str = "spec.loadBalancerIP";
 pub const EVERYBODY: &str = "0.0.0.0/0";
 /// What one firewall rule takes.
-const MOST_SOURCES: usize = 5000;
+const MAX_SOURCES: usize = 5000;
 
 #[derive(Debug)]
 pub struct Intent {
-    pub side: Side,
+    pub scheme: Scheme,
     pub protocol: &'static str,
     pub ports: BTreeSet<u16>,
     pub has_affinity: bool,
@@ -60,21 +60,21 @@ pub fn annotated_type(service: &Service) -> Option<(&'static str, &str)> {
     TYPE.into_iter().find_map(|key| Some((key, service.annotations.get(key)?.as_str())))
 }
 
-fn annotated_side(service: &Service) -> Side {
+fn annotated_scheme(service: &Service) -> Scheme {
     if matches!(annotated_type(service), Some((_, "Internal" | "internal"))) {
-        Side::Internal
+        Scheme::Internal
     } else {
-        Side::External
+        Scheme::External
     }
 }
 
-pub fn class_side(service: &Service) -> Option<Side> {
-    CLASSES.into_iter().find(|(class, _)| *class == service.load_balancer_class).map(|(_, side)| side)
+pub fn class_scheme(service: &Service) -> Option<Scheme> {
+    CLASSES.into_iter().find(|(class, _)| *class == service.load_balancer_class).map(|(_, scheme)| scheme)
 }
 
 /// As stock reads it, whatever else is wrong with the Service.
-pub fn side_of(service: &Service) -> Side {
-    class_side(service).unwrap_or_else(|| annotated_side(service))
+pub fn scheme_of(service: &Service) -> Scheme {
+    class_scheme(service).unwrap_or_else(|| annotated_scheme(service))
 }
 
 fn not_one_of(key: &str, value: &str, choices: &str) -> Failure {
@@ -117,7 +117,7 @@ fn sources(service: &Service) -> Result<BTreeSet<String>, Failure> {
     };
     let is_given = listed.len() > 1 || !service.source_ranges.is_empty();
     let listed = Vec::from_iter(listed.into_iter().map(str::trim).filter(|text| !text.is_empty()));
-    cloudgate_common::validate::at_most(field, listed.len(), MOST_SOURCES)?;
+    cloudgate_common::validate::at_most(field, listed.len(), MAX_SOURCES)?;
     let mut ranges = BTreeSet::new();
     for text in &listed {
         match text.parse::<IpNet>() {
@@ -145,11 +145,11 @@ fn sources(service: &Service) -> Result<BTreeSet<String>, Failure> {
 
 impl Intent {
     pub fn read(service: &Service) -> Result<Self, Failure> {
-        let side = side_of(service);
+        let scheme = scheme_of(service);
         let mut warnings = Vec::new();
         let misread = misread::read(service, &mut warnings)?;
-        match (class_side(service), annotated_type(service)) {
-            (Some(_), Some((key, _))) if annotated_side(service) != side => {
+        match (class_scheme(service), annotated_type(service)) {
+            (Some(_), Some((key, _))) if annotated_scheme(service) != scheme => {
                 warnings.push(Warning::new(
                     "ConflictingConfiguration",
                     format!("spec.loadBalancerClass overrides {key}"),
@@ -157,7 +157,9 @@ impl Intent {
             }
             // A misspelt "Internal" must not put a Service on the internet.
             (None, Some((key, value)))
-                if side == Side::External && !value.is_empty() && !value.eq_ignore_ascii_case("External") =>
+                if scheme == Scheme::External
+                    && !value.is_empty()
+                    && !value.eq_ignore_ascii_case("External") =>
             {
                 return Err(not_one_of(key, value, "Internal or External"));
             }
@@ -174,7 +176,7 @@ impl Intent {
                 .map_err(|_| Failure::invalid(ADDRESS, format!("{text:.100?} is no IPv4 address")))
         });
         let mut intent = Self {
-            side,
+            scheme,
             protocol: protocol(service)?,
             ports: service.ports.iter().filter_map(|port| port.port.try_into().ok()).collect(),
             has_affinity: service.client_ip_affinity,
@@ -190,7 +192,7 @@ impl Intent {
             misread,
             warnings,
         };
-        if side == Side::External {
+        if scheme == Scheme::External {
             let internal_only =
                 [SUBNET, GLOBAL_ACCESS].into_iter().find(|key| service.annotations.contains_key(*key));
             let is_reported = |key: &&str| intent.misread.iter().any(|it| it.refusal.detail().field == *key);

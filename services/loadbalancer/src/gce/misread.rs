@@ -4,8 +4,10 @@ use cloudgate_proto::{common::v1::Warning, loadbalancer::v1::Service};
 use cloudgate_runtime::Failure;
 
 use super::{
-    intent::{GLOBAL_ACCESS, KNOWN, SOURCE_RANGES, SUBNET, TIER, TYPE, annotated_type, class_side, side_of},
-    names::Side,
+    intent::{
+        GLOBAL_ACCESS, KNOWN, SOURCE_RANGES, SUBNET, TIER, TYPE, annotated_type, class_scheme, scheme_of,
+    },
+    names::Scheme,
 };
 use crate::{
     lookalikes::{self, CONFLICTING, INTERNAL, LOAD_BALANCER, has_word, is_one_of, words},
@@ -57,7 +59,7 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
     misread.extend(empty_values(service));
 
     let mut of_other_clouds = Vec::new();
-    if class_side(service).is_none() && annotated_type(service).is_none() {
+    if class_scheme(service).is_none() && annotated_type(service).is_none() {
         for (key, value) in &service.annotations {
             let is_near_miss = misses.iter().any(|miss| miss.key == key);
             if is_near_miss || !asks_for_internal(key, value) {
@@ -86,7 +88,7 @@ pub fn read(service: &Service, warnings: &mut Vec<Warning>) -> Result<Vec<Misrea
 fn overridden_type(service: &Service) -> Option<Misread> {
     let older = service.annotations.get(TYPE[1])?;
     let is_overridden = service.annotations.contains_key(TYPE[0]) && older.eq_ignore_ascii_case("Internal");
-    if !is_overridden || class_side(service).is_some() || side_of(service) == Side::Internal {
+    if !is_overridden || class_scheme(service).is_some() || scheme_of(service) == Scheme::Internal {
         return None;
     }
     let problem = format!("overrides {}, which asks for an internal load balancer; remove one", TYPE[1]);
@@ -98,7 +100,7 @@ fn empty_values(service: &Service) -> Vec<Misread> {
     let is_empty = |key: &str| service.annotations.get(key).is_some_and(|value| value.trim().is_empty());
     let mut misread = Vec::new();
     if let Some((key, "")) = annotated_type(service)
-        && class_side(service).is_none()
+        && class_scheme(service).is_none()
     {
         misread.push(Misread::new(Restriction::Internal, EMPTY, key, "is empty; write Internal or External"));
     }
@@ -106,7 +108,7 @@ fn empty_values(service: &Service) -> Vec<Misread> {
         let problem = "is empty; name a range, or remove it to let everybody in";
         misread.push(Misread::new(Restriction::Sources, EMPTY, SOURCE_RANGES, problem));
     }
-    if is_empty(SUBNET) && side_of(service) == Side::Internal {
+    if is_empty(SUBNET) && scheme_of(service) == Scheme::Internal {
         let problem = "is empty; name a subnetwork, or remove it to use the default";
         misread.push(Misread::new(Restriction::Subnet, EMPTY, SUBNET, problem));
     }

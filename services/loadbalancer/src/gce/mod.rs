@@ -37,11 +37,11 @@ use cloudgate_runtime::{CancellationToken, Failure, lock};
 use futures::future::join_all;
 
 use self::{
-    execute::{Executor, Sharing, Sight, Task},
+    execute::{Executor, ReadScope, Sharing, Task},
     guard::Scope,
-    hosts::{Roster, SUBNET_LABEL},
-    intent::{CLASSES, side_of},
-    names::{Names, Shared, Side},
+    hosts::{RequestNodes, SUBNET_LABEL},
+    intent::{CLASSES, scheme_of},
+    names::{Names, Scheme, Shared},
     plan::{Plan, nodes, removal, sweep::Sweep},
     settings::Settings,
     world::text,
@@ -49,7 +49,7 @@ use self::{
 pub use self::{intent::KNOWN as ANNOTATIONS, settings::Flags};
 use crate::{Backend, HttpBackend, Nodes, Request, Survey};
 
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 
 pub struct Gce {
     executor: Arc<Executor>,
@@ -59,22 +59,22 @@ pub struct Gce {
 }
 
 /// The sides on which a Service may have had something, going by its finalizers.
-fn marked_sides(service: &Service) -> impl Iterator<Item = Side> {
-    Side::BOTH.into_iter().filter(|side| owner::has(service, side.finalizer()))
+fn marked_schemes(service: &Service) -> impl Iterator<Item = Scheme> {
+    Scheme::BOTH.into_iter().filter(|scheme| owner::has(service, scheme.finalizer()))
 }
 
 /// What a Service that goes may have shared, even if an earlier call has removed all that would show it.
 /// No finalizer says whether it has been external.
 fn sweep_after(service: &Service) -> Sweep {
     Sweep {
-        sides: marked_sides(service).chain([side_of(service), Side::External]).collect(),
+        schemes: marked_schemes(service).chain([scheme_of(service), Scheme::External]).collect(),
         ..Sweep::default()
     }
 }
 
 impl Gce {
     pub fn new(config: &Config, compute: Compute, flags: Flags) -> Self {
-        let settings = Settings { site: compute.site().clone(), config: config.clone(), flags };
+        let settings = Settings { location: compute.location().clone(), config: config.clone(), flags };
         let executor = Arc::new(Executor::new(compute, settings));
         Self { sharing: Sharing::new(executor.clone()), executor, newest: Mutex::default() }
     }
@@ -94,10 +94,10 @@ impl Gce {
         }
     }
 
-    fn whole_roster(&self, shared: &Shared) -> Roster {
+    fn whole_node_list(&self, shared: &Shared) -> RequestNodes {
         let nodes =
             lock(&self.newest).as_ref().filter(|(owner, _)| owner == shared).map(|(_, nodes)| nodes.clone());
-        Roster { is_whole: nodes.is_some(), nodes, ..Roster::default() }
+        RequestNodes { is_whole: nodes.is_some(), nodes, ..RequestNodes::default() }
     }
 }
 
@@ -125,11 +125,11 @@ impl Backend for Gce {
 
     async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
         let names =
-            Names::of(&self.settings().site, &Shared::or_unknown(&request.cluster)?, &request.service);
-        let study = self.executor.study(Sight::default(), &Roster::default()).await?;
-        let rule = study.world.get(&names.rule).filter(|rule| !owner::is_foreign(rule, &names));
+            Names::of(&self.settings().location, &Shared::or_unknown(&request.cluster)?, &request.service);
+        let snapshot = self.executor.snapshot(ReadScope::default(), &RequestNodes::default()).await?;
+        let rule = snapshot.world.get(&names.rule).filter(|rule| !owner::is_foreign(rule, &names));
         Ok(GetResponse {
-            exists: !removal::all(study.scene(), &names).steps.is_empty(),
+            exists: !removal::all(snapshot.cloud(), &names).steps.is_empty(),
             ingress: Vec::from_iter(rule.map(|rule| Ingress::at(text(&rule["IPAddress"])))),
         })
     }
@@ -159,17 +159,17 @@ impl Backend for Gce {
         if nodes.items.is_empty() {
             return Ok(vec![crate::refusals::no_nodes()]);
         }
-        let (all, group, roster) =
-            (self.pool_owners(&shared, &services), shared.group(), || self.whole_roster(&shared));
+        let (all, group, request_nodes) =
+            (self.pool_owners(&shared, &services), shared.group(), || self.whole_node_list(&shared));
         if all.is_empty() {
             return Ok(Vec::new());
         }
         let follow = async |names: &Names| {
             let task = Task {
-                sight: Sight::default(),
-                roster: &roster,
+                read_scope: ReadScope::default(),
+                request_nodes: &request_nodes,
                 scope: Scope::Upkeep(names),
-                planner: &|scene| Ok(nodes::own(scene, names)),
+                planner: &|cloud| Ok(nodes::own(cloud, names)),
             };
             let mut whole = Plan::default();
             if let Err(failure) = self.executor.converge(task, &mut whole, cancel).await {
@@ -183,12 +183,12 @@ impl Backend for Gce {
         let mut whole = Plan::default();
         let following_shared = async {
             let _paused = self.sharing.pause().await;
-            let sight = Sight { groups: Some(&group), members: true, ..Sight::default() };
+            let read_scope = ReadScope { groups: Some(&group), members: true, ..ReadScope::default() };
             let task = Task {
-                sight,
-                roster: &roster,
+                read_scope,
+                request_nodes: &request_nodes,
                 scope: Scope::Cluster(&shared, &all),
-                planner: &|scene| Ok(nodes::shared(scene, &shared, &all)),
+                planner: &|cloud| Ok(nodes::shared(cloud, &shared, &all)),
             };
             self.executor.converge(task, &mut whole, cancel).await
         };
@@ -199,7 +199,7 @@ impl Backend for Gce {
             return Err(Failure::cancelled());
         }
         for warning in warnings.into_iter().flatten() {
-            whole.warn(Some(warning).filter(|_| whole.warnings.len() < MOST_WARNINGS));
+            whole.warn(Some(warning).filter(|_| whole.warnings.len() < MAX_WARNINGS));
         }
         Ok(whole.warnings)
     }

@@ -1,6 +1,6 @@
 //! Stock's names and descriptions.
 
-use cloudgate_gce::{Link, Site, is_name};
+use cloudgate_gce::{Link, Location, is_name};
 use cloudgate_proto::{common::v1::Cluster, loadbalancer::v1::Service};
 use cloudgate_runtime::Failure;
 
@@ -15,12 +15,12 @@ pub const SERVICE_KEY: &str = "kubernetes.io/service-name";
 pub const CLUSTER_KEY: &str = "kubernetes.io/cluster-id";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
+pub enum Scheme {
     External,
     Internal,
 }
 
-impl Side {
+impl Scheme {
     pub const BOTH: [Self; 2] = [Self::External, Self::Internal];
 
     pub fn finalizer(self) -> &'static str {
@@ -47,12 +47,12 @@ pub struct Probe {
 }
 
 impl Probe {
-    fn of(site: &Site, side: Side, name: &str, external_firewall: String) -> Self {
-        let (kind, firewall) = match side {
-            Side::External => ("httpHealthChecks", external_firewall),
-            Side::Internal => ("healthChecks", format!("{name}-hc")),
+    fn of(location: &Location, scheme: Scheme, name: &str, external_firewall: String) -> Self {
+        let (kind, firewall) = match scheme {
+            Scheme::External => ("httpHealthChecks", external_firewall),
+            Scheme::Internal => ("healthChecks", format!("{name}-hc")),
         };
-        Self { check: site.global(kind).at(name), firewall: site.global("firewalls").at(&firewall) }
+        Self { check: location.global(kind).at(name), firewall: location.global("firewalls").at(&firewall) }
     }
 }
 
@@ -78,9 +78,9 @@ impl Shared {
         if cluster.stored_id.is_empty() { Ok(Self(UNKNOWN_ID.into())) } else { Self::of(cluster) }
     }
 
-    pub fn probe(&self, site: &Site, side: Side) -> Probe {
+    pub fn probe(&self, location: &Location, scheme: Scheme) -> Probe {
         let name = format!("k8s-{}-node", self.0);
-        Probe::of(site, side, &name, format!("{name}-http-hc"))
+        Probe::of(location, scheme, &name, format!("{name}-http-hc"))
     }
 
     pub fn group(&self) -> String {
@@ -91,7 +91,7 @@ impl Shared {
         format!("k8s-{}-internal-", self.0)
     }
 
-    pub fn backend(&self, site: &Site, protocol: &str, has_affinity: bool) -> Link {
+    pub fn backend(&self, location: &Location, protocol: &str, has_affinity: bool) -> Link {
         let affinity = if has_affinity { "ClientIP" } else { "None" };
         let digest =
             aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY, affinity.as_bytes());
@@ -101,7 +101,7 @@ impl Shared {
             protocol.to_ascii_lowercase(),
             hex(digest.as_ref())
         );
-        site.regional("backendServices").at(&name)
+        location.regional("backendServices").at(&name)
     }
 }
 
@@ -143,22 +143,22 @@ pub fn description(subject: &str) -> String {
 }
 
 impl Names {
-    pub fn of(site: &Site, shared: &Shared, service: &Service) -> Self {
-        Self::called(site, shared, base_name(service), format!("{}/{}", service.namespace, service.name))
+    pub fn of(location: &Location, shared: &Shared, service: &Service) -> Self {
+        Self::called(location, shared, base_name(service), format!("{}/{}", service.namespace, service.name))
     }
 
-    pub fn called(site: &Site, shared: &Shared, name: String, service: String) -> Self {
-        let firewalls = site.global("firewalls");
+    pub fn called(location: &Location, shared: &Shared, name: String, service: String) -> Self {
+        let firewalls = location.global("firewalls");
         let trial = format!("{name}{TRIAL}");
         Self {
-            trial_rule: site.regional("forwardingRules").at(&trial),
-            trial_pool: site.regional("targetPools").at(&trial),
-            trial_backend: site.regional("backendServices").at(&trial),
-            spare_address: site.regional("addresses").at(&trial),
-            rule: site.regional("forwardingRules").at(&name),
-            address: site.regional("addresses").at(&name),
-            pool: site.regional("targetPools").at(&name),
-            backend: site.regional("backendServices").at(&name),
+            trial_rule: location.regional("forwardingRules").at(&trial),
+            trial_pool: location.regional("targetPools").at(&trial),
+            trial_backend: location.regional("backendServices").at(&trial),
+            spare_address: location.regional("addresses").at(&trial),
+            rule: location.regional("forwardingRules").at(&name),
+            address: location.regional("addresses").at(&name),
+            pool: location.regional("targetPools").at(&name),
+            backend: location.regional("backendServices").at(&name),
             firewall: firewalls.at(&format!("k8s-fw-{name}")),
             deny_firewall: firewalls.at(&format!("k8s-fw-{name}-deny")),
             old_firewall: firewalls.at(&name),
@@ -169,16 +169,16 @@ impl Names {
     }
 
     /// Those that the Service had under another UID.
-    pub fn renamed(&self, site: &Site, name: &str) -> Self {
-        Self::called(site, &self.shared, name.into(), self.service.clone())
+    pub fn renamed(&self, location: &Location, name: &str) -> Self {
+        Self::called(location, &self.shared, name.into(), self.service.clone())
     }
 
     /// Everything that it can have.
-    pub fn all(&self, site: &Site) -> Vec<Link> {
+    pub fn all(&self, location: &Location) -> Vec<Link> {
         let lasting = [&self.rule, &self.address, &self.pool, &self.backend];
         let firewalls = [&self.firewall, &self.deny_firewall, &self.old_firewall];
         let trials = [&self.trial_rule, &self.trial_pool, &self.trial_backend, &self.spare_address];
-        let probes = Side::BOTH.map(|side| self.probe(site, side));
+        let probes = Scheme::BOTH.map(|scheme| self.probe(location, scheme));
         let probes = probes.iter().flat_map(|probe| [&probe.check, &probe.firewall]);
         lasting.into_iter().chain(firewalls).chain(trials).chain(probes).cloned().collect()
     }
@@ -188,8 +188,8 @@ impl Names {
     }
 
     /// For `externalTrafficPolicy: Local`.
-    pub fn probe(&self, site: &Site, side: Side) -> Probe {
-        Probe::of(site, side, &self.name, format!("k8s-{}-http-hc", self.name))
+    pub fn probe(&self, location: &Location, scheme: Scheme) -> Probe {
+        Probe::of(location, scheme, &self.name, format!("k8s-{}-http-hc", self.name))
     }
 
     pub fn firewall_description(&self, address: &str) -> String {

@@ -4,8 +4,8 @@ use cloudgate_proto::loadbalancer::v1::Service;
 use serde_json::Value;
 
 use super::{
-    intent::{CLASSES, side_of},
-    names::{Names, Side},
+    intent::{CLASSES, scheme_of},
+    names::{Names, Scheme},
     rule,
     settings::Settings,
     world::text,
@@ -25,7 +25,7 @@ pub enum Owner {
 
 /// The finalizers that have a say.
 pub fn finalizers() -> Vec<String> {
-    let ours = Side::BOTH.map(Side::finalizer);
+    let ours = Scheme::BOTH.map(Scheme::finalizer);
     ours.into_iter().chain(OTHERS_EXTERNAL).chain([OTHERS_INTERNAL]).map(Into::into).collect()
 }
 
@@ -39,13 +39,13 @@ pub fn is_foreign(rule: &Value, names: &Names) -> bool {
     let is_shared =
         backend.rsplit('/').next().is_some_and(|name| name.starts_with("k8s-") && name.contains("-nmv1-"));
     !backend.is_empty()
-        && (rule::side_of(rule) == Side::External || backend != names.backend.as_str() && !is_shared)
+        && (rule::scheme_of(rule) == Scheme::External || backend != names.backend.as_str() && !is_shared)
 }
 
 impl Owner {
     /// If the Service alone tells.
     pub fn by_service(service: &Service, settings: &Settings) -> Option<Self> {
-        let (side, class) = (side_of(service), service.load_balancer_class.as_str());
+        let (scheme, class) = (scheme_of(service), service.load_balancer_class.as_str());
         if !class.is_empty() {
             return Some(if CLASSES.iter().any(|(ours, _)| *ours == class) {
                 Self::We
@@ -53,27 +53,27 @@ impl Owner {
                 Self::Another
             });
         }
-        if has(service, side.finalizer()) {
+        if has(service, scheme.finalizer()) {
             return Some(Self::We);
         }
-        let has_changed_sides = Side::BOTH.iter().any(|side| has(service, side.finalizer()));
-        if side == Side::External && has_changed_sides && Self::is_marked(service, settings) {
+        let has_changed_scheme = Scheme::BOTH.iter().any(|scheme| has(service, scheme.finalizer()));
+        if scheme == Scheme::External && has_changed_scheme && Self::is_marked(service, settings) {
             return Some(Self::AnotherAfterUs);
         }
         let is_taken =
-            side == Side::External && OTHERS_EXTERNAL.iter().any(|finalizer| has(service, finalizer));
+            scheme == Scheme::External && OTHERS_EXTERNAL.iter().any(|finalizer| has(service, finalizer));
         is_taken.then_some(Self::Another)
     }
 
     /// Whether another controller would take the Service, were it new.
     pub fn is_marked(service: &Service, settings: &Settings) -> bool {
-        match side_of(service) {
-            Side::External => {
+        match scheme_of(service) {
+            Scheme::External => {
                 settings.flags.leaves_external
                     || service.annotations.get(BY_BACKEND_SERVICE).is_some_and(|value| value == "enabled")
                     || OTHERS_EXTERNAL.iter().any(|finalizer| has(service, finalizer))
             }
-            Side::Internal => settings.config.leaves_internal || has(service, OTHERS_INTERNAL),
+            Scheme::Internal => settings.config.leaves_internal || has(service, OTHERS_INTERNAL),
         }
     }
 
@@ -87,11 +87,11 @@ impl Owner {
         has_pool: bool,
     ) -> Self {
         let has_ours =
-            rule.is_some() || has_pool || Side::BOTH.iter().any(|side| has(service, side.finalizer()));
+            rule.is_some() || has_pool || Scheme::BOTH.iter().any(|scheme| has(service, scheme.finalizer()));
         match rule {
             Some(rule) if is_foreign(rule, names) => Self::Another,
-            Some(rule) if rule::side_of(rule) == side_of(service) => Self::We,
-            None if has_pool && side_of(service) == Side::External => Self::We,
+            Some(rule) if rule::scheme_of(rule) == scheme_of(service) => Self::We,
+            None if has_pool && scheme_of(service) == Scheme::External => Self::We,
             _ if !Self::is_marked(service, settings) => Self::We,
             _ if has_ours => Self::AnotherAfterUs,
             _ => Self::Another,

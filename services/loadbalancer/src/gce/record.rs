@@ -4,7 +4,7 @@
 //! says what the old one was. So that any process can put it back, it is written down first, in the description of
 //! the backend that the new rule's trial leads to.
 
-use cloudgate_gce::{Link, Site};
+use cloudgate_gce::{Link, Location};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -61,9 +61,9 @@ fn picked(resource: Option<&Value>, fields: &[&str]) -> Value {
 
 impl Record {
     /// Of the rule of `old`, which is to give way to that of `names`.
-    pub fn new(site: &Site, world: &World, link: &Link, names: &Names, old: &Names) -> Self {
+    pub fn new(location: &Location, world: &World, link: &Link, names: &Names, old: &Names) -> Self {
         let rule = world.get(&old.rule);
-        let backend = rule.and_then(|rule| world.get(&site.link(backend_of(rule))?));
+        let backend = rule.and_then(|rule| world.get(&location.link(backend_of(rule))?));
         Self {
             link: link.clone(),
             service: names.service.clone(),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     canonical::{holds, port_range},
-    names::{SERVICE_KEY, Side},
+    names::{SERVICE_KEY, Scheme},
     world::{items, text, texts},
 };
 
@@ -16,9 +16,9 @@ pub const SUBNET_CHOSEN_KEY: &str = "cloudgate.io/subnet-annotated";
 const MAX_LISTED_PORTS: usize = 5;
 
 /// Of a forwarding rule or an address.
-pub fn side_of(resource: &Value) -> Side {
+pub fn scheme_of(resource: &Value) -> Scheme {
     let is_internal = resource["addressType"] == "INTERNAL" || resource["loadBalancingScheme"] == "INTERNAL";
-    if is_internal { Side::Internal } else { Side::External }
+    if is_internal { Scheme::Internal } else { Scheme::External }
 }
 
 pub fn ip_of(resource: &Value) -> &str {
@@ -27,9 +27,9 @@ pub fn ip_of(resource: &Value) -> &str {
 
 /// The subnetwork of an internal address, or the tier of an external one.
 pub fn place_of(resource: &Value) -> &str {
-    match side_of(resource) {
-        Side::Internal => text(&resource["subnetwork"]),
-        Side::External => resource["networkTier"].as_str().unwrap_or("PREMIUM"),
+    match scheme_of(resource) {
+        Scheme::Internal => text(&resource["subnetwork"]),
+        Scheme::External => resource["networkTier"].as_str().unwrap_or("PREMIUM"),
     }
 }
 
@@ -52,13 +52,13 @@ pub fn has_chosen_subnet(rule: &Value) -> bool {
 }
 
 /// The fields of a rule that forwards these ports, and as few others as it can.
-pub fn port_fields(side: Side, ports: &BTreeSet<u16>) -> Value {
-    match side {
-        Side::External => {
+pub fn port_fields(scheme: Scheme, ports: &BTreeSet<u16>) -> Value {
+    match scheme {
+        Scheme::External => {
             json!({"portRange": format!("{}-{}", ports.first().unwrap_or(&0), ports.last().unwrap_or(&0))})
         }
-        Side::Internal if ports.len() > MAX_LISTED_PORTS => json!({"ports": [], "allPorts": true}),
-        Side::Internal => {
+        Scheme::Internal if ports.len() > MAX_LISTED_PORTS => json!({"ports": [], "allPorts": true}),
+        Scheme::Internal => {
             json!({"ports": Vec::from_iter(ports.iter().map(u16::to_string)), "allPorts": false})
         }
     }
@@ -90,5 +90,5 @@ pub fn admits(firewall: &Value, rule: &Value) -> bool {
     let [allowed] = items(&firewall["allowed"]) else { return false };
     texts(&firewall["destinationRanges"]).eq([ip_of(rule)])
         && text(&allowed["IPProtocol"]).eq_ignore_ascii_case(text(&rule["IPProtocol"]))
-        && holds(&port_fields(side_of(rule), &listed_ports(allowed)), rule)
+        && holds(&port_fields(scheme_of(rule), &listed_ports(allowed)), rule)
 }

@@ -1,6 +1,6 @@
 //! What the config and stock's flags say about load balancers.
 
-use cloudgate_gce::{Config, Site};
+use cloudgate_gce::{Config, Location};
 use ipnet::Ipv4Net;
 
 pub const PROBES: [&str; 4] = ["130.211.0.0/22", "35.191.0.0/16", "209.85.152.0/22", "209.85.204.0/22"];
@@ -21,7 +21,7 @@ pub struct Flags {
 }
 
 pub struct Settings {
-    pub site: Site,
+    pub location: Location,
     pub config: Config,
     pub flags: Flags,
 }

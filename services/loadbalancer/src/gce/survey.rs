@@ -10,14 +10,14 @@ use cloudgate_runtime::{CancellationToken, Failure};
 
 use super::{
     Gce,
-    execute::{Sight, Study, Task},
+    execute::{ReadScope, Snapshot, Task},
     guard::Scope,
-    hosts::Roster,
+    hosts::RequestNodes,
     intent::Intent,
     names::{Names, Shared},
     owner::Owner,
     plan::{
-        Plan, Scene, nodes,
+        CloudView, Plan, nodes,
         orphans::{self, Found},
         removal,
         service::{self, Wish},
@@ -32,10 +32,10 @@ pub fn changes(plan: Plan) -> Vec<Change> {
 }
 
 /// Adds the deletion of what `plan` was the last to use.
-pub fn with_sweep(study: &mut Study<'_>, shared: &Shared, mut plan: Plan) -> Result<Plan, Failure> {
+pub fn with_sweep(snapshot: &mut Snapshot<'_>, shared: &Shared, mut plan: Plan) -> Result<Plan, Failure> {
     if !plan.frees.is_empty() {
-        let mut swept = study.play_out(false, Scope::Cluster(shared, &[]), &|scene| {
-            Ok(sweep::plan(scene, shared, &plan.frees, &Claims::new()))
+        let mut swept = snapshot.play_out(false, Scope::Cluster(shared, &[]), &|cloud| {
+            Ok(sweep::plan(cloud, shared, &plan.frees, &Claims::new()))
         })?;
         plan.steps.append(&mut swept.steps);
     }
@@ -55,42 +55,44 @@ impl Gce {
         services
             .into_iter()
             .filter(may_be_ours)
-            .map(|service| Names::of(&settings.site, shared, service))
+            .map(|service| Names::of(&settings.location, shared, service))
             .collect()
     }
 
     pub(super) async fn survey(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
         let Survey { cluster, requests, nodes, syncs_nodes, live } = survey;
         let (shared, mut response) = (Shared::or_unknown(&cluster)?, PlanManyResponse::default());
-        let (group, claims, roster) =
-            (shared.group(), self.sharing.claims(), Roster { nodes, ..Roster::default() });
-        let sight = Sight { groups: Some(&group), members: true, cluster: Some(&shared), ..Sight::default() };
-        let mut study = self.executor.study(sight, &roster).await?;
-        response.warnings.extend(study.hosts.warning());
-        response.warnings.extend(sweep::unread_zones(study.scene()));
+        let (group, claims, request_nodes) =
+            (shared.group(), self.sharing.claims(), RequestNodes { nodes, ..RequestNodes::default() });
+        let read_scope =
+            ReadScope { groups: Some(&group), members: true, cluster: Some(&shared), ..ReadScope::default() };
+        let mut snapshot = self.executor.snapshot(read_scope, &request_nodes).await?;
+        response.warnings.extend(snapshot.hosts.warning());
+        response.warnings.extend(sweep::unread_zones(snapshot.cloud()));
         if let Some(live) = live {
-            response.orphans = orphans::list(study.scene(), &shared, &live, &claims)
+            response.orphans = orphans::list(snapshot.cloud(), &shared, &live, &claims)
                 .into_iter()
                 .map(|it| it.orphan)
                 .collect();
         }
-        if syncs_nodes && !study.hosts.serving.is_empty() {
+        if syncs_nodes && !snapshot.hosts.serving.is_empty() {
             let staying = requests.iter().flatten().filter(|request| !request.delete);
             let all = self.pool_owners(&shared, staying.map(|request| &request.service));
             for names in &all {
                 let plan =
-                    study.play_out(true, Scope::Upkeep(names), &|scene| Ok(nodes::own(scene, names)))?;
+                    snapshot.play_out(true, Scope::Upkeep(names), &|cloud| Ok(nodes::own(cloud, names)))?;
                 response.node_changes.extend(changes(plan));
             }
             if !all.is_empty() {
                 let scope = Scope::Cluster(&shared, &all);
-                let plan = study.play_out(true, scope, &|scene| Ok(nodes::shared(scene, &shared, &all)))?;
+                let plan =
+                    snapshot.play_out(true, scope, &|cloud| Ok(nodes::shared(cloud, &shared, &all)))?;
                 response.node_changes.extend(changes(plan));
             }
         }
         for request in requests {
             response.results.push(
-                match request.and_then(|request| self.preview(&mut study, &shared, &request)) {
+                match request.and_then(|request| self.preview(&mut snapshot, &shared, &request)) {
                     Ok(mut plan) => PlanResult {
                         warnings: std::mem::take(&mut plan.warnings),
                         unserved: std::mem::take(&mut plan.unserved),
@@ -105,31 +107,36 @@ impl Gce {
         Ok(response)
     }
 
-    fn preview(&self, study: &mut Study<'_>, shared: &Shared, request: &Request) -> Result<Plan, Failure> {
+    fn preview(
+        &self,
+        snapshot: &mut Snapshot<'_>,
+        shared: &Shared,
+        request: &Request,
+    ) -> Result<Plan, Failure> {
         let (service, settings) = (&request.service, self.settings());
-        let names = Names::of(&settings.site, shared, service);
-        let has_pool = study.world.has(&names.pool) || study.world.has(&names.trial_pool);
+        let names = Names::of(&settings.location, shared, service);
+        let has_pool = snapshot.world.has(&names.pool) || snapshot.world.has(&names.trial_pool);
         let owner = Owner::by_service(service, settings).unwrap_or_else(|| {
-            Owner::by_cloud(service, settings, &names, study.world.get(&names.rule), has_pool)
+            Owner::by_cloud(service, settings, &names, snapshot.world.get(&names.rule), has_pool)
         });
         let plan = match owner {
             Owner::Another => Plan::default(),
             Owner::We if !request.delete => {
                 let intent = Intent::read(service)?;
                 let wish = Wish::new(settings, &names, &intent, &request.peers);
-                let mut plan = study
-                    .play_out(false, Scope::Edit(&names, &intent), &|scene| service::ensure(scene, &wish))?;
+                let mut plan = snapshot
+                    .play_out(false, Scope::Edit(&names, &intent), &|cloud| service::ensure(cloud, &wish))?;
                 plan.warn(intent.warnings.clone());
                 plan
             }
             _ => {
-                let mut plan = study
-                    .play_out(false, Scope::Removal(&names), &|scene| Ok(removal::all(scene, &names)))?;
+                let mut plan = snapshot
+                    .play_out(false, Scope::Removal(&names), &|cloud| Ok(removal::all(cloud, &names)))?;
                 plan.frees.include(&sweep_after(service));
                 plan
             }
         };
-        with_sweep(study, shared, plan)
+        with_sweep(snapshot, shared, plan)
     }
 
     pub(super) async fn search(
@@ -139,11 +146,14 @@ impl Gce {
         nodes: Option<Arc<Nodes>>,
     ) -> Result<Vec<Found>, Failure> {
         let (group, claims) = (shared.group(), self.sharing.claims());
-        let roster =
-            if nodes.is_some() { Roster { nodes, ..Roster::default() } } else { self.whole_roster(shared) };
-        let sight = Sight { groups: Some(&group), cluster: Some(shared), ..Sight::default() };
-        let study = self.executor.study(sight, &roster).await?;
-        Ok(orphans::list(study.scene(), shared, live, &claims))
+        let request_nodes = if nodes.is_some() {
+            RequestNodes { nodes, ..RequestNodes::default() }
+        } else {
+            self.whole_node_list(shared)
+        };
+        let read_scope = ReadScope { groups: Some(&group), cluster: Some(shared), ..ReadScope::default() };
+        let snapshot = self.executor.snapshot(read_scope, &request_nodes).await?;
+        Ok(orphans::list(snapshot.cloud(), shared, live, &claims))
     }
 
     pub(super) async fn remove_orphan(
@@ -161,11 +171,11 @@ impl Gce {
             return Err(crate::refusals::not_an_orphan(resource));
         };
         let (group, mut whole) = (shared.group(), Plan::default());
-        let planner = |scene: Scene<'_>| {
+        let planner = |cloud: CloudView<'_>| {
             Ok(match &found.names {
-                Some(names) => removal::all(scene, names),
+                Some(names) => removal::all(cloud, names),
                 None => {
-                    let mut plan = sweep::plan(scene, shared, &orphans::everything(), &self.sharing.claims());
+                    let mut plan = sweep::plan(cloud, shared, &orphans::everything(), &self.sharing.claims());
                     plan.steps.retain(|step| step.link.as_str() == found.orphan.resource);
                     plan.steps.iter_mut().for_each(|step| step.is_optional = false);
                     plan
@@ -173,8 +183,8 @@ impl Gce {
             })
         };
         let task = Task {
-            sight: Sight { groups: Some(&group), ..Sight::default() },
-            roster: &Roster::default,
+            read_scope: ReadScope { groups: Some(&group), ..ReadScope::default() },
+            request_nodes: &RequestNodes::default,
             scope: found.names.as_ref().map_or(Scope::Cluster(shared, &[]), Scope::Removal),
             planner: &planner,
         };

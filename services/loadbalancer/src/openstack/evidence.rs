@@ -31,7 +31,7 @@ impl Witness for Octavia {
             return Ok(Vec::new());
         }
         let project = self.executor.cloud.project_id().await.map_err(|error| failure(&error))?;
-        self.executor.study(|world| weigh(&cluster, &objects.services, &project, world)).await
+        self.executor.read_and_plan(|world| weigh(&cluster, &objects.services, &project, world)).await
     }
 }
 

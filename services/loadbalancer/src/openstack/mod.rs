@@ -45,14 +45,14 @@ use self::{
         Intent,
         annotations::{ADDRESS, ID, full_name},
     },
-    plan::{Plan, Roster, orphans::Search, world::World},
+    plan::{Plan, RequestNodes, orphans::Search, world::World},
     refused_swaps::RefusedSwaps,
 };
 use crate::{Backend, Nodes, Request, Survey};
 
 /// One load balancer that is stuck must not keep the next change of nodes from all others for long.
-const NODES_PATIENCE: Duration = Duration::from_secs(30);
-const MOST_WARNINGS: usize = 5;
+const MAX_WAIT_FOR_NODES: Duration = Duration::from_secs(30);
+const MAX_WARNINGS: usize = 5;
 
 pub struct Octavia {
     config: Arc<Balancing>,
@@ -105,19 +105,19 @@ impl Octavia {
         &self,
         intent: &Intent,
         request: &Request,
-        roster: Roster<'_>,
+        request_nodes: RequestNodes<'_>,
         refusal: Failure,
         cancel: &CancellationToken,
     ) -> Failure {
         if !execute::is_refusal(&refusal) {
             return refusal;
         }
-        let was_half_swapped = self.is_half_swapped(intent, roster).await;
+        let was_half_swapped = self.is_half_swapped(intent, request_nodes).await;
         if was_half_swapped {
             lock(&self.refused_swaps).note(request, &refusal);
         }
-        let planner = |world: &World| plan::restore(intent, roster, world);
-        if let Err(failure) = self.executor.converge(planner, self.executor.patience, cancel).await {
+        let planner = |world: &World| plan::restore(intent, request_nodes, world);
+        if let Err(failure) = self.executor.converge(planner, self.executor.max_wait, cancel).await {
             tracing::warn!(%failure, "the next try takes back what a refused edit has left");
         }
         // Each sharer takes back only its own part, so they have to take turns.
@@ -125,10 +125,14 @@ impl Octavia {
     }
 
     /// While the cloud cannot be read it is taken to be, so that the next try comes soon.
-    async fn is_half_swapped(&self, intent: &Intent, roster: Roster<'_>) -> bool {
-        let planner = |world: &World| plan::is_half_swapped(intent, roster, world);
+    async fn is_half_swapped(&self, intent: &Intent, request_nodes: RequestNodes<'_>) -> bool {
+        let planner = |world: &World| plan::is_half_swapped(intent, request_nodes, world);
         !intent.peers.is_empty()
-            && self.executor.study(planner).await.unwrap_or_else(|failure| !execute::is_refusal(&failure))
+            && self
+                .executor
+                .read_and_plan(planner)
+                .await
+                .unwrap_or_else(|failure| !execute::is_refusal(&failure))
     }
 
     /// Goes by the list of `SyncNodes` if that is as new as the request's, or arrives meanwhile.
@@ -152,15 +156,15 @@ impl Octavia {
                 }
                 _ => is_news,
             });
-            let roster = Roster { nodes: whole.or(own), is_whole: whole.is_some() };
-            let planner = |world: &World| plan::ensure(intent, roster, world);
+            let request_nodes = RequestNodes { nodes: whole.or(own), is_whole: whole.is_some() };
+            let planner = |world: &World| plan::ensure(intent, request_nodes, world);
             let standing_refusal = lock(&self.refused_swaps).standing(request);
             let mut result = match standing_refusal {
                 Some(refusal) => Err(refusal),
-                None => self.executor.converge(planner, self.executor.patience, cancel).await,
+                None => self.executor.converge(planner, self.executor.max_wait, cancel).await,
             };
             if let Err(failure) = result {
-                result = Err(Box::pin(self.restore(intent, request, roster, failure, cancel)).await);
+                result = Err(Box::pin(self.restore(intent, request, request_nodes, failure, cancel)).await);
             }
             let mut activity = lock(&self.activity);
             let latest = activity.synced(cluster);
@@ -209,7 +213,7 @@ impl Backend for Octavia {
 
     async fn get(&self, request: Request) -> Result<GetResponse, Failure> {
         let intent = self.intent(&request).await?;
-        self.executor.study(|world| plan::current(&intent, world)).await
+        self.executor.read_and_plan(|world| plan::current(&intent, world)).await
     }
 
     async fn plan(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
@@ -225,9 +229,9 @@ impl Backend for Octavia {
         let intent = Arc::new(self.intent(&request).await?);
         if request.delete {
             lock(&self.activity).begin(&intent.names.uid, None);
-            let roster = Roster { nodes: request.nodes.as_deref(), is_whole: false };
-            let planner = |world: &World| plan::delete(&intent, roster, world);
-            let result = self.executor.converge(planner, self.executor.patience, cancel).await;
+            let request_nodes = RequestNodes { nodes: request.nodes.as_deref(), is_whole: false };
+            let planner = |world: &World| plan::delete(&intent, request_nodes, world);
+            let result = self.executor.converge(planner, self.executor.max_wait, cancel).await;
             lock(&self.activity).end(&intent.names.uid);
             outcome.warnings = result?.warnings;
             return Ok(());
@@ -256,15 +260,17 @@ impl Backend for Octavia {
         }
         let features = self.features().await?;
         lock(&self.activity).sync(&cluster.name, nodes.clone());
-        let roster = Roster { nodes: Some(&nodes), is_whole: true };
+        let request_nodes = RequestNodes { nodes: Some(&nodes), is_whole: true };
         let follow = async |service: &Service| {
             let sent = Arc::new(Intent::read(&cluster, service, &self.config, features));
             let planner = |world: &World| {
                 let intent = lock(&self.activity).to_follow(&sent);
-                intent
-                    .map_or_else(|| Ok(Plan::default()), |intent| plan::follow_nodes(&intent, roster, world))
+                intent.map_or_else(
+                    || Ok(Plan::default()),
+                    |intent| plan::follow_nodes(&intent, request_nodes, world),
+                )
             };
-            let failure = self.executor.converge(planner, NODES_PATIENCE, cancel).await.err()?;
+            let failure = self.executor.converge(planner, MAX_WAIT_FOR_NODES, cancel).await.err()?;
             let message = format!("Service {}/{}: {failure}", service.namespace, service.name);
             Some(Warning::new(&failure.detail().reason, message))
         };
@@ -272,12 +278,12 @@ impl Backend for Octavia {
         if cancel.is_cancelled() {
             return Err(Failure::cancelled());
         }
-        Ok(warnings.into_iter().flatten().take(MOST_WARNINGS).collect())
+        Ok(warnings.into_iter().flatten().take(MAX_WARNINGS).collect())
     }
 
     async fn orphans(&self, cluster: Cluster, live: Vec<Service>) -> Result<ListOrphansResponse, Failure> {
         let search = self.search(cluster, &live).await?;
-        let orphans = self.executor.study(|world| search.list(world)).await?;
+        let orphans = self.executor.read_and_plan(|world| search.list(world)).await?;
         Ok(ListOrphansResponse { orphans, warnings: Vec::new() })
     }
 
@@ -295,7 +301,7 @@ impl Backend for Octavia {
             was_found.fetch_or(plan.is_some(), Ordering::Relaxed);
             Ok(plan.unwrap_or_default())
         };
-        self.executor.converge(planner, self.executor.patience, cancel).await?;
+        self.executor.converge(planner, self.executor.max_wait, cancel).await?;
         was_found.into_inner().then_some(()).ok_or_else(|| crate::refusals::not_an_orphan(&resource))
     }
 }

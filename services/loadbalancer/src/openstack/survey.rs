@@ -11,12 +11,12 @@ use futures::{StreamExt, stream};
 
 use super::{
     Octavia,
-    plan::{self, Plan, Roster, world::World},
+    plan::{self, Plan, RequestNodes, world::World},
 };
 use crate::{Nodes, Request, Survey};
 
 /// Those that are previewed together share list calls, and hold all their members in memory.
-const MOST_AT_ONCE: usize = 64;
+const MAX_AT_ONCE: usize = 64;
 
 /// A plan without its writes, which may hold thousands of members.
 fn changes(plan: &mut Plan) -> Vec<Change> {
@@ -38,7 +38,7 @@ impl Octavia {
         self.features().await?;
         let nodes = nodes.as_deref();
         let previews = requests.into_iter().map(|request| self.preview(request, nodes, syncs_nodes));
-        let previews: Vec<_> = stream::iter(Vec::from_iter(previews)).buffered(MOST_AT_ONCE).collect().await;
+        let previews: Vec<_> = stream::iter(Vec::from_iter(previews)).buffered(MAX_AT_ONCE).collect().await;
         let (mut response, mut claimed) =
             (PlanManyResponse::default(), BTreeMap::<String, Vec<String>>::new());
         for Preview { mut result, service, claims, mut node_changes } in previews {
@@ -62,7 +62,7 @@ impl Octavia {
         }
         if let Some(live) = live {
             let search = self.search(cluster, &live).await?;
-            response.orphans = self.executor.study(|world| search.list(world)).await?;
+            response.orphans = self.executor.read_and_plan(|world| search.list(world)).await?;
         }
         Ok(response)
     }
@@ -79,18 +79,21 @@ impl Octavia {
             let intent = self.intent(&request).await?;
             preview.service = intent.names.service();
             if request.delete {
-                let roster = Roster { nodes, is_whole: false };
-                return reader.study(&mut world, |world| plan::delete(&intent, roster, world)).await;
+                let request_nodes = RequestNodes { nodes, is_whole: false };
+                return reader
+                    .read_and_plan(&mut world, |world| plan::delete(&intent, request_nodes, world))
+                    .await;
             }
             preview.result.warnings.clone_from(&intent.warnings);
             if syncs_nodes && nodes.is_some_and(|nodes| !nodes.items.is_empty()) {
-                let whole = Roster { nodes, is_whole: true };
-                let mut following =
-                    reader.study(&mut world, |world| plan::follow_nodes(&intent, whole, world)).await?;
+                let whole = RequestNodes { nodes, is_whole: true };
+                let mut following = reader
+                    .read_and_plan(&mut world, |world| plan::follow_nodes(&intent, whole, world))
+                    .await?;
                 preview.node_changes = changes(&mut following);
             }
-            let roster = Roster { nodes, is_whole: false };
-            reader.study(&mut world, |world| plan::ensure(&intent, roster, world)).await
+            let request_nodes = RequestNodes { nodes, is_whole: false };
+            reader.read_and_plan(&mut world, |world| plan::ensure(&intent, request_nodes, world)).await
         };
         match planning.await {
             Ok(mut plan) => {

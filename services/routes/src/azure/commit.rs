@@ -11,7 +11,7 @@ use cloudgate_azure::{
     compute::is_unmanaged,
     network::{State, route_table::RouteTable},
 };
-use cloudgate_common::{azure::failure, patience::Patience};
+use cloudgate_common::{azure::failure, retry_budget::RetryBudget};
 use cloudgate_runtime::{
     Failure,
     batch::{Committer, Ticket},
@@ -35,7 +35,7 @@ use crate::{
 /// A limit can be raised, so it is tried again after this long.
 const LIMIT_MEMORY: Duration = Duration::from_secs(10 * 60);
 /// Enough to find two unnamed culprits among 1,000. It ends the search when ARM refuses everything.
-const MOST_REFUSALS: u32 = 24;
+const MAX_REFUSALS: u32 = 24;
 /// The only key of `Committing::whole`.
 const TABLE: &str = "table";
 
@@ -69,7 +69,7 @@ struct Progress {
     is_probing: bool,
     has_checked_subnets: bool,
     next_hops: Answers,
-    patience: Patience,
+    budget: RetryBudget,
     refusals: u32,
 }
 
@@ -148,14 +148,14 @@ impl Committing {
                 self.landed(&part, &mut progress);
                 continue;
             };
-            let Err(error) = progress.patience.outlast(error).await else { continue };
+            let Err(error) = progress.budget.outlast(error).await else { continue };
             // A Failed table can hold the route that failed it, from a write that we do not remember.
             let mut culprits =
                 if is_settled { Vec::new() } else { named_in(&error.to_string(), &before, &goal, &kept) };
             culprits.retain(|culprit| part.iter().all(|step| step.range != culprit.range));
             if error.caused_by_content && !(part.is_empty() && culprits.is_empty()) {
                 tracing::warn!(%error, steps = part.len(), "a write of the route table was refused");
-                (progress.patience, progress.refusals) = (Patience::default(), progress.refusals + 1);
+                (progress.budget, progress.refusals) = (RetryBudget::default(), progress.refusals + 1);
                 if culprits.is_empty() {
                     self.refused(&error, part, [&before, &after], &mut progress);
                 } else {
@@ -164,7 +164,7 @@ impl Committing {
                 if error.after_acceptance {
                     self.spoiled = Some([before, after]);
                 }
-                if progress.refusals >= MOST_REFUSALS {
+                if progress.refusals >= MAX_REFUSALS {
                     self.halt(&error, &mut progress);
                 }
                 continue;
@@ -179,7 +179,7 @@ impl Committing {
 
     /// Reads the table once no operation runs on it, and drops the tickets whose callers have left.
     async fn observe(&mut self, batch: &mut Tickets) -> Result<RouteTable, Failure> {
-        let mut patience = Patience::default();
+        let mut budget = RetryBudget::default();
         loop {
             let mut table = self.table.read().await?;
             batch.retain(|ticket| !ticket.abandoned());
@@ -187,7 +187,7 @@ impl Committing {
                 (State::Failed, Some([before, after])) => table.routes.revert(&before.routes, &after.routes),
                 _ if batch.is_empty() => return Err(Failure::cancelled()),
                 (State::Changing, _) => {
-                    patience.wait_for(&table.shell.id).await?;
+                    budget.wait_for(&table.shell.id).await?;
                     continue;
                 }
                 _ => self.spoiled = None,
@@ -239,7 +239,7 @@ impl Committing {
     }
 
     fn landed(&mut self, part: &[Step], progress: &mut Progress) {
-        (self.spoiled, progress.patience, progress.creates_empty) = (None, Patience::default(), false);
+        (self.spoiled, progress.budget, progress.creates_empty) = (None, RetryBudget::default(), false);
         progress.evicted.clear();
         if !part.is_empty() {
             self.whole.release(TABLE);

@@ -37,20 +37,20 @@ pub async fn read(
 }
 
 async fn read_routes(compute: &Compute, inquiry: &Inquiry) -> Result<Vec<Evidence>, Failure> {
-    let site = compute.site();
+    let location = compute.location();
     let prefix = plan::prefix(&inquiry.cluster.name)?;
     let filter = format!("description eq {DESCRIPTION}");
     let query = Query { filter: &filter, fields: "name,network,destRange,nextHopInstance", page_size: None };
-    let listed: Vec<Value> = compute.list(&site.global("routes"), query).await.map_err(failure)?;
+    let listed: Vec<Value> = compute.list(&location.global("routes"), query).await.map_err(failure)?;
     let by_uid: HashMap<&str, &str> = inquiry.nodes.iter().map(|it| (&*it.uid, &*it.name)).collect();
 
     let mut configured = Vec::new();
     let mut elsewhere = BTreeMap::<(&str, Link), Vec<String>>::new();
     for route in &listed {
-        let link = |key: &str| site.link(route[key].as_str()?);
+        let link = |key: &str| location.link(route[key].as_str()?);
         let name = route["name"].as_str().unwrap_or_default();
         let Some((network, instance)) = link("network").zip(link("nextHopInstance")) else { continue };
-        if network == site.network && plan::is_ours(name, &prefix) {
+        if network == location.network && plan::is_ours(name, &prefix) {
             let machine = NodeReference {
                 name: instance.name().into(),
                 provider_id: instance.provider_id(),
@@ -67,7 +67,7 @@ async fn read_routes(compute: &Compute, inquiry: &Inquiry) -> Result<Vec<Evidenc
 
     let describe =
         |prefix: &str, network: &Link| format!("the routes {prefix}* of network {}", network.name());
-    let mut evidence = vec![inquiry.weigh(describe(&prefix, &site.network), configured.into_iter())];
+    let mut evidence = vec![inquiry.weigh(describe(&prefix, &location.network), configured.into_iter())];
     for ((head, network), nodes) in elsewhere {
         let correction = if head == prefix {
             format!("network-name = {} in the cloud config", network.name())

@@ -32,8 +32,8 @@ use crate::{Backend, Node, Outcome, Request, evidence::Inquiry};
 const DESCRIPTION: &str = "k8s-node-route";
 const PRIORITY: u64 = 1000;
 /// As in stock.
-const MOST_AT_ONCE: usize = 200;
-const MOST_ROUNDS: usize = 3;
+const MAX_AT_ONCE: usize = 200;
+const MAX_ROUNDS: usize = 3;
 /// Compute Engine accepts a route that cannot work, and says so only in the route's warnings.
 const DEFECTS: [(&str, &str); 2] = [
     ("NEXT_HOP_CANNOT_IP_FORWARD", "may not forward packets; set its canIpForward"),
@@ -62,26 +62,27 @@ impl Gce {
     }
 
     fn link(&self, route: &Route) -> Link {
-        self.compute.site().global("routes").at(&route.name)
+        self.compute.location().global("routes").at(&route.name)
     }
 
     /// The node routes whose names `is_ours` takes, and the network's other routes to machines.
     async fn observe(&self, is_ours: impl Fn(&str) -> bool) -> Result<(Vec<Route>, Vec<Rival>), Failure> {
-        let site = self.compute.site();
+        let location = self.compute.location();
         let fields = "name,description,network,destRange,priority,tags,nextHopInstance,nextHopIp,warnings";
         let query = Query { filter: "", fields, page_size: None };
-        let listed: Vec<Value> = self.compute.list(&site.global("routes"), query).await.map_err(failure)?;
+        let listed: Vec<Value> =
+            self.compute.list(&location.global("routes"), query).await.map_err(failure)?;
         let mut routes = Vec::new();
         let mut others = Vec::new();
         for route in &listed {
             let text = |key: &str| route[key].as_str().unwrap_or_default();
             let Ok(range) = text("destRange").parse() else { continue };
-            if site.link(text("network")).as_ref() != Some(&site.network) {
+            if location.link(text("network")).as_ref() != Some(&location.network) {
                 continue;
             }
             let name = text("name");
             let is_pod_range = text("description") == DESCRIPTION;
-            let next_hop = match (site.link(text("nextHopInstance")), text("nextHopIp").parse()) {
+            let next_hop = match (location.link(text("nextHopInstance")), text("nextHopIp").parse()) {
                 (Some(instance), _) if is_pod_range && is_ours(name) => {
                     let warnings = || route["warnings"].as_array().into_iter().flatten();
                     let warns = |code: &str| warnings().any(|warning| warning["code"] == code);
@@ -140,7 +141,7 @@ impl Gce {
             found.map(|(link, _)| link).ok_or_else(|| no_instance(&node.name))
         };
         let instances = join_all(Vec::from_iter(request.nodes.iter().map(find))).await;
-        let project = &self.compute.site().project;
+        let project = &self.compute.location().project;
         let observed = Observed {
             prefix: &prefix,
             project,
@@ -162,7 +163,7 @@ impl Gce {
             let body = json!({
                 "name": route.name,
                 "description": DESCRIPTION,
-                "network": self.compute.site().network,
+                "network": self.compute.location().network,
                 "destRange": route.range.to_string(),
                 "nextHopInstance": route.instance,
                 "priority": PRIORITY,
@@ -222,7 +223,7 @@ impl Backend for Gce {
     }
 
     async fn place(&self) -> Result<String, Failure> {
-        Ok(self.compute.site().network.to_string())
+        Ok(self.compute.location().network.to_string())
     }
 
     async fn evidence(&self, inquiry: Inquiry) -> Result<Vec<Evidence>, Failure> {
@@ -248,7 +249,7 @@ impl Backend for Gce {
             lock(&self.seen).insert(request.cluster.id.clone(), own);
             let adds_routes = edits.iter().any(|edit| edit.add.is_some());
             let writes = Vec::from_iter(edits.into_iter().map(|edit| self.execute(edit, cancel)));
-            let results: Vec<_> = stream::iter(writes).buffer_unordered(MOST_AT_ONCE).collect().await;
+            let results: Vec<_> = stream::iter(writes).buffer_unordered(MAX_AT_ONCE).collect().await;
             if cancel.is_cancelled() {
                 return Err(Failure::cancelled());
             }
@@ -270,7 +271,7 @@ impl Backend for Gce {
                     None => outcome.prune_failure = Some(failure),
                 }
             }
-            if !has_conflict || round == MOST_ROUNDS {
+            if !has_conflict || round == MAX_ROUNDS {
                 // A new route's warnings show only when it is read.
                 if adds_routes {
                     let routes = self.named_after(&request.cluster).await?;

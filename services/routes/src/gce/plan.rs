@@ -12,7 +12,7 @@ use crate::{Node, Outcome, Request, backend::unclaimed_route};
 
 pub const CONFLICT: &str = "RouteConflict";
 /// Leaves room for a hyphen and a UID in a name.
-const MOST_OF_CLUSTER_NAME: usize = 26;
+const MAX_CLUSTER_NAME: usize = 26;
 
 /// A node's route that has this cluster's name in its own, or the UID of one of its Nodes.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,7 +84,7 @@ pub struct Edit {
 
 /// What stands before a node's UID in the name of its route.
 pub fn prefix(cluster: &str) -> Result<String, Failure> {
-    let prefix = format!("{cluster:.MOST_OF_CLUSTER_NAME$}-");
+    let prefix = format!("{cluster:.MAX_CLUSTER_NAME$}-");
     if !is_name(&format!("{prefix}0")) {
         let problem = "routes are named after it, so it may have only lower-case letters, digits and hyphens";
         return Err(Failure::invalid("cluster.name", problem));

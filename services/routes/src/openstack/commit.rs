@@ -27,7 +27,7 @@ use crate::{
 
 const PORTS_AT_ONCE: usize = 16;
 /// Ends the search for culprits when Neutron refuses everything.
-const MOST_REFUSALS: u32 = 24;
+const MAX_REFUSALS: u32 = 24;
 
 pub struct Committing(pub Arc<Router>);
 
@@ -179,7 +179,7 @@ impl Pass<'_> {
                 if let Some(step) = parts.refused(part, |_| false) {
                     self.fail([step], &full(*limit.insert(self.world.routes.len())));
                 }
-            } else if error.class == ErrorClass::Rejected && refusals < MOST_REFUSALS {
+            } else if error.class == ErrorClass::Rejected && refusals < MAX_REFUSALS {
                 let is_named = |step: &Step| error.message.contains(&step.route.destination.to_string());
                 self.fail(parts.refused(part, is_named), &failure(&error));
             } else {

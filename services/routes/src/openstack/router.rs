@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 
 use super::{not_offered, plan::Served};
 
-const MOST_CONFLICTS: u32 = 8;
+const MAX_CONFLICTS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "RouteText")]
@@ -242,7 +242,7 @@ impl Router {
 async fn outlasting_conflicts<F: Future<Output = Result<(), ApiError>>>(
     attempt: impl Fn(bool) -> F,
 ) -> Result<(), ApiError> {
-    for conflicts in 0..MOST_CONFLICTS {
+    for conflicts in 0..MAX_CONFLICTS {
         match attempt(conflicts == 0).await {
             Err(error) if error.class == ErrorClass::Conflict => {
                 tokio::time::sleep(Duration::from_millis(100) * conflicts).await

@@ -22,8 +22,8 @@ struct Machine {
 impl PersistentDisks {
     /// The stock node plugin calls its node `projects/P/zones/Z/instances/N`.
     async fn machine(&self, node: &Node, disk: &Disk) -> Result<Option<Machine>, Failure> {
-        let site = self.compute.site();
-        let link = match site.link(&node.name).filter(|link| link.kind() == "instances") {
+        let location = self.compute.location();
+        let link = match location.link(&node.name).filter(|link| link.kind() == "instances") {
             Some(link) => Some(link),
             None if !node.provider_id.is_empty() => Some(self.inventory.link_of(&node.provider_id)?),
             None => match disk
@@ -40,7 +40,7 @@ impl PersistentDisks {
             return Ok(None);
         };
         let is_it = |entry: &&Value| {
-            entry["source"].as_str().and_then(|it| site.link(it)).as_ref() == Some(&disk.link)
+            entry["source"].as_str().and_then(|it| location.link(it)).as_ref() == Some(&disk.link)
         };
         let attachment = instance["disks"].as_array().into_iter().flatten().find(is_it).cloned();
         Ok(Some(Machine { link, attachment }))

@@ -11,7 +11,7 @@ use super::{FORCE_ATTACH, PLUGIN};
 use crate::parameters::{Parameters, VOLUME_NAME, field, invalid};
 
 /// A disk takes 64, and one is the cluster's mark.
-const MOST_LABELS: usize = 63;
+const MAX_LABELS: usize = 63;
 const CREATED_BY: &str = "created by GCE-PD CSI Driver";
 const ALWAYS_REGIONAL: &str = "hyperdisk-balanced-high-availability";
 const MANY_WRITERS: &str = "READ_WRITE_MANY";
@@ -48,7 +48,7 @@ fn labels(text: &str) -> Option<BTreeMap<String, String>> {
         (key.starts_with(char::is_lowercase) && is_word(key) && is_word(value))
             .then(|| (key.into(), value.into()))
     };
-    text.split(',').map(label).collect::<Option<BTreeMap<_, _>>>().filter(|all| all.len() <= MOST_LABELS)
+    text.split(',').map(label).collect::<Option<BTreeMap<_, _>>>().filter(|all| all.len() <= MAX_LABELS)
 }
 
 /// Stock reads a Kubernetes quantity, and a bare number as bytes.

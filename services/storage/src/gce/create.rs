@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// More than any region has.
-const MOST_ZONES: usize = 16;
+const MAX_ZONES: usize = 16;
 
 /// The provisioner's names fit as they are. CSI allows any, and the others get a hash.
 fn disk_name(name: &str) -> String {
@@ -49,7 +49,7 @@ fn zones_in(request: &CreateVolumeRequest) -> Result<Vec<String>, Failure> {
     requisite.rotate_left(start.unwrap_or_default());
     let mut zones = Vec::new();
     for zone in read("preferred", &request.preferred)?.into_iter().chain(requisite) {
-        if zones.len() < MOST_ZONES && !zones.contains(&zone) {
+        if zones.len() < MAX_ZONES && !zones.contains(&zone) {
             zones.push(zone);
         }
     }
@@ -75,21 +75,22 @@ fn difference(disk: &Disk, class: &Class, size: Size, cluster: Option<&str>) -> 
 
 impl PersistentDisks {
     pub(super) async fn provide(&self, request: CreateVolumeRequest, run: &Run) -> Result<Volume, Failure> {
-        let (site, name, size) =
-            (self.compute.site(), disk_name(&request.name), Size::from(request.capacity));
+        let (location, name, size) =
+            (self.compute.location(), disk_name(&request.name), Size::from(request.capacity));
         let mut zones = zones_in(&request)?;
         let class = Class::read(request.parameters, &request.accesses)?;
         let gibibytes = size.choose(1, 1..=LARGEST)?;
         if zones.is_empty() {
-            zones.push(site.zone.clone());
+            zones.push(location.zone.clone());
             if class.is_regional {
-                zones
-                    .extend(self.inventory.zones().await?.iter().filter(|zone| **zone != site.zone).cloned());
+                zones.extend(
+                    self.inventory.zones().await?.iter().filter(|zone| **zone != location.zone).cloned(),
+                );
             }
         }
         let region = zones.first().map(|zone| region_of(zone).to_owned()).unwrap_or_default();
         // A call that is repeated may prefer another zone, and must not make a second disk there.
-        let mut places = Vec::from_iter(zones.iter().map(|zone| site.zonal(zone, "disks").at(&name)));
+        let mut places = Vec::from_iter(zones.iter().map(|zone| location.zonal(zone, "disks").at(&name)));
         zones.retain(|zone| region_of(zone) == region);
         zones.truncate(if class.is_regional { 2 } else { 1 });
         let mut body = class.body.clone();
@@ -101,9 +102,9 @@ impl PersistentDisks {
             if zones.len() < 2 {
                 return Err(Failure::invalid("requisite", "a regional disk needs two zones of one region"));
             }
-            places = vec![Collection::regional(&site.project, &region, "disks").at(&name)];
+            places = vec![Collection::regional(&location.project, &region, "disks").at(&name)];
             body["replicaZones"] =
-                zones.iter().map(|zone| format!("projects/{}/zones/{zone}", site.project)).collect();
+                zones.iter().map(|zone| format!("projects/{}/zones/{zone}", location.project)).collect();
         }
         let link = places.first().cloned().ok_or_else(|| Failure::invalid("requisite", "names no zone"))?;
         let mut found = self.only_one(places).await?;

@@ -89,28 +89,29 @@ impl PersistentDisks {
     pub(super) async fn read(&self, link: Link) -> Result<Option<Disk>, Failure> {
         let fields: Option<Fields> = self.compute.get(&link, "").await.map_err(failure)?;
         Ok(fields.map(|fields| {
-            let users = fields.users.iter().filter_map(|user| self.compute.site().link(user)).collect();
+            let users = fields.users.iter().filter_map(|user| self.compute.location().link(user)).collect();
             Disk { link, fields, users }
         }))
     }
 
     /// `None` too for a handle that can be no disk's. `nodes` are some of the cluster's.
     pub(super) async fn find(&self, text: &str, nodes: &[Node]) -> Result<Option<Disk>, Failure> {
-        let site = self.compute.site();
+        let location = self.compute.location();
         let is_valid = |handle: &Handle<'_>| {
-            is_name(handle.name) && handle.link_in(site, handle.place.unwrap_or(&site.zone)).is_valid()
+            is_name(handle.name)
+                && handle.link_in(location, handle.place.unwrap_or(&location.zone)).is_valid()
         };
         let Some(handle) = Handle::parse(text).filter(is_valid) else {
             return unless_nonsense(text, FORM).map(|()| None);
         };
-        handle.check_defaults(site, nodes)?;
+        handle.check_defaults(location, nodes)?;
         let places = match handle.place {
             Some("multi-zone") => return Err(Failure::unsupported("handle", "multi-zone volumes")),
             Some(place) => vec![place.to_owned()],
-            None if handle.is_regional => vec![site.region.clone()],
+            None if handle.is_regional => vec![location.region.clone()],
             None => self.inventory.zones().await?.to_vec(),
         };
-        self.only_one(places.iter().map(|place| handle.link_in(site, place)).collect()).await
+        self.only_one(places.iter().map(|place| handle.link_in(location, place)).collect()).await
     }
 
     pub(super) async fn only_one(&self, links: Vec<Link>) -> Result<Option<Disk>, Failure> {

@@ -1,6 +1,6 @@
 //! A disk's handle: `projects/P/zones/Z/disks/NAME` or `projects/P/regions/R/disks/NAME`.
 
-use cloudgate_gce::{Collection, Link, Site};
+use cloudgate_gce::{Collection, Link, Location};
 use cloudgate_proto::storage::v1::Node;
 use cloudgate_runtime::Failure;
 
@@ -35,41 +35,41 @@ impl<'a> Handle<'a> {
     }
 
     /// The disk if it is in `place`. The link may be invalid.
-    pub fn link_in(&self, site: &Site, place: &str) -> Link {
-        let project = self.project.unwrap_or(&site.project);
+    pub fn link_in(&self, location: &Location, place: &str) -> Link {
+        let project = self.project.unwrap_or(&location.project);
         let collection = if self.is_regional { Collection::regional } else { Collection::zonal };
-        site.with_id(collection(project, place, "disks").at(self.name))
+        location.with_id(collection(project, place, "disks").at(self.name))
     }
 
     /// The cloud config fills in what a handle leaves out. With a wrong project or region there, the disk would
     /// look deleted, or somebody else's of the same name would be taken for it. So one of `nodes` must be there too.
-    pub fn check_defaults(&self, site: &Site, nodes: &[Node]) -> Result<(), Failure> {
+    pub fn check_defaults(&self, location: &Location, nodes: &[Node]) -> Result<(), Failure> {
         let instance =
-            |node: &Node| site.link(&node.name).or_else(|| Link::of_provider_id(&node.provider_id));
-        let instances = Vec::from_iter(nodes.iter().filter_map(instance).map(|link| site.with_id(link)));
+            |node: &Node| location.link(&node.name).or_else(|| Link::of_provider_id(&node.provider_id));
+        let instances = Vec::from_iter(nodes.iter().filter_map(instance).map(|link| location.with_id(link)));
         let agrees = |instance: &Link| {
-            (self.project.is_some() || instance.project() == site.project)
-                && (self.place.is_some() || instance.region() == Some(&site.region))
+            (self.project.is_some() || instance.project() == location.project)
+                && (self.place.is_some() || instance.region() == Some(&location.region))
         };
         match instances.first() {
             Some(example) if !instances.iter().any(agrees) => Err(cluster_not_visible(format_args!(
                 "the handle of disk {:.100} leaves its project or place to the cloud config, which has {} and {}, but \
                  this cluster's machines are elsewhere, such as {example}; correct the cloud config",
-                self.name, site.project, site.region
+                self.name, location.project, location.region
             ))),
             _ => Ok(()),
         }
     }
 }
 
-pub fn is_alias(site: &Site, one: &str, other: &str) -> bool {
+pub fn is_alias(location: &Location, one: &str, other: &str) -> bool {
     let plain = |text: &str| {
         let lower = text.trim().to_lowercase();
         lower.find("projects/").and_then(|start| lower.get(start..)).unwrap_or_default().to_owned()
     };
     let texts = [one, other].map(plain);
     let [Some(one), Some(other)] = texts.each_ref().map(|text| Handle::parse(text)) else { return false };
-    let project = |handle: &Handle<'_>| handle.link_in(site, &site.zone).project().to_owned();
+    let project = |handle: &Handle<'_>| handle.link_in(location, &location.zone).project().to_owned();
     one.name == other.name
         && one.is_regional == other.is_regional
         && one.place.zip(other.place).is_none_or(|(one, other)| one == other)

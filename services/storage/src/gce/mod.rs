@@ -92,7 +92,7 @@ impl Backend for PersistentDisks {
 
     fn is_alias(&self, driver: &str, handle: &str, other: &VolumeReference) -> Result<bool, Failure> {
         require_driver(driver)?;
-        Ok(handle::is_alias(self.compute.site(), handle, &other.handle))
+        Ok(handle::is_alias(self.compute.location(), handle, &other.handle))
     }
 
     async fn get(&self, request: GetVolumeRequest) -> Result<GetVolumeResponse, Failure> {

@@ -27,7 +27,7 @@ use crate::{
 
 /// A claim's annotations, which name other volumes, and the scheduler hint that each becomes.
 pub const HINTS: [(&str, &str); 2] = [("affinity", "same_host"), ("anti-affinity", "different_host")];
-const MOST_HINTS: usize = 32;
+const MAX_HINTS: usize = 32;
 const CLUSTER_KEY: &str = "cinder.csi.openstack.org/cluster";
 const DESCRIPTION: &str = "Created by OpenStack Cinder CSI driver";
 
@@ -146,7 +146,7 @@ impl Cinder {
             let (field, mut ids) = (format!("{PLUGIN}/{key}"), Vec::new());
             let list = annotations.get(&field).map_or("", String::as_str);
             let names = Vec::from_iter(list.split(',').map(str::trim).filter(|name| !name.is_empty()));
-            at_most(&field, names.len(), MOST_HINTS)?;
+            at_most(&field, names.len(), MAX_HINTS)?;
             for name in names {
                 let by_id = if super::attach::is_uuid(name) { self.read(name).await? } else { None };
                 let disk = if by_id.is_some() { by_id } else { self.named(name, |_| true).await? };

@@ -30,12 +30,12 @@ fn holders(disk: &Value) -> Vec<Value> {
         .map_or_else(|| Vec::from_iter(disk.get("managedBy").cloned()), |all| items(all).to_vec())
 }
 
-fn most_holders(disk: &Value) -> usize {
+fn max_holders(disk: &Value) -> usize {
     disk["properties"]["maxShares"].as_u64().unwrap_or(1) as usize
 }
 
 /// Two for each core of the size, up to 64.
-fn most_disks(machine: &Value) -> usize {
+fn max_disks(machine: &Value) -> usize {
     let size = text(&machine["properties"]["hardwareProfile"]["vmSize"]);
     let cores =
         size.split(|letter: char| !letter.is_ascii_digit()).find_map(|digits| digits.parse::<usize>().ok());
@@ -45,7 +45,7 @@ fn most_disks(machine: &Value) -> usize {
 impl Cloud {
     /// Refuses a bad list. One with a disk that has failed is accepted, and the fault of its operation returned.
     pub(super) fn check_data_disks(&self, machine: &Value) -> Checked<Option<Effect>> {
-        let (own, limit) = (holder_id(machine), most_disks(machine));
+        let (own, limit) = (holder_id(machine), max_disks(machine));
         if entries(machine).len() > limit {
             return Err(not_allowed(format!(
                 "The maximum number of data disks allowed to be attached to a VM of this size is {limit}."
@@ -70,12 +70,12 @@ impl Cloud {
                 && (disk["zones"].is_null() || disk["zones"] == machine["zones"]);
             require(is_near, "BadRequest", || format!("Disk {id} is not in the zone of the VM."))?;
             let has_cache = disk["properties"]["diskSizeGB"].as_u64() < Some(4096)
-                && most_holders(disk) == 1
+                && max_holders(disk) == 1
                 && !["UltraSSD_LRS", "PremiumV2_LRS"].contains(&text(&disk["sku"]["name"]));
             require(has_cache || entry["caching"] == "None", "InvalidParameter", || {
                 format!("Disk {id} cannot be cached.")
             })?;
-            if holders(disk).iter().filter(|holder| !is(holder, &own)).count() >= most_holders(disk) {
+            if holders(disk).iter().filter(|holder| !is(holder, &own)).count() >= max_holders(disk) {
                 return Err(not_allowed(format!("Disk {id} is attached to another VM.")));
             }
             if disk["properties"]["provisioningState"] == "Failed" {
@@ -91,7 +91,7 @@ impl Cloud {
         all.retain(|other| !is(other, holder));
         all.extend(holds.then(|| holder.into()));
         disk["properties"]["diskState"] = if all.is_empty() { "Unattached" } else { "Attached" }.into();
-        let is_shared = most_holders(disk) > 1;
+        let is_shared = max_holders(disk) > 1;
         let Some(fields) = disk.as_object_mut() else { return };
         fields.retain(|name, _| !name.starts_with("managedBy"));
         fields.extend(all.first().map(|first| ("managedBy".into(), first.clone())));

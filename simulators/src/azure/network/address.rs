@@ -60,7 +60,7 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
             })?;
         }
         None => {
-            let limit = cloud.settings.most_public_addresses;
+            let limit = cloud.settings.max_public_addresses;
             require(all(cloud).count() < limit, "PublicIPCountLimitReached", || {
                 format!("The subscription may have {limit} public IPs.")
             })?;

@@ -18,7 +18,7 @@ pub fn is_ipv6(cloud: &Cloud, frontend: &Value) -> bool {
 }
 
 pub fn check(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Option<&Value>) -> Checked {
-    let (id, limit) = (text(&balancer["id"]), cloud.settings.most_frontends);
+    let (id, limit) = (text(&balancer["id"]), cloud.settings.max_frontends);
     require(frontends.len() <= limit, "LoadBalancerFrontendIPConfigurationCountLimitReached", || {
         format!("{id} may have {limit} frontends.")
     })?;

@@ -25,7 +25,7 @@ pub fn interface_of(configuration: &str) -> String {
 }
 
 pub fn require_room_on_interface(cloud: &Cloud, interface: &str, rules: usize) -> Checked {
-    let most = cloud.settings.most_rules_per_interface;
+    let most = cloud.settings.max_rules_per_interface;
     require(rules <= most, "LoadBalancerRulesPerNicLimitReached", || {
         format!("{rules} rules would lead to {interface}, and {most} may.")
     })
@@ -35,8 +35,8 @@ pub fn require_room_on_interface(cloud: &Cloud, interface: &str, rules: usize) -
 pub fn check(cloud: &Cloud, new: &Value) -> Checked {
     let (id, settings) = (text(&new["id"]), &cloud.settings);
     let rules: usize = RULE_LISTS.iter().map(|list| items(&new["properties"][list]).len()).sum();
-    require(rules <= settings.most_rules, "LoadBalancerRuleCountLimitReached", || {
-        format!("{id} may have {} rules.", settings.most_rules)
+    require(rules <= settings.max_rules, "LoadBalancerRuleCountLimitReached", || {
+        format!("{id} may have {} rules.", settings.max_rules)
     })?;
     check_frontends(cloud, new)?;
     check_interfaces(cloud, new)
@@ -46,7 +46,7 @@ fn check_frontends(cloud: &Cloud, new: &Value) -> Checked {
     let size =
         |pool: &Value| pool::addresses(pool).count() + items(&pool["properties"][pool::INTERFACES]).len();
     let sizes: HashMap<String, usize> = pools(new).iter().map(|pool| (target(pool), size(pool))).collect();
-    let (mut loads, most) = (HashMap::<String, usize>::new(), cloud.settings.most_members_times_rules);
+    let (mut loads, most) = (HashMap::<String, usize>::new(), cloud.settings.max_members_times_rules);
     for rule in items(&new["properties"]["loadBalancingRules"]) {
         let frontend = &rule["properties"]["frontendIPConfiguration"];
         let load = loads.entry(target(frontend)).or_default();
@@ -62,7 +62,7 @@ fn check_frontends(cloud: &Cloud, new: &Value) -> Checked {
 fn check_interfaces(cloud: &Cloud, new: &Value) -> Checked {
     let others = all(cloud, Kind::Balancer).filter(|other| other["id"] != new["id"]);
     let pools: Vec<&Value> = others.chain([new]).flat_map(pools).collect();
-    if pools.iter().copied().map(rules_of).sum::<usize>() <= cloud.settings.most_rules_per_interface {
+    if pools.iter().copied().map(rules_of).sum::<usize>() <= cloud.settings.max_rules_per_interface {
         return Ok(());
     }
     let owners: HashMap<&str, &str> = cloud

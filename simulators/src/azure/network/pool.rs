@@ -76,7 +76,7 @@ pub fn show_members(pool: &mut Value) {
 
 fn check_members(cloud: &Cloud, pool: &Value, location: &Value) -> Checked {
     let (id, members) = (text(&pool["id"]), items(&pool["properties"][MEMBERS]));
-    let most = cloud.settings.most_pool_members;
+    let most = cloud.settings.max_pool_members;
     require(members.len() <= most, "BackendAddressCountLimitReached", || {
         format!("{id} may have {most} members.")
     })?;

@@ -13,7 +13,7 @@ use crate::azure::{
 
 pub const CONNECTIONS: &str = "privateEndpointConnections";
 const FRONTENDS: &str = "loadBalancerFrontendIpConfigurations";
-const MOST_CONFIGURATIONS: usize = 8;
+const MAX_CONFIGURATIONS: usize = 8;
 
 /// The lower-case ids of the frontends that a private link service is attached to.
 fn frontends(link: &Value) -> impl Iterator<Item = String> {
@@ -87,7 +87,7 @@ fn check_frontends(cloud: &Cloud, new: &mut Value) -> Checked {
             "LoadBalancerFrontendIsUsedByAnotherPrivateLinkService",
             || format!("{} has another private link service.", text(&found["id"])),
         )?;
-        let most = cloud.settings.most_private_links;
+        let most = cloud.settings.max_private_links;
         require(others.len() < most, "PrivateLinkServicesPerLoadBalancerLimitReached", || {
             format!("{} may have {most} private link services.", text(&balancer["id"]))
         })?;
@@ -101,9 +101,9 @@ fn check_configurations(cloud: &Cloud, new: &mut Value) -> Checked {
     let mut configurations = take_children(new, "ipConfigurations")?;
     let id = text(&new["id"]);
     require(
-        (1..=MOST_CONFIGURATIONS).contains(&configurations.len()),
+        (1..=MAX_CONFIGURATIONS).contains(&configurations.len()),
         "PrivateLinkServiceIpConfigurationCountLimitReached",
-        || format!("{id} needs 1 to {MOST_CONFIGURATIONS} IP configurations."),
+        || format!("{id} needs 1 to {MAX_CONFIGURATIONS} IP configurations."),
     )?;
     let (mut taken, is_alone) = (vnet::taken_by_others(cloud, new), configurations.len() == 1);
     for configuration in &mut configurations {

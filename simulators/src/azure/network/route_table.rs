@@ -16,7 +16,7 @@ const HOP_TYPES: [&str; 5] = ["Internet", "None", "VirtualAppliance", "VirtualNe
 const SERVICE_TAGS: [&str; 5] = ["ApiManagement", "AzureCloud", "AzureMonitor", "Sql", "Storage"];
 
 pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
-    let (routes, most) = (take_children(new, "routes")?, cloud.settings.most_routes);
+    let (routes, most) = (take_children(new, "routes")?, cloud.settings.max_routes);
     require(routes.len() <= most, "RouteCountLimitReached", || {
         format!("A route table may have {most} routes.")
     })?;

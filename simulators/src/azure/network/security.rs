@@ -30,11 +30,11 @@ const SERVICE_TAGS: [&str; 11] = [
 ];
 
 pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
-    let (most_rules, most_addresses) =
-        (cloud.settings.most_security_rules, cloud.settings.most_security_addresses);
+    let (max_rules, max_addresses) =
+        (cloud.settings.max_security_rules, cloud.settings.max_security_addresses);
     let mut rules = take_children(new, "securityRules")?;
-    require(rules.len() <= most_rules, "SecurityRuleCountLimitReached", || {
-        format!("A security group may have {most_rules} rules.")
+    require(rules.len() <= max_rules, "SecurityRuleCountLimitReached", || {
+        format!("A security group may have {max_rules} rules.")
     })?;
     let (mut priorities, mut sources, mut destinations) = (HashMap::new(), 0, 0);
     for rule in &mut rules {
@@ -63,9 +63,9 @@ pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
         )?;
     }
     require(
-        sources.max(destinations) <= most_addresses,
+        sources.max(destinations) <= max_addresses,
         "SecurityRuleAddressesOrPortsPerSecurityGroupLimitReached",
-        || format!("A security group may have {most_addresses} sources and as many destinations."),
+        || format!("A security group may have {max_addresses} sources and as many destinations."),
     )?;
     if let Some(properties) = new["properties"].as_object_mut() {
         // Read-only.

@@ -15,7 +15,7 @@ impl Cloud {
         let (network, asked) = (&body["floating_network_id"], &body["floating_ip_address"]);
         let is_external = self.store.get("networks", text(network))?["router:external"] == true;
         require(is_external, format!("Network {network} is not a valid external network"))?;
-        let is_full = self.store.all("floatingips").count() >= self.settings.most_floating_ips;
+        let is_full = self.store.all("floatingips").count() >= self.settings.max_floating_ips;
         conflict_if(is_full, "OverQuota", "Quota exceeded for resources: ['floatingip'].")?;
         self.check_attachment(&Value::Null, &body["port_id"])?;
         let mut address = Err(Refusal::bad(format!("Network {network} has no such IPv4 subnet.")));

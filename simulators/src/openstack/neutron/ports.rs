@@ -91,7 +91,7 @@ impl Cloud {
         }
         let new = overlaid(old.clone(), &changes);
         let (pairs, groups) = (items(&new["allowed_address_pairs"]), items(&new["security_groups"]));
-        let most = self.settings.most_address_pairs;
+        let most = self.settings.max_address_pairs;
         require(
             pairs.len() <= most,
             format!("The number of allowed address pair exceeds the maximum {most}."),

@@ -23,7 +23,7 @@ impl Cloud {
             (["remove_extraroutes"], true) => others.collect(),
             _ => return Err(Refusal::unknown_path()),
         };
-        let most = self.settings.most_routes;
+        let most = self.settings.max_routes;
         if routes.len() > most && self.settings.has_route_quota {
             return Err(Refusal::new(409, "OverQuota", "Quota exceeded for resources: ['router_route']."));
         }

@@ -121,7 +121,7 @@ impl Cloud {
 
     /// Gives a new load balancer its port and address.
     fn place(&mut self, balancer: &mut Value) -> Checked {
-        if self.store.all(BALANCERS).count() >= self.settings.most_balancers {
+        if self.store.all(BALANCERS).count() >= self.settings.max_balancers {
             return Err(Refusal::new(403, "", "Quota has been met for resources: Load Balancer"));
         }
         let now = UNIX_EPOCH + Duration::from_secs(1_700_000_000) + self.started.elapsed();

@@ -8,7 +8,7 @@ use super::{
     draft::{Draft, INTERNAL, annotation},
     features::{CONFIGURATIONS, SUBNET},
     session::name_of,
-    site::{MULTIPLE, OTHER_GROUP, SUBNETS, USER_ADDRESSES, user_address},
+    setup::{MULTIPLE, OTHER_GROUP, SUBNETS, USER_ADDRESSES, user_address},
 };
 
 const ADDRESS_GROUP: &str = "azure-load-balancer-resource-group";
@@ -27,7 +27,7 @@ pub fn fixed_in(subnet: &str) -> [&'static str; 2] {
 pub fn address(draft: &mut Draft) {
     let (families, way, index) =
         (draft.families(), draft.random.u8(..7), draft.random.usize(..USER_ADDRESSES));
-    if draft.site.has(MULTIPLE) && draft.chance(0.9) {
+    if draft.setup.has(MULTIPLE) && draft.chance(0.9) {
         draft.clear(&[CONFIGURATIONS]);
     }
     if way < 2 && share(draft) {

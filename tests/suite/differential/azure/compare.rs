@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     session::{Outcome, name_of},
-    site::SUBNETS,
+    setup::SUBNETS,
 };
 
 pub const DESTINATIONS: &str = "destinations";

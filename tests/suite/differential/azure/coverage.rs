@@ -7,7 +7,7 @@ use cloudgate_tests::azure::{items, text};
 use super::{
     draft,
     scenario::{Scenario, Step},
-    site::{MULTIPLE, POOL_TYPE},
+    setup::{MULTIPLE, POOL_TYPE},
 };
 
 /// Listed apart from the generator, so that one which stops making something is caught.
@@ -42,7 +42,7 @@ const CONFIG: &str = "
 
 /// What the config uses, and the steps whose numbers pass `counts`.
 pub fn used(scenario: &Scenario, counts: impl Fn(usize) -> bool) -> BTreeSet<String> {
-    let config = &scenario.site.config;
+    let config = &scenario.setup.config;
     let objects = items(&config[MULTIPLE]).iter().chain([config]);
     let mut used: BTreeSet<String> =
         objects.flat_map(|object| object.as_object().unwrap().keys().cloned()).collect();
@@ -62,7 +62,7 @@ pub fn used(scenario: &Scenario, counts: impl Fn(usize) -> bool) -> BTreeSet<Str
             used.extend(port.as_object().unwrap().keys().cloned().chain([text(&port["protocol"]).into()]));
         }
         used.extend(manifest.to_string().contains("\"@").then(|| "shared-address".into()));
-        used.extend((endpoints.is_some() && scenario.site.has(MULTIPLE)).then(|| "node-local-pool".into()));
+        used.extend((endpoints.is_some() && scenario.setup.has(MULTIPLE)).then(|| "node-local-pool".into()));
     }
     used
 }

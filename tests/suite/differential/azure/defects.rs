@@ -10,7 +10,7 @@ use super::{
     scenario::EXCLUDED,
     session::CRASH,
     session::name_of,
-    site::{MULTIPLE, NAMESPACES, Site},
+    setup::{MULTIPLE, NAMESPACES, Setup},
 };
 
 pub const HALF_DONE: &str = "half of a refused edit stays";
@@ -73,7 +73,7 @@ pub fn protection(reason: &str) -> Option<&'static str> {
 }
 
 pub struct Evidence<'a> {
-    pub site: &'a Site,
+    pub setup: &'a Setup,
     /// What Kubernetes holds at the end.
     pub objects: &'a [Value],
     pub stock: &'a Picture,
@@ -162,7 +162,7 @@ pub fn in_stocks_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> 
         marks.iter().any(|mark| fact.path.contains(mark) || fact.value.contains(mark))
             && !evidence.stock.0.keys().any(|path| path.contains(&format!("/loadBalancingRules/{prefix}")))
     };
-    let is_moved = evidence.site.has(MULTIPLE)
+    let is_moved = evidence.setup.has(MULTIPLE)
         && !fact.path.contains("/securityRules/")
         && evidence.services().any(is_ruleless);
     in_any_sync(fact, is_stocks, evidence).or(is_moved.then_some(MOVES_AT_RESTART))
@@ -173,7 +173,7 @@ pub fn in_stocks_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> 
 pub fn in_our_takeover(fact: &Fact, is_stocks: bool, evidence: &Evidence) -> Option<&'static str> {
     let is_stray_node = is_stocks
         && fact.field == DESTINATIONS
-        && evidence.site.has(MULTIPLE)
+        && evidence.setup.has(MULTIPLE)
         && evidence.is_node(&fact.value)
         && !evidence.is_behind_the_ports_of(&fact.path, &fact.value);
     let is_too_wide = is_stocks && fact.field == DESTINATIONS && evidence.is_of_a_sharer(&fact.value);
@@ -278,7 +278,7 @@ fn by_timing(Fact { path, field, .. }: &Fact, is_stocks: bool, evidence: &Eviden
 
 fn is_prepared(pool: &str, evidence: &Evidence) -> bool {
     let kind = if pool.contains("-internal/") { "internal" } else { "external" };
-    ["all", kind].contains(&text(&evidence.site.config[PREPARED]))
+    ["all", kind].contains(&text(&evidence.setup.config[PREPARED]))
 }
 
 /// Stock fills and prunes one while it makes the IPv6 pool, or syncs a Service on another load balancer.
@@ -290,7 +290,7 @@ fn is_prepared_member(Fact { path, field, value }: &Fact, evidence: &Evidence) -
     };
     is_prepared(pool, evidence)
         && pool.ends_with("/prod")
-        && (evidence.site.has(MULTIPLE)
+        && (evidence.setup.has(MULTIPLE)
             || evidence.stock.0.keys().any(|other| other.eq_ignore_ascii_case(&format!("{pool}-IPv6"))))
 }
 

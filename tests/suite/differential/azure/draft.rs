@@ -4,24 +4,24 @@ use cloudgate_tests::azure::{items, text};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::site::{NAMESPACES, Site};
+use super::setup::{NAMESPACES, Setup};
 
 pub const PREFIX: &str = "service.beta.kubernetes.io/";
 pub const INTERNAL: &str = "azure-load-balancer-internal";
 
 pub struct Draft<'a> {
     pub manifest: Value,
-    pub site: &'a Site,
+    pub setup: &'a Setup,
     /// The other Services that exist.
     pub peers: &'a [Value],
     pub random: &'a mut Rng,
 }
 
 /// A public Service with one port, and the defaults that an API server fills in.
-pub fn plain(number: u16, site: &Site, random: &mut Rng) -> Value {
+pub fn plain(number: u16, setup: &Setup, random: &mut Rng) -> Value {
     let digits = format!("{:032x}", random.u128(..));
     let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-");
-    let families: &[&str] = match random.u8(..if site.is_dual_stack { 10 } else { 1 }) {
+    let families: &[&str] = match random.u8(..if setup.is_dual_stack { 10 } else { 1 }) {
         0..3 => &["IPv4"],
         3..5 => &["IPv6"],
         5..9 => &["IPv4", "IPv6"],

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     addresses::{ADDRESS, FIXED, NAMED, address, fixed_in},
     draft::{Draft, INTERNAL},
-    site::{LONG_SUBNET, OTHER_GROUP, POOL_TYPE},
+    setup::{LONG_SUBNET, OTHER_GROUP, POOL_TYPE},
 };
 
 /// A weight, the keys that go when the feature is taken away, and how it is set.
@@ -129,7 +129,7 @@ pub fn edit(draft: &mut Draft) {
 /// Takes away the wish for a private link service that cannot be.
 pub fn drop_hopeless_link(draft: &mut Draft) {
     let floats = !draft.is_internal() && !draft.get(NO_FLOATING_IP).eq_ignore_ascii_case("true");
-    if floats || draft.families() == [true] || draft.site.config[POOL_TYPE] == "nodeIP" {
+    if floats || draft.families() == [true] || draft.setup.config[POOL_TYPE] == "nodeIP" {
         draft.clear(&[LINK[0]]);
     }
 }
@@ -191,7 +191,7 @@ pub fn flip(draft: &mut Draft) {
 
 /// Kubernetes lets only the second family come and go.
 fn families(draft: &mut Draft) {
-    if draft.site.is_dual_stack {
+    if draft.setup.is_dual_stack {
         let both = if draft.families()[0] { ["IPv6", "IPv4"] } else { ["IPv4", "IPv6"] };
         draft.set("spec.ipFamilies", &both[..3 - draft.families().len()]);
         draft.clear(ADDRESS);
@@ -270,7 +270,7 @@ fn port_probe(draft: &mut Draft) {
 
 fn private_link(draft: &mut Draft) {
     // Azure refuses it on a pool of addresses, so that is tried seldom.
-    if draft.site.config[POOL_TYPE] == "nodeIP" && draft.chance(0.95) {
+    if draft.setup.config[POOL_TYPE] == "nodeIP" && draft.chance(0.95) {
         return;
     }
     if !draft.is_internal() {

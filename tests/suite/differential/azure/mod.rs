@@ -10,7 +10,7 @@ mod run;
 mod safer;
 mod scenario;
 mod set;
-mod site;
+mod setup;
 mod story;
 
 use self::scenario::Scenario;

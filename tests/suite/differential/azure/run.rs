@@ -19,14 +19,14 @@ use super::{
     safer,
     scenario::{Scenario, Step},
     session::{Outcome, Session, event, is_served, name_of},
-    site::Site,
+    setup::Setup,
 };
 
 /// Stock says nothing of a Service whose own retry has seen the new nodes first.
 const NODE_SYNC_PATIENCE: Duration = Duration::from_secs(10);
 /// cloudgate syncs the nodes from its start, with no Event.
 const NODES_FOLLOW_WITHIN: Duration = Duration::from_secs(3);
-const MOST_SETTLING_ROUNDS: usize = 3;
+const MAX_SETTLING_ROUNDS: usize = 3;
 
 pub struct Run {
     session: Session,
@@ -37,10 +37,10 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn start(provider: &Provider, site: &Site, simulator: Simulator, objects: &[Value]) -> Self {
+    pub async fn start(provider: &Provider, setup: &Setup, simulator: Simulator, objects: &[Value]) -> Self {
         let azure = Azure::serving(simulator).await;
         let (variable, value) = stock::adapt(&azure.files, &azure.server.url());
-        site.config.as_object().unwrap().iter().for_each(|(key, value)| azure.configure(key, value.clone()));
+        setup.config.as_object().unwrap().iter().for_each(|(key, value)| azure.configure(key, value.clone()));
         let mut command = match provider {
             Provider::Cloudgate => azure.cloudgate("standalone"),
             Provider::Stock(binary) => stock::command(binary, &azure.files),
@@ -53,10 +53,10 @@ impl Run {
     }
 
     /// Starts on what another provider left, and waits until each Service has been looked at.
-    pub async fn take_over(provider: &Provider, site: &Site, left: &Outcome) -> Outcome {
-        let simulator = Site::empty_cloud();
+    pub async fn take_over(provider: &Provider, setup: &Setup, left: &Outcome) -> Outcome {
+        let simulator = Setup::empty_cloud();
         left.resources.iter().for_each(|resource| simulator.load(resource.clone()));
-        let mut run = Self::start(provider, site, simulator, &left.objects).await;
+        let mut run = Self::start(provider, setup, simulator, &left.objects).await;
         for service in left.objects.iter().filter(|object| is_served(object)) {
             if let Err(reason) = run.session.adopt(service).await {
                 run.refusals.insert(name_of(service), reason);
@@ -86,7 +86,7 @@ impl Run {
 
     /// In a step that is `struck`, the user keeps the manifest that worked last.
     pub async fn play(provider: &Provider, scenario: &Scenario, struck: &BTreeSet<String>) -> Self {
-        let mut run = Self::start(provider, &scenario.site, scenario.site.cloud(), &scenario.objects).await;
+        let mut run = Self::start(provider, &scenario.setup, scenario.setup.cloud(), &scenario.objects).await;
         for (number, step) in scenario.steps.iter().enumerate() {
             if let Err(reason) = run.take(step, struck.contains(&number.to_string())).await {
                 run.refusals.insert(number.to_string(), reason);
@@ -139,7 +139,7 @@ impl Run {
     /// Stock looks at a Service only when it changes, so its result can lag behind the other Services.
     /// This has it look at all of them until that changes nothing more.
     pub async fn settle(&mut self) {
-        for _ in 0..MOST_SETTLING_ROUNDS {
+        for _ in 0..MAX_SETTLING_ROUNDS {
             let before = Picture::of(&self.outcome(), Exactness::Exact);
             for service in self.session.services() {
                 match self.session.apply(&service).await {

@@ -9,11 +9,11 @@ use super::{
     draft::{self, Draft},
     features,
     session::name_of,
-    site::{NAMESPACES, Site},
+    setup::{NAMESPACES, Setup},
 };
 
 /// Stock drops the Events of a Service that has had 25, and the test waits for them.
-const MOST_EDITS_OF_ONE: usize = 3;
+const MAX_EDITS_OF_ONE: usize = 3;
 pub const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 #[derive(Debug)]
@@ -32,14 +32,14 @@ pub enum Step {
 
 #[derive(Debug)]
 pub struct Scenario {
-    pub site: Site,
+    pub setup: Setup,
     /// What Kubernetes holds at the start.
     pub objects: Vec<Value>,
     pub steps: Vec<Step>,
 }
 
 struct Author<'a> {
-    site: &'a Site,
+    setup: &'a Setup,
     random: Rng,
     nodes: Vec<Value>,
     services: Vec<Value>,
@@ -50,16 +50,16 @@ struct Author<'a> {
 impl Scenario {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let site = Site::random(&mut random);
-        let mut nodes = site.nodes();
+        let setup = Setup::random(&mut random);
+        let mut nodes = setup.nodes();
         let late = nodes.remove(2);
         let namespace = |name| json!({"kind": "Namespace", "apiVersion": "v1", "metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
-        let mut foreign = draft::plain(99, &site, &mut random);
+        let mut foreign = draft::plain(99, &setup, &mut random);
         foreign["spec"]["loadBalancerClass"] = "example.com/other".into();
         let objects = NAMESPACES.map(namespace).into_iter().chain(nodes.clone()).chain([foreign]).collect();
 
         let mut author =
-            Author { site: &site, random, nodes, services: Vec::new(), steps: Vec::new(), created: 0 };
+            Author { setup: &setup, random, nodes, services: Vec::new(), steps: Vec::new(), created: 0 };
         for _ in 0..author.random.u8(5..=6) {
             author.create();
         }
@@ -75,7 +75,7 @@ impl Scenario {
         author.edit();
         author.delete();
         let steps = author.steps;
-        Self { site, objects, steps }
+        Self { setup, objects, steps }
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &Value> {
@@ -94,7 +94,7 @@ impl Scenario {
 
 impl Author<'_> {
     fn create(&mut self) {
-        let plain = draft::plain(self.created, self.site, &mut self.random);
+        let plain = draft::plain(self.created, self.setup, &mut self.random);
         self.created += 1;
         let (edits, is_internal) = (self.random.u8(..6), self.random.f32() < 0.3);
         self.apply(plain, edits, is_internal);
@@ -103,7 +103,7 @@ impl Author<'_> {
     fn edit(&mut self) {
         let is_fresh = |service: &Value| {
             let is_its = |step: &&Step| matches!(step, Step::Apply { manifest, .. } if name_of(manifest) == name_of(service));
-            self.steps.iter().filter(is_its).count() <= MOST_EDITS_OF_ONE
+            self.steps.iter().filter(is_its).count() <= MAX_EDITS_OF_ONE
         };
         let fresh: Vec<usize> =
             (0..self.services.len()).filter(|index| is_fresh(&self.services[*index])).collect();
@@ -119,7 +119,7 @@ impl Author<'_> {
         );
         let mut draft = Draft {
             manifest: before.clone(),
-            site: self.site,
+            setup: self.setup,
             peers: &self.services,
             random: &mut self.random,
         };

@@ -19,7 +19,7 @@ use super::{
     scenario::Scenario,
     seeds::{Judgement, Verdict},
     session::Outcome,
-    site::Site,
+    setup::Setup,
     story::{brief, story},
 };
 
@@ -32,14 +32,14 @@ pub const UNCHANGED: &str = "same end state, and neither takeover changes anythi
 pub const ONLY_SAFER: &str = "the same, except that stock undoes a deny rule which is safer on purpose";
 
 fn judge(
-    site: &Site,
+    setup: &Setup,
     outcomes: [&Outcome; 2],
     sides: [&str; 2],
     exactness: Exactness,
     explain: impl Fn(&Fact, bool, &Evidence) -> Option<&'static str>,
 ) -> Judgement {
     let pictures = outcomes.map(|outcome| Picture::of(outcome, exactness));
-    let evidence = Evidence { site, objects: &outcomes[0].objects, stock: &pictures[0], ours: &pictures[1] };
+    let evidence = Evidence { setup, objects: &outcomes[0].objects, stock: &pictures[0], ours: &pictures[1] };
     let mut judgement = Judgement::default();
     for side in 0..2 {
         let mut facts = pictures[side].beyond(&pictures[1 - side]);
@@ -52,8 +52,8 @@ fn judge(
     judgement
 }
 
-fn judge_ends(site: &Site, stock: &Outcome, ours: &Outcome) -> Judgement {
-    judge(site, [stock, ours], ["stock", "cloudgate"], Exactness::UpToAllocation, defects::in_end_state)
+fn judge_ends(setup: &Setup, stock: &Outcome, ours: &Outcome) -> Judgement {
+    judge(setup, [stock, ours], ["stock", "cloudgate"], Exactness::UpToAllocation, defects::in_end_state)
 }
 
 fn refusals(provider: &str, outcome: &Outcome, is_expected: impl Fn(&String) -> bool) -> Vec<String> {
@@ -69,7 +69,7 @@ async fn follow(scenario: &Scenario, struck: &BTreeSet<String>, stock: &Outcome)
         let (mut is_equal, mut last_request) = (false, Instant::now());
         while last_request.elapsed() < if is_equal { GLANCE } else { QUIET } {
             if run.requests() > 0 {
-                is_equal = judge_ends(&scenario.site, stock, &run.outcome()).problems.is_empty();
+                is_equal = judge_ends(&scenario.setup, stock, &run.outcome()).problems.is_empty();
                 last_request = Instant::now();
             }
             sleep(GLANCE / 4).await;
@@ -104,7 +104,7 @@ struct Set<'a> {
 }
 
 pub async fn check(binary: &Path, scenario: &Scenario) -> Verdict {
-    let start = Outcome { resources: scenario.site.cloud().resources(), ..Outcome::default() };
+    let start = Outcome { resources: scenario.setup.cloud().resources(), ..Outcome::default() };
     let mut set = Set {
         scenario,
         stock: Provider::Stock(binary.into()),
@@ -156,7 +156,7 @@ impl Set<'_> {
                 }
                 self.struck.extend(by_ours);
             } else if !by_both.is_empty()
-                && !judge_ends(&self.scenario.site, &stock, &ours).problems.is_empty()
+                && !judge_ends(&self.scenario.setup, &stock, &ours).problems.is_empty()
             {
                 self.verdict.count(&format!("struck steps: {}", defects::HALF_DONE), by_both.len());
                 let by_azure = by_both.iter().filter(|(_, reason)| reason.starts_with("write "));
@@ -198,7 +198,7 @@ impl Set<'_> {
     }
 
     fn compare(&mut self, stock: &Outcome, ours: &Outcome) {
-        let Judgement { problems, allowed } = judge_ends(&self.scenario.site, stock, ours);
+        let Judgement { problems, allowed } = judge_ends(&self.scenario.setup, stock, ours);
         let by_stock = refusals("stock", stock, |step| ours.refusals.contains_key(step));
         let by_ours = refusals("cloudgate", ours, |step| {
             stock.refusals.contains_key(step) || self.struck.contains_key(step)
@@ -223,11 +223,11 @@ impl Set<'_> {
         let taken = remembered(
             &Provider::Cloudgate,
             input,
-            Run::take_over(&Provider::Cloudgate, &self.scenario.site, stock),
+            Run::take_over(&Provider::Cloudgate, &self.scenario.setup, stock),
         )
         .await;
         let mut judgement = judge(
-            &self.scenario.site,
+            &self.scenario.setup,
             [stock, &taken],
             ["before", "after"],
             Exactness::Exact,
@@ -264,11 +264,11 @@ impl Set<'_> {
         let taken = remembered(
             &self.stock,
             (&self.input, &before),
-            Run::take_over(&self.stock, &self.scenario.site, ours),
+            Run::take_over(&self.stock, &self.scenario.setup, ours),
         )
         .await;
         let mut judgement = judge(
-            &self.scenario.site,
+            &self.scenario.setup,
             [&taken, ours],
             ["after", "before"],
             Exactness::Exact,

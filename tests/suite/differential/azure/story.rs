@@ -23,7 +23,7 @@ pub fn brief(reason: &str) -> String {
 /// The config, the steps and the problems, with each Service's name in place of its UID.
 pub fn story(scenario: &Scenario, refusals: &BTreeMap<String, String>, problems: &[String]) -> String {
     let (mut story, mut manifests) = (
-        format!("{}\n", scenario.site.config.to_string().replace('"', "")),
+        format!("{}\n", scenario.setup.config.to_string().replace('"', "")),
         BTreeMap::<String, &Value>::new(),
     );
     for (number, step) in scenario.steps.iter().enumerate() {

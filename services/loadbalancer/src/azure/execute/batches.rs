@@ -30,7 +30,7 @@ const REWRITES_BEFORE_SEARCH: usize = 5;
 const BETWEEN_SEARCHES: Duration = Duration::from_secs(300);
 
 /// Past this many refused writes in a row, the fault is taken to be the resource's and not some job's.
-const MOST_REFUSALS: usize = 24;
+const MAX_REFUSALS: usize = 24;
 
 /// How jobs for one kind of shared resource become a write.
 pub trait Batches: Send + Sync + 'static {
@@ -227,7 +227,7 @@ impl<B: Batches> Committer for Committing<B> {
             let refusal = if let Err(Unsettled::Arm(error)) = &written { Some(error.clone()) } else { None };
             self.conclude(part, written, &mut parts);
             refusals = if refusal.is_some() { refusals + 1 } else { 0 };
-            if let Some(error) = refusal.filter(|_| refusals == MOST_REFUSALS) {
+            if let Some(error) = refusal.filter(|_| refusals == MAX_REFUSALS) {
                 let rest = std::iter::from_fn(|| parts.next_part()).flatten();
                 rest.for_each(|ticket| ticket.answer(Err(failure(&error))));
             }

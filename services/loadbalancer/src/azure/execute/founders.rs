@@ -12,7 +12,7 @@ use tonic::Code;
 use crate::azure::{
     layout::Layout,
     names::Prefix,
-    plan::{World, placement::Placement, sites},
+    plan::{World, choice, placement::Placement},
 };
 
 const MAX_REMEMBERED: usize = 20_000;
@@ -25,7 +25,7 @@ impl Founders {
     /// Refuses a batch that expects no other Services, if all those on a load balancer came from somebody else.
     pub fn admit(&self, layout: &Layout, world: &World, batch: &[&Placement]) -> Result<(), Failure> {
         let mut founders = lock(&self.0);
-        let arriving = batch.iter().filter(|one| one.expects_no_others && !one.berths.is_empty());
+        let arriving = batch.iter().filter(|one| one.expects_no_others && !one.desired_frontends.is_empty());
         let arriving = Vec::from_iter(arriving.map(|one| one.prefix.clone()));
         if arriving.is_empty() {
             return Ok(());
@@ -34,8 +34,8 @@ impl Founders {
             founders.clear();
         }
         founders.extend(arriving);
-        for (_, balancer) in world.sites(layout)? {
-            let services = sites::served_by(balancer);
+        for (_, balancer) in world.own_balancers(layout)? {
+            let services = choice::served_by(balancer);
             if !services.is_empty() && services.is_disjoint(&founders) {
                 let message = format!(
                     "load balancer {} has got Services since it was checked, which may be another cluster's",

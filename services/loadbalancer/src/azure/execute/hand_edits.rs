@@ -1,6 +1,6 @@
 //! A refused Service stays as it was, but an edit by hand must not leave it open for as long as the refusal lasts.
 
-use cloudgate_common::patience::Patience;
+use cloudgate_common::retry_budget::RetryBudget;
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{Outcome, Service},
@@ -45,10 +45,10 @@ impl Executor {
         let mut memory = Memory::default();
         for _ in 0..MAX_PASSES {
             let planning =
-                self.study(&intent, None, &memory, |situation| plan::undo_hand_edits(situation, &meant));
+                self.read_and_plan(&intent, None, &memory, |input| plan::undo_hand_edits(input, &meant));
             let planned = cancel.run_until_cancelled(planning).await.ok_or_else(Failure::cancelled)?;
             let Some(step) = planned? else { return Ok(()) };
-            self.run(step, None, Patience::default(), cancel).await?;
+            self.run(step, None, RetryBudget::default(), cancel).await?;
             let is_first_write = memory.confirmed.insert(Shared::Security);
             if is_first_write {
                 let group = self.layout.settings.security_group.name();

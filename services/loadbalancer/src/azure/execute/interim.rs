@@ -1,6 +1,6 @@
 //! Closing the ports that were opened ahead of an edit which Azure has then refused.
 
-use cloudgate_common::patience::Patience;
+use cloudgate_common::retry_budget::RetryBudget;
 use cloudgate_runtime::{CancellationToken, Failure};
 use tonic::Code;
 
@@ -24,9 +24,9 @@ impl Executor {
             return;
         }
         let withdrawn = async {
-            let step = self.study(intent, None, &Memory::default(), plan::after_refusal).await?;
+            let step = self.read_and_plan(intent, None, &Memory::default(), plan::after_refusal).await?;
             let Some(step) = step else { return Ok(()) };
-            self.run(step, None, Patience::default(), cancel).await.map(drop)
+            self.run(step, None, RetryBudget::default(), cancel).await.map(drop)
         };
         if let Err(failure) = withdrawn.await {
             tracing::warn!(error = %failure, "cannot close the ports of a refused edit");

@@ -4,13 +4,13 @@ use cloudgate_azure::ArmError;
 
 use super::Executor;
 use crate::azure::{
-    layout::Site,
+    layout::BalancerId,
     plan::{Write, links::LinkStep},
 };
 
 impl Executor {
-    pub(super) async fn write_link(&self, site: Site, step: LinkStep) -> Result<(), ArmError> {
-        let mut turn = self.queues(site).writer.turn().await;
+    pub(super) async fn write_link(&self, balancer_id: BalancerId, step: LinkStep) -> Result<(), ArmError> {
+        let mut turn = self.queues(balancer_id).writer.turn().await;
         match step {
             LinkStep::OpenSubnet(subnet) => turn.write_once(Write::put(&subnet)).await,
             LinkStep::Put(link) => turn.write_once(Write::put(&link)).await,

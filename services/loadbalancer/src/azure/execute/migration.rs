@@ -1,6 +1,6 @@
 //! Having Azure turn a pool of interfaces into one of addresses, which cuts no traffic.
 
-use cloudgate_common::patience::Patience;
+use cloudgate_common::retry_budget::RetryBudget;
 use cloudgate_runtime::Failure;
 
 use super::{Executor, failure};
@@ -13,10 +13,10 @@ impl Executor {
     /// Also takes the pool out of the machines' own settings, which Azure leaves to its caller.
     pub(super) async fn migrate(&self, id: &PoolId) -> Result<(), Failure> {
         // Requests for one load balancer queue up here, and all but the first find the work done.
-        let mut turn = self.queues(id.site).writer.turn().await;
-        let (mut patience, mut is_asked) = (Patience::default(), false);
+        let mut turn = self.queues(id.balancer_id).writer.turn().await;
+        let (mut budget, mut is_asked) = (RetryBudget::default(), false);
         loop {
-            let world = self.look(&Needs::default()).await?;
+            let world = self.read_cloud(&Needs::default()).await?;
             let Some((balancer, pool)) = pools::find(&self.layout, id, &world)? else { return Ok(()) };
             if !pool.view.holds_interfaces() {
                 break;
@@ -24,10 +24,10 @@ impl Executor {
             if !is_asked {
                 match self.arm.migrate_pool(&balancer.shell.id, &pool.name).await {
                     Ok(()) => is_asked = true,
-                    Err(error) => patience.outlast(error).await.map_err(|error| failure(&error))?,
+                    Err(error) => budget.outlast(error).await.map_err(|error| failure(&error))?,
                 }
             }
-            patience.wait_for(&balancer.shell.id).await?;
+            budget.wait_for(&balancer.shell.id).await?;
         }
         let released = self.interfaces.release(&id.resource(&self.layout), is_asked).await;
         turn.note_change();

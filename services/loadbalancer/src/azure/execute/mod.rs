@@ -64,8 +64,8 @@ use self::{
     writer::Writer,
 };
 use super::{
-    layout::{Kind, Layout, Site},
-    plan::{Needs, World, pools::PoolId, sites::Bookings},
+    layout::{BalancerId, Kind, Layout},
+    plan::{Needs, World, choice::Bookings, pools::PoolId},
 };
 
 const NOT_IN_POOL: &str = "NodeNotInPool";
@@ -113,8 +113,8 @@ pub struct Executor {
     layout: Arc<Layout>,
     arm: Arm,
     observer: Arc<Observer>,
-    /// In the order of `Layout::sites`.
-    sites: Vec<Queues>,
+    /// In the order of `Layout::balancer_ids`.
+    queues: Vec<Queues>,
     pools: Mutex<BTreeMap<PoolId, Arc<Batcher<PoolCommitter>>>>,
     bookings: Mutex<Bookings>,
     usage: UsageGauge,
@@ -143,11 +143,11 @@ impl Executor {
         let writer =
             || Writer::new(arm.clone(), observer.clone(), requests.clone(), burst.clone(), in_pools.clone());
         let founders = Arc::<founders::Founders>::default();
-        let queues = |site| {
+        let queues_of = |balancer_id| {
             let writer = writer();
             Queues {
                 balancer: Batcher::new(Committing::new(
-                    BalancerBatches { layout: layout.clone(), site, founders: founders.clone() },
+                    BalancerBatches { layout: layout.clone(), balancer_id, founders: founders.clone() },
                     writer.clone(),
                 )),
                 writer,
@@ -155,7 +155,7 @@ impl Executor {
         };
         let security_writer = writer();
         Self {
-            sites: layout.sites().map(queues).collect(),
+            queues: layout.balancer_ids().map(queues_of).collect(),
             pools: Mutex::default(),
             bookings: Mutex::default(),
             usage: UsageGauge::new(),
@@ -180,11 +180,11 @@ impl Executor {
         }
     }
 
-    fn queues(&self, site: Site) -> &Queues {
-        &self.sites[site.pair * 2 + usize::from(site.kind == Kind::Internal)]
+    fn queues(&self, balancer_id: BalancerId) -> &Queues {
+        &self.queues[balancer_id.pair * 2 + usize::from(balancer_id.kind == Kind::Internal)]
     }
 
-    async fn look(&self, needs: &Needs) -> Result<Arc<World>, Failure> {
+    async fn read_cloud(&self, needs: &Needs) -> Result<Arc<World>, Failure> {
         self.observer.fresh(needs).await.inspect(|world| self.usage.measure(&self.layout, world))
     }
 
@@ -194,7 +194,7 @@ impl Executor {
             let mut pools = lock(&self.pools);
             // The pools of single Services come and go.
             pools.retain(|id, queue| self.layout.is_node_pool(&id.name) || Arc::strong_count(queue) > 1);
-            let writer = self.queues(id.site).writer.clone();
+            let writer = self.queues(id.balancer_id).writer.clone();
             let new = || {
                 Batcher::new(PoolCommitter::new(self.layout.clone(), id.clone(), self.nodes.clone(), writer))
                     .into()

@@ -75,7 +75,7 @@ impl Executor {
         let listed = self.list_everywhere("loadBalancers").await?;
         check_holds_any(
             listed.as_deref(),
-            world.sites(&self.layout)?.map(|(_, balancer)| &balancer.shell.id),
+            world.own_balancers(&self.layout)?.map(|(_, balancer)| &balancer.shell.id),
         )?;
         Ok(listed)
     }

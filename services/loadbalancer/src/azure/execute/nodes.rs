@@ -19,9 +19,10 @@ use crate::azure::{
     intent::{Hosts, members::Members},
     limits::LIMIT_REACHED,
     plan::{
-        Fill, Needs, node_rules,
+        Fill, Needs,
+        assignment::PoolAssignment,
+        node_rules,
         pools::{self, PoolId},
-        rosters::Rosters,
         security_rules::{Edit, NodeEdit},
     },
 };
@@ -88,15 +89,15 @@ impl Executor {
         members: Arc<Members>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
-        let mut world = self.look(&Needs::default()).await?;
+        let mut world = self.read_cloud(&Needs::default()).await?;
         let needs = node_rules::needs(&self.layout, &world)?;
         if needs != Needs::default() {
-            world = self.look(&needs).await?;
+            world = self.read_cloud(&needs).await?;
         }
         let world = self.with_neighbours(world, Some(&members), None).await?;
         let edit = node_rules::edit(&self.layout, &world, &members, &self.nodes.addresses())?;
         let pools = Vec::from_iter(pools::managed(&self.layout, &world)?.into_iter().map(|(id, _)| id));
-        let homeless = Rosters::new(&self.layout, &world, &members)?
+        let homeless = PoolAssignment::new(&self.layout, &world, &members)?
             .homeless()
             .next()
             .filter(|_| !pools.is_empty())

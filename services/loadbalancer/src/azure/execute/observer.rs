@@ -99,7 +99,10 @@ impl Observer {
             latest: self.latest.clone(),
             listings: self.listings.clone(),
             replaced: self.replaced.clone(),
-            balancers: layout.sites().map(|site| layout.balancer(site).clone()).collect(),
+            balancers: layout
+                .balancer_ids()
+                .map(|balancer_id| layout.balancer(balancer_id).clone())
+                .collect(),
         }
     }
 

@@ -23,14 +23,14 @@ use crate::azure::{
     limits::{LIMIT_REACHED, POOL_MEMBERS},
     plan::{
         Fill, World,
+        assignment::PoolAssignment,
         pools::{self, PoolId},
-        rosters::Rosters,
     },
 };
 
 /// Past this many refused writes the fault is taken to be the pool's, not some node's.
-const MOST_REFUSALS: usize = 32;
-const MOST_WARNINGS: usize = 5;
+const MAX_REFUSALS: usize = 32;
+const MAX_WARNINGS: usize = 5;
 
 pub struct PoolJob {
     pub members: Arc<Members>,
@@ -95,12 +95,12 @@ impl PoolCommitter {
         prune: bool,
     ) -> Result<Vec<Warning>, Failure> {
         let (members, layout) = (&wanted, &self.layout);
-        let wanted = members.roster(self.id.family);
+        let wanted = members.pool_members(self.id.family);
         let joins = batch.iter().any(|ticket| ticket.job.fill.joins);
         // Only the Service knows the nodes of its own pool.
         let hosts =
             batch.iter().map(|ticket| &ticket.job.fill.hosts).rfind(|hosts| **hosts != Hosts::Assigned);
-        let mut roster_size = 0;
+        let mut member_count = 0;
         let name = |address: &IpAddr| wanted.named.get(address).map_or("", String::as_str);
         let (mut joining, mut left_out) = (Vec::new(), Vec::new());
         for address in wanted.named.keys().filter(|_| joins) {
@@ -123,15 +123,15 @@ impl PoolCommitter {
                 if balancer.shell.state == State::Changing {
                     return Ok(Attempt::Wait(balancer.shell.id.clone()));
                 }
-                let roster = Rosters::new(layout, world, members)?.of(
+                let pool_members = PoolAssignment::new(layout, world, members)?.of(
                     &self.id,
                     &pool.view,
                     hosts.unwrap_or(&Hosts::Assigned),
                 );
-                roster_size = roster.named.len();
-                let missing = pools::missing(layout, &pool.view, &roster, prune);
+                member_count = pool_members.named.len();
+                let missing = pools::missing(layout, &pool.view, &pool_members, prune);
                 part.retain(|address| missing.binary_search(address).is_ok());
-                let edited = pools::edited(layout, pool, &roster, &part, prune)?;
+                let edited = pools::edited(layout, pool, &pool_members, &part, prune)?;
                 // The members of a failed pool may never have taken effect.
                 let rewrite = || (pool.view.state == State::Failed).then(|| pool.to_value().ok()).flatten();
                 let Some(json) = edited.or_else(rewrite) else { return Ok(Attempt::Nothing) };
@@ -141,7 +141,7 @@ impl PoolCommitter {
             match self.writer.turn().await.settle(draft).await {
                 Ok(()) => part.iter().for_each(|address| self.quarantine.release(name(address))),
                 Err(Unsettled::Arm(error))
-                    if error.caused_by_content && !part.is_empty() && refusals < MOST_REFUSALS =>
+                    if error.caused_by_content && !part.is_empty() && refusals < MAX_REFUSALS =>
                 {
                     refusals += 1;
                     let words: Vec<&str> = error
@@ -160,7 +160,7 @@ impl PoolCommitter {
             }
             next = parts.next_part();
         }
-        if let Some((_, failure)) = left_out.first().filter(|_| left_out.len() >= roster_size) {
+        if let Some((_, failure)) = left_out.first().filter(|_| left_out.len() >= member_count) {
             return Err(failure.clone());
         }
         let warning = |(address, failure): &(IpAddr, Failure)| {
@@ -172,9 +172,9 @@ impl PoolCommitter {
         let fits = layout.settings.limits.check(
             &self.id.resource(layout),
             || [(POOL_MEMBERS, 0)],
-            [(POOL_MEMBERS, roster_size)],
+            [(POOL_MEMBERS, member_count)],
         );
         let overflow = fits.err().map(|failure| nodes_left_out(LIMIT_REACHED, &failure));
-        Ok(left_out.iter().take(MOST_WARNINGS).map(warning).chain(overflow).collect())
+        Ok(left_out.iter().take(MAX_WARNINGS).map(warning).chain(overflow).collect())
     }
 }

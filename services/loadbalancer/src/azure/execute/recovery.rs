@@ -15,9 +15,9 @@ use crate::azure::{
     intent::{Intent, addresses::Choice, members::Members},
     layout::Family,
     plan::{
-        Memory, Situation,
+        Memory, PlanInput,
         aftermath::{self, Aftermath},
-        clashes, retired, security_rules, sites,
+        choice, clashes, retired, security_rules,
     },
 };
 
@@ -39,8 +39,8 @@ fn is_address_taken(failure: &Failure) -> bool {
 /// Names the node that has a pinned address. Only ARM can tell, since a Node may outlive its machine.
 fn with_node(intent: &Intent, members: Option<&Arc<Members>>, failure: Failure) -> Failure {
     let mut pinned = intent.own.pins.values().filter_map(Choice::fixed);
-    let holder =
-        pinned.find_map(|address| Some((address, members?.roster(Family::of(address)).named.get(&address)?)));
+    let holder = pinned
+        .find_map(|address| Some((address, members?.pool_members(Family::of(address)).named.get(&address)?)));
     match holder {
         Some((address, node)) if is_address_taken(&failure) => {
             let message = format!("{address} is the address of node {node}: {failure}");
@@ -109,11 +109,13 @@ impl Executor {
                 listed => listed?,
             };
         let is_ours = |balancer: &Balancer| {
-            self.layout.sites().any(|site| *self.layout.balancer(site) == balancer.shell.id)
+            self.layout
+                .balancer_ids()
+                .any(|balancer_id| *self.layout.balancer(balancer_id) == balancer.shell.id)
         };
         let other = balancers
             .iter()
-            .find(|balancer| !is_ours(balancer) && sites::is_on(balancer, &intent.own.prefix));
+            .find(|balancer| !is_ours(balancer) && choice::is_on(balancer, &intent.own.prefix));
         other.map_or(Ok(()), |balancer| Err(retired::refusal(balancer)))
     }
 
@@ -145,16 +147,14 @@ impl Executor {
         if !is_clash && (!is_refusal(&failure) || intent.own.published.is_empty()) {
             return Err(failure);
         }
-        let look = |situation: &Situation<'_>| {
+        let read_cloud = |input: &PlanInput<'_>| {
             if is_clash {
-                outcome.peer_addresses.extend(clashes::contested(situation).iter().map(ToString::to_string));
-                outcome
-                    .peer_uids
-                    .extend(clashes::rivals(situation, &failure).iter().map(|rival| rival.uid()));
+                outcome.peer_addresses.extend(clashes::contested(input).iter().map(ToString::to_string));
+                outcome.peer_uids.extend(clashes::rivals(input, &failure).iter().map(|rival| rival.uid()));
             }
-            aftermath::of(situation, &failure)
+            aftermath::of(input, &failure)
         };
-        match self.study(intent, members, &memory, look).await {
+        match self.read_and_plan(intent, members, &memory, read_cloud).await {
             Ok(Aftermath::Publish(addresses)) => {
                 outcome.ingress.extend(addresses.iter().chain(&intent.own.additional).map(Ingress::at));
                 outcome.unserved.push(Warning::new(&failure.detail().reason, failure.to_string()));

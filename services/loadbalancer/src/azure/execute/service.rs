@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
 
 use cloudgate_azure::{ArmError, ResourceId, network::State};
-use cloudgate_common::{patience::Patience, withdraw::on_behalf_of};
+use cloudgate_common::{retry_budget::RetryBudget, withdraw::on_behalf_of};
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{Ingress, Outcome},
@@ -23,8 +23,8 @@ use crate::azure::{
     intent::{Intent, members::Members},
     layout::{Kind, Retired},
     plan::{
-        self, Fill, FirstRead, MAX_PHASES, Memory, Needs, Next, Shared, Situation, Step, World, interfaces,
-        pools, retired, sites,
+        self, Fill, FirstRead, MAX_PHASES, Memory, Needs, Next, PlanInput, Shared, Step, World, choice,
+        interfaces, pools, retired,
     },
 };
 
@@ -49,12 +49,12 @@ pub(super) struct Progress {
     left_out: Vec<Warning>,
     notes_are_refused: bool,
     /// Set after a conflict.
-    patience: Option<Patience>,
+    budget: Option<RetryBudget>,
 }
 
 impl Progress {
     /// Returns what is left of the patience, after a conflict.
-    fn record(self, memory: &mut Memory, outcome: &mut Outcome) -> Option<Patience> {
+    fn record(self, memory: &mut Memory, outcome: &mut Outcome) -> Option<RetryBudget> {
         memory.confirmed.extend(self.confirmed);
         memory.deleted_addresses.extend(self.deleted_address);
         memory.refused_notes += u32::from(self.notes_are_refused);
@@ -63,7 +63,7 @@ impl Progress {
             self.left_out.iter().filter(|node| !interfaces::is_about_an_idle_machine(&node.message));
         outcome.unserved.extend(running.cloned());
         outcome.warnings.extend(self.left_out);
-        self.patience
+        self.budget
     }
 }
 
@@ -75,12 +75,12 @@ pub(super) fn keeps_changing() -> Failure {
 /// A conflict is progress too: after a pause, the next look shows what has changed.
 async fn unless_refused(
     written: Result<(), ArmError>,
-    mut patience: Patience,
+    mut budget: RetryBudget,
     cancel: &CancellationToken,
 ) -> Result<Progress, Failure> {
     let Err(error) = written else { return Ok(Progress::default()) };
-    cancel.run_until_cancelled(patience.outlast(error)).await.transpose().map_err(|error| failure(&error))?;
-    Ok(Progress { patience: Some(patience), ..Progress::default() })
+    cancel.run_until_cancelled(budget.outlast(error)).await.transpose().map_err(|error| failure(&error))?;
+    Ok(Progress { budget: Some(budget), ..Progress::default() })
 }
 
 impl Executor {
@@ -90,7 +90,7 @@ impl Executor {
         let mut may_read_again = intent.goal.is_none();
         loop {
             let began = Instant::now();
-            let world = self.look(needs).await?;
+            let world = self.read_cloud(needs).await?;
             // The security group may show a new sharer that the load balancer, which answered sooner, does not.
             // A deletion would take that one's rules for its own.
             let is_skewed = began.elapsed() > SLOW_READ && std::mem::take(&mut may_read_again);
@@ -100,13 +100,13 @@ impl Executor {
         }
     }
 
-    /// Observes, and hands the situation to a planner.
-    pub async fn study<T>(
+    /// Observes, and hands what it has read to a planner.
+    pub async fn read_and_plan<T>(
         &self,
         intent: &Intent,
         members: Option<&Arc<Members>>,
         memory: &Memory,
-        planner: impl FnOnce(&Situation<'_>) -> Result<T, Failure>,
+        planner: impl FnOnce(&PlanInput<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut needs = memory.needs.clone();
         if memory.needs_links {
@@ -118,18 +118,18 @@ impl Executor {
         let members = members.map(|members| self.nodes.newest(members)).or_else(synced);
         let world = self.with_neighbours(world, members.as_deref(), Some(&intent.own)).await?;
         let _planning = self.planning.turn().await;
-        let site = match memory.origin {
+        let balancer_id = match memory.origin {
             Some(origin) if memory.puts_back => origin,
-            _ => sites::choose(&self.layout, intent, &world, &mut lock(&self.bookings))?,
+            _ => choice::choose(&self.layout, intent, &world, &mut lock(&self.bookings))?,
         };
-        let departed = self.deletions.in_view_of(&world);
+        let deleting = self.deletions.in_view_of(&world);
         let layout = &self.layout;
-        planner(&Situation {
+        planner(&PlanInput {
             layout,
             intent,
-            site,
+            balancer_id,
             members: members.as_deref(),
-            departed: &departed,
+            deleting: &deleting,
             needs: &needs,
             world: &world,
             memory,
@@ -145,7 +145,7 @@ impl Executor {
     ) -> Result<Ended, Failure> {
         // A Service that comes back at once would otherwise open its ports on an address that is gone.
         if intent.goal.is_some() {
-            let waiting = self.deletions.outwait(&intent.own.prefix);
+            let waiting = self.deletions.wait_out(&intent.own.prefix);
             cancel.run_until_cancelled(waiting).await.ok_or_else(Failure::cancelled)?;
         }
         let _counted = self.requests.enter();
@@ -172,7 +172,7 @@ impl Executor {
         cancel: &CancellationToken,
     ) -> Result<Ended, Failure> {
         let mut phases = 0;
-        let mut patience = Patience::default();
+        let mut budget = RetryBudget::default();
         let mut first_pairs = None;
         let mut pairs_changed = false;
         let mut moving = None;
@@ -183,29 +183,31 @@ impl Executor {
             let mut first_read = memory.first_read.clone();
             let began = Instant::now();
             let mut is_stale = false;
-            let studying = self.study(intent, members, memory, |situation| {
-                is_stale = self.observer.replaced.is_stale(situation.world, began);
-                if let Some(retired) = retired::find(&self.layout, intent, situation.world)? {
+            let reading_and_planning = self.read_and_plan(intent, members, memory, |input| {
+                is_stale = self.observer.replaced.is_stale(input.world, began);
+                if let Some(retired) = retired::find(&self.layout, intent, input.world)? {
                     return Ok(ControlFlow::Break(retired));
                 }
-                let pairs =
-                    BTreeSet::from_iter(situation.world.sites(&self.layout)?.map(|(site, _)| site.pair));
+                let pairs = BTreeSet::from_iter(
+                    input.world.own_balancers(&self.layout)?.map(|(balancer_id, _)| balancer_id.pair),
+                );
                 pairs_changed |= *first_pairs.get_or_insert_with(|| pairs.clone()) != pairs;
-                if !situation.memory.puts_back {
-                    origin = plan::origin(situation);
+                if !input.memory.puts_back {
+                    origin = plan::origin(input);
                 }
-                first_read = first_read.take().or_else(|| FirstRead::of(situation));
-                plan::next(situation).map(ControlFlow::Continue)
+                first_read = first_read.take().or_else(|| FirstRead::of(input));
+                plan::next(input).map(ControlFlow::Continue)
             });
-            let studied = cancel.run_until_cancelled(studying).await.ok_or_else(Failure::cancelled)?;
+            let planned =
+                cancel.run_until_cancelled(reading_and_planning).await.ok_or_else(Failure::cancelled)?;
             memory.origin = origin;
             memory.first_read = first_read;
             // Writers wait for the burst, so it has to leave before it waits for any of them.
-            if !matches!(&studied, Ok(ControlFlow::Continue(Next::Steps(steps))) if steps.iter().all(Step::is_quick))
+            if !matches!(&planned, Ok(ControlFlow::Continue(Next::Steps(steps))) if steps.iter().all(Step::is_quick))
             {
                 in_burst = None;
             }
-            let steps = match studied? {
+            let steps = match planned? {
                 _ if cancel.is_cancelled() => return Err(Failure::cancelled()),
                 ControlFlow::Break(retired) => return Ok(Ended::OnRetired(retired)),
                 ControlFlow::Continue(Next::Steps(steps)) => steps,
@@ -236,10 +238,10 @@ impl Executor {
             phases += u32::from(!steps.iter().all(|step| matches!(step, Step::Await(_))));
             steps.iter().for_each(|step| memory.note(&self.layout, step));
             // Every step is awaited, even after one fails, so that no write outlives the request.
-            let running = steps.into_iter().map(|step| self.run(step, members, patience, cancel));
+            let running = steps.into_iter().map(|step| self.run(step, members, budget, cancel));
             for progress in join_all(running).await {
                 match progress {
-                    Ok(progress) => patience = progress.record(memory, outcome).unwrap_or(patience),
+                    Ok(progress) => budget = progress.record(memory, outcome).unwrap_or(budget),
                     Err(failure) => self.learn(intent, memory, outcome, failure).await?,
                 }
             }
@@ -255,13 +257,13 @@ impl Executor {
         &self,
         step: Step,
         members: Option<&Arc<Members>>,
-        mut patience: Patience,
+        mut budget: RetryBudget,
         cancel: &CancellationToken,
     ) -> Result<Progress, Failure> {
         let confirm = |resource| Progress { confirmed: Some(resource), ..Progress::default() };
         match step {
             Step::PutAddress(address) => {
-                unless_refused(self.put_address(&address, cancel).await, patience, cancel).await
+                unless_refused(self.put_address(&address, cancel).await, budget, cancel).await
             }
             Step::Share(share) => self.share(share, cancel).await.map(|()| Progress::default()),
             // A principal that may not tag the security group must still be able to serve and delete.
@@ -274,28 +276,25 @@ impl Executor {
             },
             Step::DeleteAddress(address) => {
                 let deleting = on_behalf_of(vec![cancel.clone()], self.write_address(&address, true));
-                let progress = unless_refused(deleting.await, patience, cancel).await?;
-                Ok(Progress {
-                    deleted_address: progress.patience.is_none().then_some(address.id),
-                    ..progress
-                })
+                let progress = unless_refused(deleting.await, budget, cancel).await?;
+                Ok(Progress { deleted_address: progress.budget.is_none().then_some(address.id), ..progress })
             }
-            Step::Link(site, step) => {
-                let writing = on_behalf_of(vec![cancel.clone()], self.write_link(site, step));
-                unless_refused(writing.await, patience, cancel).await
+            Step::Link(balancer_id, step) => {
+                let writing = on_behalf_of(vec![cancel.clone()], self.write_link(balancer_id, step));
+                unless_refused(writing.await, budget, cancel).await
             }
-            Step::LookAtLinks | Step::LookFor(_) => Ok(Progress::default()),
+            Step::ReadLinks | Step::ReadByName(_) => Ok(Progress::default()),
             Step::Await(id) => {
-                cancel.run_until_cancelled(patience.wait_for(&id)).await.transpose()?;
+                cancel.run_until_cancelled(budget.wait_for(&id)).await.transpose()?;
                 Ok(Progress::default())
             }
             Step::Migrate(pool) => self.migrate(&pool).await.map(|()| confirm(Shared::Migration(pool))),
-            Step::Place { site, placement, .. } => self
-                .queues(site)
+            Step::Place { balancer_id, placement, .. } => self
+                .queues(balancer_id)
                 .balancer
                 .submit(placement, cancel)
                 .await
-                .map(|()| confirm(Shared::Balancer(site))),
+                .map(|()| confirm(Shared::Balancer(balancer_id))),
             Step::Secure(edit) => {
                 self.security.submit(edit, cancel).await.map(|()| confirm(Shared::Security))
             }
@@ -329,8 +328,8 @@ impl Executor {
         };
         // Machines can take minutes each to join, and `SyncNodes` sees to any that are left.
         let is_optional = self.layout.settings.pools_hold_interfaces && is_serving().await?;
-        let patience = if is_optional { WAIT_FOR_MORE_MACHINES } else { Duration::MAX };
-        let adding = timeout(patience, self.fill(PoolJob { members, fill, prune: false }, cancel));
+        let budget = if is_optional { WAIT_FOR_MORE_MACHINES } else { Duration::MAX };
+        let adding = timeout(budget, self.fill(PoolJob { members, fill, prune: false }, cancel));
         match adding.await.unwrap_or(Ok(Vec::new())) {
             Err(failure) if !cancel.is_cancelled() && is_serving().await? => {
                 Ok(vec![nodes_left_out(NOT_IN_POOL, &failure)])

@@ -7,7 +7,7 @@ use cloudgate_runtime::Failure;
 
 use super::{batches::Batches, founders::Founders};
 use crate::azure::{
-    layout::{Layout, Settings, Site},
+    layout::{BalancerId, Layout, Settings},
     names::Prefix,
     plan::{
         Draft, World, Write, defect,
@@ -20,7 +20,7 @@ use crate::azure::{
 
 pub struct BalancerBatches {
     pub layout: Arc<Layout>,
-    pub site: Site,
+    pub balancer_id: BalancerId,
     pub founders: Arc<Founders>,
 }
 
@@ -35,7 +35,7 @@ impl Batches for BalancerBatches {
     }
 
     fn names(job: &Placement) -> Vec<String> {
-        let addresses = job.berths.iter().filter_map(|berth| match &berth.frontend.source {
+        let addresses = job.desired_frontends.iter().filter_map(|desired| match &desired.frontend.source {
             Source::Public(id) => Some(id.to_string().to_lowercase()),
             Source::Private(private) => private.fixed.map(|address| address.to_string()),
         });
@@ -47,7 +47,7 @@ impl Batches for BalancerBatches {
     }
 
     fn observed(&self, world: &World) -> Result<Balancer, Failure> {
-        placement::base(&self.layout, self.site, world)
+        placement::base(&self.layout, self.balancer_id, world)
     }
 
     fn unserved(job: &Placement) -> Option<Prefix> {
@@ -61,7 +61,7 @@ impl Batches for BalancerBatches {
         jobs: &[&Placement],
     ) -> Result<Draft<Balancer>, Failure> {
         self.founders.admit(&self.layout, world, jobs)?;
-        placement::draft(&self.layout, self.site, world, balancer, jobs)
+        placement::draft(&self.layout, self.balancer_id, world, balancer, jobs)
     }
 }
 

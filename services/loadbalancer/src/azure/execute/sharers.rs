@@ -6,7 +6,7 @@ use cloudgate_azure::{
     Arm, ResourceId,
     network::{PublicAddress, State},
 };
-use cloudgate_common::{patience::Patience, withdraw::on_behalf_of};
+use cloudgate_common::{retry_budget::RetryBudget, withdraw::on_behalf_of};
 use cloudgate_runtime::{
     CancellationToken, Failure,
     batch::{Batcher, Committer, Ticket},
@@ -44,7 +44,7 @@ impl Committer for Sharers {
 
 impl Sharers {
     async fn write(&self, batch: &[Ticket<Share, ()>]) -> Result<(), Failure> {
-        let mut patience = Patience::default();
+        let mut budget = RetryBudget::default();
         loop {
             let address =
                 self.arm.get::<PublicAddress>(&self.address).await.map_err(|error| failure(&error))?;
@@ -54,7 +54,7 @@ impl Sharers {
                 wanted.map(|ticket| (&ticket.job, ticket.caller())).unzip();
             let Some(shared) = addresses::shared(&self.layout, &address, &shares)? else { return Ok(()) };
             if address.state() == State::Changing {
-                patience.wait_for(&self.address).await?;
+                budget.wait_for(&self.address).await?;
                 continue;
             }
             tracing::info!(resource = self.address.name(), "writing");
@@ -62,7 +62,7 @@ impl Sharers {
             let Err(error) = async { on_behalf_of(callers, write).await?.wait().await }.await else {
                 return Ok(());
             };
-            patience.outlast(error).await.map_err(|error| failure(&error))?;
+            budget.outlast(error).await.map_err(|error| failure(&error))?;
         }
     }
 }

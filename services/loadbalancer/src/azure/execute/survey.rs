@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use cloudgate_azure::ResourceId;
-use cloudgate_common::patience::Patience;
+use cloudgate_common::retry_budget::RetryBudget;
 use cloudgate_proto::{
     common::v1::Warning,
     loadbalancer::v1::{ListOrphansResponse, PlanManyResponse, PlanResult},
@@ -25,7 +25,7 @@ use crate::azure::{
 };
 
 /// An orphan takes two steps at most. The rest is room for conflicts.
-const MOST_STEPS: u32 = 10;
+const MAX_STEPS: u32 = 10;
 
 /// A Service as it was read, with the warnings that reading it gave.
 pub type Read = (Result<Intent, Failure>, Vec<Warning>);
@@ -53,19 +53,19 @@ impl Executor {
             let has_grown = needs.include(&for_orphans.unwrap_or_default()) || added > 0;
             match world {
                 Some(world) if !has_grown => break world,
-                _ => world = Some(self.look(&needs).await?),
+                _ => world = Some(self.read_cloud(&needs).await?),
             }
         };
         let world = self.with_neighbours(world, members, None).await?;
 
-        let departed = self.deletions.in_view_of(&world);
+        let deleting = self.deletions.in_view_of(&world);
         let mut plan = PlanManyResponse::default();
         let mut retired = Retired::default();
         for intent in services.iter().filter_map(|(intent, _)| intent.as_ref().ok()) {
             retired.include(retired::find(layout, intent, &world).ok().flatten().unwrap_or_default());
         }
         let with_retired = Layout::new(layout.settings.clone(), &layout.cluster, retired)?;
-        let mut rehearsal = Rehearsal::new(&with_retired, members, &departed, &world);
+        let mut rehearsal = Rehearsal::new(&with_retired, members, &deleting, &world);
         if let Some(members) = members.filter(|_| layout.settings.pools_hold_interfaces) {
             for (id, pool) in pools::managed(layout, &world)? {
                 let moves = self
@@ -106,10 +106,10 @@ impl Executor {
     }
 
     /// Reads all that finding orphans needs, and adds it to `needs`.
-    async fn look_for_orphans(&self, live: &[Footprint], needs: &mut Needs) -> Result<Arc<World>, Failure> {
+    async fn find_orphans(&self, live: &[Footprint], needs: &mut Needs) -> Result<Arc<World>, Failure> {
         needs.include(&orphans::needs(&self.layout, live, None));
         loop {
-            let world = self.look(needs).await?;
+            let world = self.read_cloud(needs).await?;
             if !needs.include(&orphans::needs(&self.layout, live, Some(&world))) {
                 return Ok(world);
             }
@@ -117,7 +117,7 @@ impl Executor {
     }
 
     pub async fn orphans(&self, live: &[Footprint]) -> Result<ListOrphansResponse, Failure> {
-        let world = self.look_for_orphans(live, &mut Needs::default()).await?;
+        let world = self.find_orphans(live, &mut Needs::default()).await?;
         let world = self.with_neighbours_of_orphans(world, live, &BTreeSet::new()).await?;
         Ok(Orphans::find(&self.layout, live, &BTreeSet::new(), &world)?.listed())
     }
@@ -131,8 +131,8 @@ impl Executor {
     ) -> Result<(), Failure> {
         let addresses = orphans::node_addresses(nodes);
         let mut needs = Needs::default();
-        for steps in 0..MOST_STEPS {
-            let world = self.look_for_orphans(live, &mut needs).await?;
+        for steps in 0..MAX_STEPS {
+            let world = self.find_orphans(live, &mut needs).await?;
             if let Some(nodes) = nodes {
                 orphans::check_cluster(&self.layout, live, nodes, &world)?;
             }
@@ -140,7 +140,7 @@ impl Executor {
             let step: Option<Step> =
                 Orphans::find(&self.layout, live, &addresses, &world)?.next_step(id, live, nodes)?;
             match step {
-                Some(step) => drop(self.run(step, None, Patience::default(), cancel).await?),
+                Some(step) => drop(self.run(step, None, RetryBudget::default(), cancel).await?),
                 None if steps > 0 => return Ok(()),
                 None => {
                     return Err(crate::refusals::not_an_orphan(&id.to_string()));

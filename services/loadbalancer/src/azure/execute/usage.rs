@@ -37,9 +37,12 @@ impl UsageGauge {
                 [KeyValue::new("limit", limit.name), KeyValue::new("resource", resource.name().to_owned())];
             self.gauge.record(used as f64 / layout.settings.limits.of(limit) as f64, &labels);
         };
-        for site in layout.sites() {
-            let (id, twin) = (layout.balancer(site), world.balancer(layout.balancer(site.twin())));
-            let (Ok(balancer), Ok(twin)) = (placement::base(layout, site, world), twin) else { continue };
+        for balancer_id in layout.balancer_ids() {
+            let (id, twin) =
+                (layout.balancer(balancer_id), world.balancer(layout.balancer(balancer_id.twin())));
+            let (Ok(balancer), Ok(twin)) = (placement::base(layout, balancer_id, world), twin) else {
+                continue;
+            };
             limits::of_balancer(layout, &balancer, twin, 0).into_iter().for_each(|usage| record(id, usage));
             record(id, (POOL_MEMBERS, balancer.pools.iter().map(|pool| pool.view.size()).max().unwrap_or(0)));
             if world.link_lists().any(|(_, listed)| listed.is_ok()) {

@@ -6,7 +6,7 @@ use cloudgate_azure::{
     Arm, ArmError, Precondition, ResourceId,
     network::{PublicAddress, State},
 };
-use cloudgate_common::{patience::Patience, settle::Unsettled, withdraw::on_behalf_of};
+use cloudgate_common::{retry_budget::RetryBudget, settle::Unsettled, withdraw::on_behalf_of};
 use cloudgate_runtime::{CancellationToken, Failure};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
@@ -75,14 +75,14 @@ impl Turn {
         &mut self,
         mut draft: impl FnMut(&World) -> Result<Attempt, Failure>,
     ) -> Result<(), Unsettled> {
-        let (mut patience, mut is_thorough) = (Patience::default(), false);
+        let (mut budget, mut is_thorough) = (RetryBudget::default(), false);
         loop {
             let world = self.observer.since(*self.changed_at).await?;
             let (write, callers) = match draft(&world)? {
                 Attempt::Nothing => return Ok(()),
                 Attempt::Wait(id) => {
                     self.note_change();
-                    patience.wait_for(&id).await?;
+                    budget.wait_for(&id).await?;
                     continue;
                 }
                 Attempt::Write(write, callers) => (write, callers),
@@ -102,7 +102,7 @@ impl Turn {
                 continue;
             }
             self.revive_named_addresses(&error).await;
-            patience.outlast(error).await?;
+            budget.outlast(error).await?;
             self.note_change();
         }
     }

@@ -9,16 +9,16 @@ use super::{Report, balancer, traits};
 use crate::{
     azure::{
         layout::Family,
-        plan::{Situation, addresses, clashes, holdings::Holdings, labels},
+        plan::{PlanInput, addresses, clashes, labels, owned::OwnedResources},
     },
     guard::{Action, Effect, Holder, Ports, Use},
 };
 
-pub(super) fn describe_write(situation: &Situation<'_>, written: &PublicAddress, report: &mut Report) {
-    let Some(present) = situation.world.address(&written.id) else { return };
+pub(super) fn describe_write(input: &PlanInput<'_>, written: &PublicAddress, report: &mut Report) {
+    let Some(present) = input.world.address(&written.id) else { return };
     let Some(address) = present.address() else { return };
     if !present.dns_label().eq_ignore_ascii_case(written.dns_label()) {
-        let owner = labels::other_owner(situation, present).map(Holder::Foreign);
+        let owner = labels::other_owner(input, present).map(Holder::Foreign);
         report.uses.extend(owner.map(|holder| Use { holder, address, ports: Ports::All }));
         report.effects.push(Effect::Touches { action: Action::Relabel, address, ports: Ports::All });
     }
@@ -31,8 +31,8 @@ pub(super) fn describe_write(situation: &Situation<'_>, written: &PublicAddress,
 }
 
 pub(super) fn describe_deletion(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
     public: &PublicAddress,
     report: &mut Report,
 ) -> Result<(), Failure> {
@@ -42,17 +42,17 @@ pub(super) fn describe_deletion(
     if holders.is_empty() {
         holders.push(Holder::Foreign("the user who made it".into()));
     }
-    let attached = addresses::holder(situation.layout, situation.world, public)?;
+    let attached = addresses::holder(input.layout, input.world, public)?;
     holders.extend(attached.map(|id| Holder::Foreign(id.to_string())));
     report.uses.extend(holders.into_iter().map(|holder| Use { holder, address, ports: Ports::All }));
     report.effects.push(Effect::Touches { action: Action::Release, address, ports: Ports::All });
-    if situation.intent.own.published.contains(&address) {
-        let seated = holdings.seats.iter().filter_map(|seat| seat.address);
-        let others = seated.chain(joined_without_rules(situation));
+    if input.intent.own.published.contains(&address) {
+        let attached = owned.current_frontends.iter().filter_map(|current| current.address);
+        let others = attached.chain(joined_without_rules(input));
         report.effects.push(Effect::Leaves {
             address,
-            traits: traits::of_public(situation, holdings, public, address),
-            successor: balancer::successor(situation, address, others.map(Family::of)),
+            traits: traits::of_public(input, owned, public, address),
+            successor: balancer::successor(input, address, others.map(Family::of)),
             is_reversible: false,
         });
     }
@@ -60,9 +60,10 @@ pub(super) fn describe_deletion(
 }
 
 /// A Service without rules leaves no trace on another's frontend. All that it needs of one is the address it pins.
-fn joined_without_rules<'a>(situation: &'a Situation<'a>) -> impl Iterator<Item = IpAddr> {
-    let intent = situation.intent;
-    let halves = intent.goal.iter().flat_map(|goal| &goal.halves).filter(|half| half.rules.rules.is_empty());
-    let pinned = halves.filter_map(|half| clashes::pinned_address(situation, &intent.own, &half.address));
-    pinned.filter(|address| clashes::frontend_with(situation, *address).is_some())
+fn joined_without_rules<'a>(input: &'a PlanInput<'a>) -> impl Iterator<Item = IpAddr> {
+    let intent = input.intent;
+    let family_specs =
+        intent.goal.iter().flat_map(|goal| &goal.family_specs).filter(|spec| spec.rules.rules.is_empty());
+    let pinned = family_specs.filter_map(|spec| clashes::pinned_address(input, &intent.own, &spec.address));
+    pinned.filter(|address| clashes::frontend_with(input, *address).is_some())
 }

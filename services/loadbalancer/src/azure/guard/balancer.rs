@@ -9,12 +9,12 @@ use super::{Report, traits};
 use crate::{
     azure::{
         intent::Transport,
-        layout::{Family, Site},
+        layout::{BalancerId, Family},
         names::{self, Prefix},
         plan::{
-            self, Situation, clashes,
+            self, PlanInput, clashes,
             handover::Handover,
-            holdings::Holdings,
+            owned::OwnedResources,
             placement::{self, Placement, Scope},
         },
     },
@@ -23,12 +23,12 @@ use crate::{
 
 /// What takes over from `address`, if the Service is then served in `families`.
 pub(super) fn successor(
-    situation: &Situation<'_>,
+    input: &PlanInput<'_>,
     address: IpAddr,
     mut families: impl Iterator<Item = Family>,
 ) -> Successor {
     let family = Family::of(address);
-    if !situation.intent.own.families.contains(&family) {
+    if !input.intent.own.families.contains(&family) {
         Successor::NotWanted
     } else if families.any(|served| served == family) {
         Successor::Proven
@@ -38,26 +38,26 @@ pub(super) fn successor(
 }
 
 pub(super) fn describe(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
-    site: Site,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
+    balancer_id: BalancerId,
     placement: &Placement,
     report: &mut Report,
 ) -> Result<(), Failure> {
-    let before = placement::base(situation.layout, site, situation.world)?;
-    let after = placement.applied(situation.layout, site, &before)?;
-    describe_departures(situation, holdings, site, &after, report);
-    describe_arrivals(situation, [&before, &after], report);
-    describe_evictions(situation, placement, [&before, &after], report);
+    let before = placement::base(input.layout, balancer_id, input.world)?;
+    let after = placement.applied(input.layout, balancer_id, &before)?;
+    describe_departures(input, owned, balancer_id, &after, report);
+    describe_arrivals(input, [&before, &after], report);
+    describe_evictions(input, placement, [&before, &after], report);
     Ok(())
 }
 
-fn family_of(situation: &Situation<'_>, frontend: &Frontend) -> Family {
-    situation.world.address_of(frontend).map_or(Family::ipv6_if(frontend.is_private_ipv6()), Family::of)
+fn family_of(input: &PlanInput<'_>, frontend: &Frontend) -> Family {
+    input.world.address_of(frontend).map_or(Family::ipv6_if(frontend.is_private_ipv6()), Family::of)
 }
 
-fn address_of(situation: &Situation<'_>, balancer: &Balancer, rule: &Rule) -> Option<IpAddr> {
-    situation.world.address_of(&balancer.frontends.named(rule.frontend()?)?.view)
+fn address_of(input: &PlanInput<'_>, balancer: &Balancer, rule: &Rule) -> Option<IpAddr> {
+    input.world.address_of(&balancer.frontends.named(rule.frontend()?)?.view)
 }
 
 fn ports_of(rule: &Rule) -> Option<Ports> {
@@ -68,66 +68,66 @@ fn ports_of(rule: &Rule) -> Option<Ports> {
 
 /// The published addresses that the Service leaves.
 fn describe_departures(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
-    site: Site,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
+    balancer_id: BalancerId,
     after: &Balancer,
     report: &mut Report,
 ) {
-    let own = &situation.intent.own;
+    let own = &input.intent.own;
     let has_rules = |balancer: &Balancer, frontend: &str| {
         own.prefix.entries(&balancer.rules).any(|rule| rule.view.uses(frontend))
     };
     let wants_rules =
-        situation.intent.goal.iter().flat_map(|goal| &goal.halves).any(|half| !half.rules.rules.is_empty());
+        input.intent.goal.iter().flat_map(|goal| &goal.family_specs).any(|spec| !spec.rules.rules.is_empty());
     let serves = |balancer: &Balancer, frontend: &Entry<Frontend>| {
         !names::is_trial(&frontend.name) && (!wants_rules || has_rules(balancer, &frontend.name))
     };
-    for seat in holdings.seats.iter().filter(|seat| seat.site == site) {
-        let Some(address) = seat.address.filter(|address| own.published.contains(address)) else { continue };
-        let was_served = has_rules(seat.balancer, &seat.frontend.name)
-            || !wants_rules && own.prefix.owns(&seat.frontend.name);
+    for current in owned.current_frontends.iter().filter(|current| current.balancer_id == balancer_id) {
+        let Some(address) = current.address.filter(|address| own.published.contains(address)) else {
+            continue;
+        };
+        let was_served = has_rules(current.balancer, &current.frontend.name)
+            || !wants_rules && own.prefix.owns(&current.frontend.name);
         let mut staying =
-            after.frontends.iter().filter(|it| situation.world.address_of(&it.view) == Some(address));
+            after.frontends.iter().filter(|it| input.world.address_of(&it.view) == Some(address));
         if !was_served || staying.any(|frontend| serves(after, frontend)) {
             continue;
         }
         let here =
             after.frontends.iter().filter(|frontend| serves(after, frontend)).map(|frontend| &frontend.view);
-        let elsewhere = holdings
-            .seats
+        let elsewhere = owned
+            .current_frontends
             .iter()
-            .filter(|other| other.site != site && serves(other.balancer, other.frontend));
-        let families =
-            here.chain(elsewhere.map(|other| &other.frontend.view)).map(|it| family_of(situation, it));
+            .filter(|other| other.balancer_id != balancer_id && serves(other.balancer, other.frontend));
+        let families = here.chain(elsewhere.map(|other| &other.frontend.view)).map(|it| family_of(input, it));
         report.effects.push(Effect::Leaves {
             address,
-            traits: traits::of_frontend(situation, holdings, seat.frontend, address),
-            successor: successor(situation, address, families),
+            traits: traits::of_frontend(input, owned, current.frontend, address),
+            successor: successor(input, address, families),
             // The trial's frontend is what tells the executor where to put the Service back.
-            is_reversible: site != situation.site
-                && (situation.memory.puts_back || plan::origin(situation).is_some()),
+            is_reversible: balancer_id != input.balancer_id
+                && (input.memory.puts_back || plan::origin(input).is_some()),
         });
     }
 }
 
 /// The ports of addresses that start to lead to the Service.
-fn describe_arrivals(situation: &Situation<'_>, [before, after]: [&Balancer; 2], report: &mut Report) {
-    let own = &situation.intent.own;
+fn describe_arrivals(input: &PlanInput<'_>, [before, after]: [&Balancer; 2], report: &mut Report) {
+    let own = &input.intent.own;
     for rule in own.prefix.entries(&after.rules) {
-        let Some((address, ports)) = address_of(situation, after, &rule.view).zip(ports_of(&rule.view))
-        else {
+        let Some((address, ports)) = address_of(input, after, &rule.view).zip(ports_of(&rule.view)) else {
             continue;
         };
         let mut earlier = before.rules.iter().filter(|old| old.is_named(&rule.name));
-        if earlier.any(|old| address_of(situation, before, &old.view) == Some(address)) {
+        if earlier.any(|old| address_of(input, before, &old.view) == Some(address)) {
             continue;
         }
         let frontend = rule.view.frontend().unwrap_or_default();
         for other in
             after.all_rules().filter(|other| !own.prefix.owns(&other.name) && other.view.uses(frontend))
         {
-            let holder = clashes::owner_of(situation, &other.name);
+            let holder = clashes::owner_of(input, &other.name);
             report.uses.extend(ports_of(&other.view).map(|ports| Use { holder, address, ports }));
         }
         report.effects.push(Effect::Touches { action: Action::Take, address, ports });
@@ -136,7 +136,7 @@ fn describe_arrivals(situation: &Situation<'_>, [before, after]: [&Balancer; 2],
 
 /// Other Services' rules that go, or that end up on an address which their Service has not pinned.
 fn describe_evictions(
-    situation: &Situation<'_>,
+    input: &PlanInput<'_>,
     placement: &Placement,
     [before, after]: [&Balancer; 2],
     report: &mut Report,
@@ -145,15 +145,14 @@ fn describe_evictions(
     let moved =
         changed.flat_map(|frontend| before.rules.iter().filter(|rule| rule.view.uses(&frontend.name)));
     let edited = after.rules.changes_since(&before.rules).filter_map(|[old, _]| old);
-    for rule in moved.chain(edited).filter(|rule| !situation.intent.own.prefix.owns(&rule.name)) {
-        let Some((address, ports)) = address_of(situation, before, &rule.view).zip(ports_of(&rule.view))
-        else {
+    for rule in moved.chain(edited).filter(|rule| !input.intent.own.prefix.owns(&rule.name)) {
+        let Some((address, ports)) = address_of(input, before, &rule.view).zip(ports_of(&rule.view)) else {
             continue;
         };
-        let peer = Prefix::of_name(&rule.name).and_then(|prefix| clashes::peer(situation, &prefix));
-        let now = after.rules.named(&rule.name).and_then(|rule| address_of(situation, after, &rule.view));
+        let peer = Prefix::of_name(&rule.name).and_then(|prefix| clashes::peer(input, &prefix));
+        let now = after.rules.named(&rule.name).and_then(|rule| address_of(input, after, &rule.view));
         let mut pinned = peer.iter().flat_map(|peer| {
-            peer.footprint.pins.values().map(|pin| clashes::pinned_address(situation, &peer.footprint, pin))
+            peer.footprint.pins.values().map(|pin| clashes::pinned_address(input, &peer.footprint, pin))
         });
         let is_inherited = matches!(&placement.scope, Scope::Handover(Handover::Inherit { from, .. }) if from.owns(&rule.name));
         let is_asked = now.is_some() && (now == Some(address) || pinned.any(|pinned| pinned == now));
@@ -162,30 +161,27 @@ fn describe_evictions(
         if is_asked || is_sent_home || is_inherited && peer.is_none() {
             continue;
         }
-        report.uses.push(Use {
-            holder: clashes::owner_of(situation, &rule.name),
-            address,
-            ports: ports.clone(),
-        });
+        report.uses.push(Use { holder: clashes::owner_of(input, &rule.name), address, ports: ports.clone() });
         report.effects.push(Effect::Touches { action: Action::Close, address, ports });
     }
 }
 
 /// Deleting a Private Link Service ends its connections, and only their owners can make them again.
 pub(super) fn describe_unlinking(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
     link: &PrivateLink,
     report: &mut Report,
 ) {
-    let is_unwanted = situation.intent.goal.as_ref().is_some_and(|goal| goal.link.is_none());
+    let is_unwanted = input.intent.goal.as_ref().is_some_and(|goal| goal.link.is_none());
     if is_unwanted && link.connections().is_empty() {
         return;
     }
     let is_linked = |balancer: &Balancer, frontend: &str| {
         link.frontends().any(|id| *id == balancer.shell.id.child(Balancer::FRONTENDS, frontend))
     };
-    let has_other = holdings.seats.iter().any(|seat| !is_linked(seat.balancer, &seat.frontend.name));
+    let has_other =
+        owned.current_frontends.iter().any(|current| !is_linked(current.balancer, &current.frontend.name));
     report.effects.push(Effect::Removes {
         part: format!("Private Link Service {}", link.id.name()),
         successor: if has_other { Successor::Proven } else { Successor::Unproven },

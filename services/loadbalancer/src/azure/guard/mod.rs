@@ -9,7 +9,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     intent::{Ports, Transport},
-    plan::{Situation, Step, holdings::Holdings, links::LinkStep},
+    plan::{PlanInput, Step, links::LinkStep, owned::OwnedResources},
 };
 use crate::guard::{self, Effect, Port, Protocol, Subject, Use};
 
@@ -21,29 +21,27 @@ struct Report {
 }
 
 /// Refuses steps that would cost the Service its address, or reach beyond it.
-pub fn check(situation: &Situation<'_>, holdings: &Holdings<'_>, steps: &[Step]) -> Result<(), Failure> {
-    let mut report = Report { subject: subject(situation), effects: Vec::new(), uses: Vec::new() };
+pub fn check(input: &PlanInput<'_>, owned: &OwnedResources<'_>, steps: &[Step]) -> Result<(), Failure> {
+    let mut report = Report { subject: subject(input), effects: Vec::new(), uses: Vec::new() };
     for step in steps {
         match step {
-            Step::PutAddress(address) => addresses::describe_write(situation, address, &mut report),
-            Step::DeleteAddress(address) => {
-                addresses::describe_deletion(situation, holdings, address, &mut report)?
-            }
-            Step::Place { site, placement, .. } => {
-                balancer::describe(situation, holdings, *site, placement, &mut report)?
+            Step::PutAddress(address) => addresses::describe_write(input, address, &mut report),
+            Step::DeleteAddress(address) => addresses::describe_deletion(input, owned, address, &mut report)?,
+            Step::Place { balancer_id, placement, .. } => {
+                balancer::describe(input, owned, *balancer_id, placement, &mut report)?
             }
             Step::Link(_, LinkStep::Delete(link)) => {
-                balancer::describe_unlinking(situation, holdings, link, &mut report)
+                balancer::describe_unlinking(input, owned, link, &mut report)
             }
-            Step::Secure(edit) => security::describe(situation, edit, &mut report)?,
+            Step::Secure(edit) => security::describe(input, edit, &mut report)?,
             _ => {}
         }
     }
     guard::check(&report.subject, &report.effects, &report.uses)
 }
 
-fn subject(situation: &Situation<'_>) -> Subject {
-    let intent = situation.intent;
+fn subject(input: &PlanInput<'_>) -> Subject {
+    let intent = input.intent;
     Subject {
         name: intent.own.name.clone(),
         asks: traits::asked(intent),

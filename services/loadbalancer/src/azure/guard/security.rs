@@ -14,7 +14,7 @@ use crate::{
         intent::{Ports, Transport},
         names::Prefix,
         plan::{
-            Situation, World, deleted_nodes, guarded_port,
+            PlanInput, World, deleted_nodes, guarded_port,
             security_rules::{
                 Admitted, Edit, Rule, Shape, Verdict, intact_shape, managed, matched_ports, reaches_unnamed,
                 with_wildcards,
@@ -39,25 +39,25 @@ struct Change {
     joins: bool,
 }
 
-pub(super) fn describe(situation: &Situation<'_>, edit: &Edit, report: &mut Report) -> Result<(), Failure> {
-    let own = &situation.intent.own;
-    let before = situation.world.security()?;
-    let after = edit.applied(&situation.layout.settings, before)?;
+pub(super) fn describe(input: &PlanInput<'_>, edit: &Edit, report: &mut Report) -> Result<(), Failure> {
+    let own = &input.intent.own;
+    let before = input.world.security()?;
+    let after = edit.applied(&input.layout.settings, before)?;
     let changes = changes(&own.prefix, before, &after);
     let touched = changes.iter().flat_map(|change| &change.addresses).copied().collect();
-    let served = served(situation, &touched)?;
-    let nodes = nodes(situation, &touched)?;
+    let served = served(input, &touched)?;
+    let nodes = nodes(input, &touched)?;
     let is_served_at = |one: &Served, address: &IpAddr| match one.frontend {
         Some(frontend) => frontend == *address,
         None => nodes.contains_key(address),
     };
     for change in &changes {
         if change.joins {
-            report.effects.extend(gains(situation.world, change, before));
+            report.effects.extend(gains(input.world, change, before));
             continue;
         }
         // A rule that goes matters only to those who need it, and a node itself needs none of ours.
-        for one in served.iter().filter(|one| needs(situation, one, &change.shape)) {
+        for one in served.iter().filter(|one| needs(input, one, &change.shape)) {
             let affected = change.addresses.iter().filter(|address| is_served_at(one, address));
             let lost = lacking(&after, &change.shape, one.port, affected.copied().collect());
             let action = if change.shape.denies() { Action::Open } else { Action::Close };
@@ -67,14 +67,14 @@ pub(super) fn describe(situation: &Situation<'_>, edit: &Edit, report: &mut Repo
     for one in &served {
         let Some(address) = one.frontend else { continue };
         let ports = guard::Ports::Only(ports(&[one.port].into()).collect());
-        report.uses.push(Use { holder: holder(situation, &one.service), address, ports });
+        report.uses.push(Use { holder: holder(input, &one.service), address, ports });
     }
     let node_use = |(address, name)| Use { holder: Holder::Node(name), address, ports: guard::Ports::All };
     report.uses.extend(nodes.into_iter().map(node_use));
     report.subject.node_ports.extend(ports(&with_wildcards(&own.node_ports)));
     // Ports that an edit drops are still the Service's while they move to its interim rules.
-    if matches!(edit, Edit::Service(edit) if edit.holds.iter().any(|hold| hold.hands_over_to.is_some())) {
-        let served = deleted_nodes::node_ports(situation.layout, situation.world, Some(&own.prefix))?;
+    if matches!(edit, Edit::Service(edit) if edit.claims.iter().any(|claim| claim.hands_over_to.is_some())) {
+        let served = deleted_nodes::node_ports(input.layout, input.world, Some(&own.prefix))?;
         report.subject.node_ports.extend(ports(&served));
     }
     Ok(())
@@ -155,20 +155,20 @@ fn lacking(
 }
 
 /// Whether another Service's port may depend on a rule.
-fn needs(situation: &Situation<'_>, one: &Served, shape: &Shape) -> bool {
-    let mut peers = situation.intent.peers.iter();
+fn needs(input: &PlanInput<'_>, one: &Served, shape: &Shape) -> bool {
+    let mut peers = input.intent.peers.iter();
     let mut denies = || peers.any(|peer| peer.footprint.prefix == one.service && peer.denies_others);
     let has_port = matches!(shape, Shape::DenyAll(_)) || shape.ports().contains(&one.port);
     has_port && (!shape.denies() || denies())
 }
 
 /// What the load balancers serve for other Services, on the `touched` frontends and on the nodes.
-fn served(situation: &Situation<'_>, touched: &BTreeSet<IpAddr>) -> Result<Vec<Served>, Failure> {
-    let world = situation.world;
+fn served(input: &PlanInput<'_>, touched: &BTreeSet<IpAddr>) -> Result<Vec<Served>, Failure> {
+    let world = input.world;
     let public = touched.iter().flat_map(|address| world.with_address(*address));
     let public = Vec::from_iter(public.map(|one| (one.id.name(), one.address())));
     let mut served = Vec::new();
-    for (_, balancer) in world.sites(situation.layout)? {
+    for (_, balancer) in world.own_balancers(input.layout)? {
         let frontends = balancer.frontends.iter().filter_map(|frontend| {
             let address = match &frontend.view.public_address {
                 Some(reference) => public.iter().find(|(name, _)| reference.id.is_named(name))?.1,
@@ -186,7 +186,7 @@ fn served(situation: &Situation<'_>, touched: &BTreeSet<IpAddr>) -> Result<Vec<S
             let Some((service, port)) = Prefix::of_name(&rule.name).zip(guarded_port(&rule.view)) else {
                 continue;
             };
-            if service != situation.intent.own.prefix && !situation.departed.contains_key(&service) {
+            if service != input.intent.own.prefix && !input.deleting.contains_key(&service) {
                 let frontend = if rule.view.floating_ip { frontend } else { None };
                 served.push(Served { service, frontend, port });
             }
@@ -196,16 +196,16 @@ fn served(situation: &Situation<'_>, touched: &BTreeSet<IpAddr>) -> Result<Vec<S
 }
 
 /// The names of the nodes among the `touched` addresses.
-fn nodes(situation: &Situation<'_>, touched: &BTreeSet<IpAddr>) -> Result<BTreeMap<IpAddr, String>, Failure> {
-    let nodes = deleted_nodes::known_among(situation.layout, situation.world, situation.members, touched)?;
+fn nodes(input: &PlanInput<'_>, touched: &BTreeSet<IpAddr>) -> Result<BTreeMap<IpAddr, String>, Failure> {
+    let nodes = deleted_nodes::known_among(input.layout, input.world, input.members, touched)?;
     let name = |address: IpAddr| {
-        let listed = situation.members.and_then(|members| members.nodes.get(&address));
+        let listed = input.members.and_then(|members| members.nodes.get(&address));
         (address, listed.cloned().unwrap_or_else(|| address.to_string()))
     };
     Ok(nodes.into_iter().map(name).collect())
 }
 
-fn holder(situation: &Situation<'_>, service: &Prefix) -> Holder {
-    let peer = situation.intent.peers.iter().find(|peer| peer.footprint.prefix == *service);
+fn holder(input: &PlanInput<'_>, service: &Prefix) -> Holder {
+    let peer = input.intent.peers.iter().find(|peer| peer.footprint.prefix == *service);
     Holder::Service(peer.map_or_else(|| service.as_str().into(), |peer| peer.footprint.name.clone()))
 }

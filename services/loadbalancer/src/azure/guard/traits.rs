@@ -9,9 +9,9 @@ use cloudgate_azure::network::{Entry, Frontend, PublicAddress};
 
 use crate::{
     azure::{
-        intent::{Half, Intent, addresses::Choice},
+        intent::{FamilySpec, Intent, addresses::Choice},
         layout::{Family, Kind},
-        plan::{Situation, addresses, holdings::Holdings},
+        plan::{PlanInput, addresses, owned::OwnedResources},
     },
     guard::Traits,
 };
@@ -25,9 +25,9 @@ fn basic(family: Family, kind: Kind) -> Traits {
 
 pub fn asked(intent: &Intent) -> Vec<Traits> {
     let Some(goal) = &intent.goal else { return Vec::new() };
-    let ask = |half: &Half| {
-        let mut ask = basic(half.family, intent.own.kind);
-        match &half.address {
+    let ask = |spec: &FamilySpec| {
+        let mut ask = basic(spec.family, intent.own.kind);
+        match &spec.address {
             Choice::Fixed { address, .. } => ask.extend([("address", address.to_string())]),
             Choice::Named { name, .. } => {
                 ask.extend([("name", name.clone()), ("group", intent.own.address_group.clone())]);
@@ -43,12 +43,12 @@ pub fn asked(intent: &Intent) -> Vec<Traits> {
         }
         ask
     };
-    goal.halves.iter().map(ask).collect()
+    goal.family_specs.iter().map(ask).collect()
 }
 
 pub fn of_public(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
     public: &PublicAddress,
     address: IpAddr,
 ) -> Traits {
@@ -56,32 +56,30 @@ pub fn of_public(
     traits.insert("address", address.to_string());
     traits.insert("name", public.id.name().into());
     traits.insert("group", public.id.group().into());
-    traits
-        .insert("origin", if addresses::is_own(situation, holdings, public) { OWN } else { BORROWED }.into());
+    traits.insert("origin", if addresses::is_own(input, owned, public) { OWN } else { BORROWED }.into());
     traits.insert("prefix", addresses::range_of(public).map(|id| id.to_string()).unwrap_or_default());
-    let wanted = situation.intent.goal.as_ref().and_then(|goal| goal.ip_tags.as_ref());
+    let wanted = input.intent.goal.as_ref().and_then(|goal| goal.ip_tags.as_ref());
     traits.extend(wanted.map(|wanted| ("IP tags", addresses::ip_tags_of(public, wanted))));
     traits
 }
 
 pub fn of_frontend(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
     frontend: &Entry<Frontend>,
     address: IpAddr,
 ) -> Traits {
-    if let Some(public) = frontend.view.public_address.as_ref().and_then(|it| situation.world.address(&it.id))
-    {
-        return of_public(situation, holdings, public, address);
+    if let Some(public) = frontend.view.public_address.as_ref().and_then(|it| input.world.address(&it.id)) {
+        return of_public(input, owned, public, address);
     }
-    let prefix = &situation.intent.own.prefix;
+    let prefix = &input.intent.own.prefix;
     let mut traits = basic(Family::of(address), Kind::Internal);
     traits.insert("address", address.to_string());
     traits.insert("origin", if prefix.owns(&frontend.name) { OWN } else { BORROWED }.into());
     // Only an annotated subnet enters a frontend's name.
     let was_annotated =
         !Family::BOTH.iter().any(|it| frontend.is_named(&(prefix.frontend(None) + it.suffix())));
-    let is_annotated = situation.intent.goal.as_ref().is_some_and(|goal| goal.subnet.is_some());
+    let is_annotated = input.intent.goal.as_ref().is_some_and(|goal| goal.subnet.is_some());
     let subnet = frontend.view.subnet.as_ref().map(|subnet| subnet.id.name()).unwrap_or_default();
     traits.insert("subnet", if was_annotated || is_annotated { subnet.into() } else { String::new() });
     traits

@@ -174,7 +174,7 @@ pub fn merge(ranges: &[IpNet]) -> Vec<IpNet> {
         if merged.last().is_some_and(|last| last.contains(&range)) {
             continue;
         }
-        while let Some(whole) = merged.pop_if(|last| last.is_sibling(&range)).and_then(|half| half.supernet())
+        while let Some(whole) = merged.pop_if(|last| last.is_sibling(&range)).and_then(|spec| spec.supernet())
         {
             range = whole;
         }

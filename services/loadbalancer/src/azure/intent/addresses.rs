@@ -19,7 +19,7 @@ use crate::azure::{
 };
 
 const SPEC_FIELD: &str = "spec.loadBalancerIP";
-const MOST_ADDITIONAL: usize = 100;
+const MAX_ADDITIONAL: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IpTags {
@@ -111,8 +111,8 @@ pub fn check(service: &Service, own: &Footprint, warnings: &mut Vec<Warning>) ->
     if let Some(bad) = annotations.items(ADDITIONAL, ',').find(|item| item.parse::<IpAddr>().is_err()) {
         return Err(annotations::invalid(ADDITIONAL, format!("{bad:.60?} is not an IP address")));
     }
-    if own.additional.len() > MOST_ADDITIONAL {
-        return Err(annotations::invalid(ADDITIONAL, format!("the limit is {MOST_ADDITIONAL} addresses")));
+    if own.additional.len() > MAX_ADDITIONAL {
+        return Err(annotations::invalid(ADDITIONAL, format!("the limit is {MAX_ADDITIONAL} addresses")));
     }
     for key in [ADDRESS_TAGS, IP_TAGS] {
         let count = Tags::count(annotations.raw(key).unwrap_or_default());

@@ -41,7 +41,7 @@ pub type Singles = BTreeMap<MachineId, Single>;
 
 /// The nodes for one pool of addresses.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Roster {
+pub struct PoolMembers {
     /// Node names by address.
     pub named: BTreeMap<IpAddr, String>,
     /// Nodes that report no address at the moment. They cannot join, and are not made to leave.
@@ -50,7 +50,7 @@ pub struct Roster {
     pub elsewhere: BTreeSet<IpAddr>,
 }
 
-impl Roster {
+impl PoolMembers {
     pub fn only(&self, belongs: impl Fn(&str) -> bool) -> Self {
         let (named, others): (Vec<_>, Vec<_>) = self.named.iter().partition(|(_, name)| belongs(name));
         Self {
@@ -70,7 +70,7 @@ pub struct Affinity {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Members {
-    rosters: [Roster; 2],
+    assignment: [PoolMembers; 2],
     /// By node name. Empty unless there are several configurations.
     pub affinities: BTreeMap<String, Affinity>,
     /// For pools of interfaces: node names by machine, and the machines that must not be in the pool.
@@ -166,10 +166,10 @@ impl Members {
                     }
                     None => {}
                 }
-                for (roster, family) in members.rosters.iter_mut().zip(Family::BOTH) {
+                for (pool_members, family) in members.assignment.iter_mut().zip(Family::BOTH) {
                     match address_of(node, family) {
-                        Some(address) => roster.named.extend([(address, node.name.clone())]),
-                        None => roster.without_address.extend([node.name.clone()]),
+                        Some(address) => pool_members.named.extend([(address, node.name.clone())]),
+                        None => pool_members.without_address.extend([node.name.clone()]),
                     }
                 }
                 if settings.has_several_pairs() {
@@ -187,13 +187,13 @@ impl Members {
         Self { marks: marks.collect(), ..Self::of(&as_members, settings, &Singles::new()) }
     }
 
-    pub fn roster(&self, family: Family) -> &Roster {
-        &self.rosters[usize::from(family == Family::V6)]
+    pub fn pool_members(&self, family: Family) -> &PoolMembers {
+        &self.assignment[usize::from(family == Family::V6)]
     }
 
     /// Node names by address, in both families.
     pub fn named(&self) -> impl Iterator<Item = (&IpAddr, &String)> {
-        self.rosters.iter().flat_map(|roster| &roster.named)
+        self.assignment.iter().flat_map(|pool_members| &pool_members.named)
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -212,7 +212,7 @@ impl Members {
     /// Adds the nodes of another list.
     pub fn include(&mut self, other: &Self) {
         self.gaps = gaps::Memo::default();
-        for (own, other) in self.rosters.iter_mut().zip(&other.rosters) {
+        for (own, other) in self.assignment.iter_mut().zip(&other.assignment) {
             own.named.extend(other.named.clone());
             own.without_address.extend(other.without_address.clone());
         }

@@ -247,7 +247,7 @@ impl Peer {
 
 /// What a live Service should have in one address family.
 #[derive(Clone, Debug)]
-pub struct Half {
+pub struct FamilySpec {
     pub family: Family,
     pub address: Choice,
     pub rules: Rules,
@@ -266,7 +266,7 @@ pub enum Hosts {
 /// What a live Service should have.
 #[derive(Clone, Debug)]
 pub struct Goal {
-    pub halves: Vec<Half>,
+    pub family_specs: Vec<FamilySpec>,
     pub address_tags: Tags,
     /// `None` leaves them.
     pub ip_tags: Option<IpTags>,
@@ -358,29 +358,29 @@ impl Goal {
         annotations.resource_name(ADDRESS_GROUP)?;
         let subnet = if own.kind == Kind::Internal { annotations.resource_name(SUBNET)? } else { None };
         addresses::check(service, own, warnings)?;
-        let mut halves = Vec::new();
+        let mut family_specs = Vec::new();
         for &family in &own.families {
             let rules = Rules::read(service, own, family, subnet, settings, warnings)?;
-            halves.push(Half { family, address: Choice::read(service, own, family)?, rules });
+            family_specs.push(FamilySpec { family, address: Choice::read(service, own, family)?, rules });
         }
         let mut said = BTreeSet::new();
         warnings.retain(|warning| said.insert(warning.message.clone()));
-        let is_pinned = halves.iter().any(|half| half.address.pin().is_some());
+        let is_pinned = family_specs.iter().any(|spec| spec.address.pin().is_some());
         let endpoints = service
             .endpoint_nodes
             .as_ref()
             .map(|nodes| nodes.items.iter().map(|name| name.to_lowercase()).collect());
         let mut access = Access::read(service, warnings)?;
         let sends_all_to_nodes =
-            |half: &Half| half.rules.rules.iter().any(|rule| rule.port == 0 && !rule.floats());
-        if access.deny_others && halves.iter().any(sends_all_to_nodes) {
+            |spec: &FamilySpec| spec.rules.rules.iter().any(|rule| rule.port == 0 && !rule.floats());
+        if access.deny_others && family_specs.iter().any(sends_all_to_nodes) {
             let message = "over IPv6 the virtual network is not denied, since HA ports send it to every port of \
                 the nodes; remove HA ports or the IPv6 family";
             access.unserved.get_or_insert_with(|| Warning::new("DenyNotApplied", message));
         }
         let has_own_pool = service.local_traffic_only && settings.has_several_pairs();
         Ok(Self {
-            halves,
+            family_specs,
             address_tags: addresses::tags(annotations, settings, warnings)?,
             ip_tags: addresses::ip_tags(annotations, warnings),
             dns_label: dns_label(annotations),

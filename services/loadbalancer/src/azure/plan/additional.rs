@@ -12,9 +12,9 @@ use ipnet::IpNet;
 
 use super::{
     addresses,
-    holdings::Holdings,
+    owned::OwnedResources,
     pools,
-    security_rules::{self, Hold, with_wildcards},
+    security_rules::{self, RuleClaim, with_wildcards},
     world::World,
 };
 use crate::{
@@ -45,19 +45,19 @@ pub fn subnets_to_read(own: &Footprint, world: &World) -> Vec<ResourceId> {
     }
 }
 
-impl Holdings<'_> {
+impl OwnedResources<'_> {
     /// Refuses an additional address that is not the Service's to open. `planned` are those of its frontends.
     pub fn check_additional(&self, planned: &[IpAddr]) -> Result<(), Failure> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         for &address in own.additional.iter().filter(|address| !planned.contains(address)) {
             let is_new = !own.accepted.contains(&address);
-            let mut peers = self.situation.live_peers().map(|peer| &peer.footprint);
+            let mut peers = self.input.live_peers().map(|peer| &peer.footprint);
             let publisher = peers.find(|peer| is_new && peer.published.contains(&address));
             let publisher = publisher.map(|peer| Holder::Service(peer.name.clone()));
             if let Some(holder) = self.holder_of(address)?.or(publisher) {
                 return Err(refusal(format!("{address} is in use by {holder}")));
             }
-            if is_new && self.situation.world.is_private(&address) {
+            if is_new && self.input.world.is_private(&address) {
                 self.check_is_beyond_the_group(address)?;
             }
             if let Some((holder, port)) = self.rival_on(address, is_new) {
@@ -70,7 +70,7 @@ impl Holdings<'_> {
     /// Nothing lists the machines and pods that the security group protects, today's or tomorrow's.
     /// So a private address must lie outside every range that they can come from.
     fn check_is_beyond_the_group(&self, address: IpAddr) -> Result<(), Failure> {
-        let (world, pod_ranges) = (self.situation.world, &self.situation.intent.pod_ranges);
+        let (world, pod_ranges) = (self.input.world, &self.input.intent.pod_ranges);
         let refuse = |why: &str| Err(refusal(format!("{address} is a private address, and {why}")));
         if pod_ranges.is_empty() {
             return refuse("without --cluster-cidr any pod may have it");
@@ -96,8 +96,8 @@ impl Holdings<'_> {
 
     /// Whoever else the cloud or the list of nodes shows to have `address`.
     fn holder_of(&self, address: IpAddr) -> Result<Option<Holder>, Failure> {
-        let situation = self.situation;
-        let balancers = situation.world.balancers.as_ref().map_err(Clone::clone)?;
+        let input = self.input;
+        let balancers = input.world.balancers.as_ref().map_err(Clone::clone)?;
         let on_frontend = balancers.iter().find_map(|balancer| self.user_of_frontend(balancer, address));
         if on_frontend.is_some() {
             return Ok(on_frontend);
@@ -105,10 +105,10 @@ impl Holdings<'_> {
         if self.proven().contains(&address) {
             return Ok(None);
         }
-        if let Some(name) = situation.members.and_then(|members| members.nodes.get(&address)) {
+        if let Some(name) = input.members.and_then(|members| members.nodes.get(&address)) {
             return Ok(Some(Holder::Node(name.clone())));
         }
-        for (_, pool) in pools::all(situation.layout, situation.world)? {
+        for (_, pool) in pools::all(input.layout, input.world)? {
             if let Some(member) = pool.view.members.iter().find(|member| member.address() == Some(address)) {
                 return Ok(Some(Holder::Node(member.name.clone())));
             }
@@ -122,7 +122,7 @@ impl Holdings<'_> {
 
     /// Another Service, of any cluster, that the address's tag names.
     fn claimant_of(&self, address: IpAddr) -> Option<Holder> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         let mut names = self.public_addresses(address).flat_map(addresses::claimants);
         let other = names.find(|name| name.contains('/') && !name.eq_ignore_ascii_case(&own.name))?;
         Some(Holder::Service(other.into()))
@@ -131,7 +131,7 @@ impl Holdings<'_> {
     /// A frontend that was not made for any Service, such as that of a cross-region load balancer, is what the
     /// annotation is for.
     fn user_of_frontend(&self, balancer: &Balancer, address: IpAddr) -> Option<Holder> {
-        let world = self.situation.world;
+        let world = self.input.world;
         let frontend = balancer.frontends.iter().find(|one| world.address_of(&one.view) == Some(address))?;
         let rules = balancer.rules.iter().filter(|rule| rule.view.uses(&frontend.name));
         let mut names = rules.map(|rule| &rule.name).chain([&frontend.name]);
@@ -142,14 +142,14 @@ impl Holdings<'_> {
     }
 
     pub fn peer_named(&self, prefix: &Prefix) -> Option<Holder> {
-        let peer = self.situation.live_peers().find(|peer| peer.footprint.prefix == *prefix)?;
+        let peer = self.input.live_peers().find(|peer| peer.footprint.prefix == *prefix)?;
         Some(Holder::Service(peer.footprint.name.clone()))
     }
 
     /// Services may list the same address, but two on one port would each undo the other's source ranges. The
     /// one that had the port first keeps it.
     fn rival_on(&self, address: IpAddr, is_new: bool) -> Option<(Holder, u16)> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         let mut asked = own.guarded_ports().clone();
         if !is_new {
             asked = &asked - &self.ports_served_by(&own.prefix);
@@ -160,7 +160,7 @@ impl Holdings<'_> {
             peer.accepted.contains(&address)
                 || is_new && peer.additional.contains(&address) && peer.prefix < own.prefix
         };
-        for peer in self.situation.live_peers().map(|peer| &peer.footprint).filter(came_first) {
+        for peer in self.input.live_peers().map(|peer| &peer.footprint).filter(came_first) {
             if let Some((_, port)) =
                 with_wildcards(&self.ports_served_by(&peer.prefix)).intersection(&asked).next()
             {
@@ -174,8 +174,8 @@ impl Holdings<'_> {
     /// The ports of the rules for `address` that do not name the Service's frontend too, as its own all do.
     /// That is all there is to see of a Service of another cluster.
     fn foreign_ports(&self, address: IpAddr) -> Ports {
-        let own = &self.situation.intent.own;
-        let Ok(group) = &self.situation.world.security else { return Ports::new() };
+        let own = &self.input.intent.own;
+        let Ok(group) = &self.input.world.security else { return Ports::new() };
         if !own.floating || !own.families.contains(&Family::of(address)) {
             return Ports::new();
         }
@@ -190,33 +190,33 @@ impl Holdings<'_> {
     }
 
     /// The Service's holds on its additional addresses, wanting nothing. It has none on somebody else's.
-    pub fn holds_on_additional(&self) -> Result<Vec<Hold>, Failure> {
-        let own = &self.situation.intent.own;
-        let mut holds = Vec::new();
+    pub fn claims_on_additional(&self) -> Result<Vec<RuleClaim>, Failure> {
+        let own = &self.input.intent.own;
+        let mut claims = Vec::new();
         for &address in &own.additional {
             if self.proven().contains(&address) || self.holder_of(address)?.is_some() {
                 continue;
             }
-            let mut hold = Hold { own_ports_only: true, ..self.hold_on(address) };
+            let mut claim = RuleClaim { own_ports_only: true, ..self.claim_on(address) };
             let served = self.ports_served_by(&own.prefix);
             let mut foreign = self.foreign_ports(address);
             if own.accepted.contains(&address) {
                 foreign = &foreign - &served;
             }
-            hold.own_ports.extend(served);
-            hold.own_ports.extend(self.ports_beside_frontends(address));
+            claim.own_ports.extend(served);
+            claim.own_ports.extend(self.ports_beside_frontends(address));
             // A peer has said whether it needs the deny-all rule. Nobody else has.
-            hold.keeps_deny_all |= !foreign.is_subset(&hold.others_ports);
-            hold.others_ports.extend(foreign);
-            holds.push(hold);
+            claim.keeps_deny_all |= !foreign.is_subset(&claim.others_ports);
+            claim.others_ports.extend(foreign);
+            claims.push(claim);
         }
-        Ok(holds)
+        Ok(claims)
     }
 
     /// The ports that are open on `address` in the same rule as on a frontend of the Service's.
     fn ports_beside_frontends(&self, address: IpAddr) -> Ports {
         let frontends = self.proven();
-        let groups = self.situation.world.security.iter();
+        let groups = self.input.world.security.iter();
         let rules = groups.flat_map(|group| security_rules::naming(group, &frontends));
         let beside = rules.filter(|rule| rule.view.addresses().contains(&address));
         beside.filter_map(|rule| security_rules::listed_ports(&rule.view)).flatten().collect()

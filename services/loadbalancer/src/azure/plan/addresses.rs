@@ -6,7 +6,7 @@ use cloudgate_azure::{ResourceId, Tags, network::PublicAddress};
 use cloudgate_runtime::Failure;
 use serde_json::json;
 
-use super::{Situation, World, defect, holdings::Holdings};
+use super::{PlanInput, World, defect, owned::OwnedResources};
 use crate::azure::{
     intent::addresses::{Choice, IpTags},
     layout::Layout,
@@ -47,31 +47,29 @@ pub fn is_first_user(address: &PublicAddress, cluster: &str, name: &str) -> bool
 ///
 /// Tags hold only names. Two clusters with the same name, resource group and manifests write the very same
 /// tags, so an address that was made for another UID needs one more tie to this cluster.
-pub fn is_kept_for(situation: &Situation<'_>, public: &PublicAddress) -> bool {
-    let layout = situation.layout;
-    let own = &situation.intent.own;
+pub fn is_kept_for(input: &PlanInput<'_>, public: &PublicAddress) -> bool {
+    let layout = input.layout;
+    let own = &input.intent.own;
     let is_tagged = other_cluster(public, &layout.cluster).is_none();
     if own.prefix.is_in(public.id.name()) {
-        return is_tagged || situation.intent.accepts_mismatch;
+        return is_tagged || input.intent.accepts_mismatch;
     }
     if users(public, &layout.cluster).is_empty() {
         return false;
     }
-    let was_used = public.address().is_some_and(|address| situation.has_used(address));
+    let was_used = public.address().is_some_and(|address| input.has_used(address));
     if let Some(frontend) = public.holder().filter(|holder| holder.is_of_kind("loadBalancers")) {
-        return layout.site_of(frontend).is_some() || was_used;
+        return layout.balancer_id_of(frontend).is_some() || was_used;
     }
     was_used
-        || !needs_a_tie(situation, public)
+        || !needs_a_tie(input, public)
         || own.pins.values().any(|pin| pinned(std::slice::from_ref(public), pin).is_some())
 }
 
 /// Whether the address itself would not show that it is this cluster's once it is off the load balancer.
-pub fn needs_a_tie(situation: &Situation<'_>, public: &PublicAddress) -> bool {
+pub fn needs_a_tie(input: &PlanInput<'_>, public: &PublicAddress) -> bool {
     let name = public.id.name();
-    names::uid_in(name).is_some()
-        && !situation.intent.own.prefix.is_in(name)
-        && !is_at_home(situation.layout, public)
+    names::uid_in(name).is_some() && !input.intent.own.prefix.is_in(name) && !is_at_home(input.layout, public)
 }
 
 pub fn is_at_home(layout: &Layout, public: &PublicAddress) -> bool {
@@ -85,16 +83,16 @@ pub fn with_home(layout: &Layout, public: &PublicAddress) -> Result<PublicAddres
 }
 
 /// Whether an address was made for the Service, or has passed to it from the one that it was made for.
-pub fn is_own(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &PublicAddress) -> bool {
-    let own = &situation.intent.own;
+pub fn is_own(input: &PlanInput<'_>, owned: &OwnedResources<'_>, public: &PublicAddress) -> bool {
+    let own = &input.intent.own;
     if own.prefix.is_in(public.id.name()) {
         return true;
     }
     let is_published = public.address().is_some_and(|address| own.published.contains(&address));
     names::uid_in(public.id.name()).is_some()
-        && is_first_user(public, &situation.layout.cluster, &own.name)
-        && (is_published || holdings.seat_on(public).is_some() || is_at_home(situation.layout, public))
-        && !is_left_behind(situation, holdings, public)
+        && is_first_user(public, &input.layout.cluster, &own.name)
+        && (is_published || owned.frontend_on(public).is_some() || is_at_home(input.layout, public))
+        && !is_left_behind(input, owned, public)
 }
 
 /// Whether the address has passed to the Service as a sharer, and the Service has yet to be served without its pin.
@@ -104,23 +102,24 @@ pub fn is_only_pinned_by(public: &PublicAddress, service: &str) -> bool {
 
 /// Whether one edit has dropped the Service's pin on another's address and named another load balancer.
 /// That asks for a new address, as in stock. A Service that has stayed after dropping its pin keeps the address.
-fn is_left_behind(situation: &Situation<'_>, holdings: &Holdings<'_>, public: &PublicAddress) -> bool {
-    let own = &situation.intent.own;
-    let Some(goal) = situation.intent.goal.as_ref().filter(|goal| goal.eligibility.is_named()) else {
+fn is_left_behind(input: &PlanInput<'_>, owned: &OwnedResources<'_>, public: &PublicAddress) -> bool {
+    let own = &input.intent.own;
+    let Some(goal) = input.intent.goal.as_ref().filter(|goal| goal.eligibility.is_named()) else {
         return false;
     };
     // A move that has failed puts the Service back on the address that it has published.
-    if !is_only_pinned_by(public, &own.name) || situation.memory.puts_back {
+    if !is_only_pinned_by(public, &own.name) || input.memory.puts_back {
         return false;
     }
-    if let Some(seat) = holdings.seat_on(public) {
-        return !own.prefix.owns(&seat.frontend.name) && goal.eligibility.excludes(seat.site.pair);
+    if let Some(current) = owned.frontend_on(public) {
+        return !own.prefix.owns(&current.frontend.name)
+            && goal.eligibility.excludes(current.balancer_id.pair);
     }
     // The move is over but for the status, which still has the old address.
-    let mut made_for_it = holdings.tagged.iter().filter(|other| own.prefix.is_in(other.id.name()));
+    let mut made_for_it = owned.tagged.iter().filter(|other| own.prefix.is_in(other.id.name()));
     made_for_it.any(|other| {
         other.is_ipv6() == public.is_ipv6()
-            && holdings.seat_on(other).is_some_and(|seat| seat.site == situation.site)
+            && owned.frontend_on(other).is_some_and(|current| current.balancer_id == input.balancer_id)
     })
 }
 
@@ -130,11 +129,12 @@ pub fn holder<'a>(
     world: &World,
     address: &'a PublicAddress,
 ) -> Result<Option<&'a ResourceId>, Failure> {
-    let Some((holder, site)) = address.holder().and_then(|holder| Some((holder, layout.site_of(holder)?)))
+    let Some((holder, balancer_id)) =
+        address.holder().and_then(|holder| Some((holder, layout.balancer_id_of(holder)?)))
     else {
         return Ok(address.holder());
     };
-    let balancer = world.balancer(layout.balancer(site))?;
+    let balancer = world.balancer(layout.balancer(balancer_id))?;
     let public =
         balancer.and_then(|balancer| balancer.frontends.named(holder.name())?.view.public_address.as_ref());
     Ok(public.filter(|public| public.id == address.id).map(|_| holder))

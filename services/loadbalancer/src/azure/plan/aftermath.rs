@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use cloudgate_azure::network::State;
 use cloudgate_runtime::Failure;
 
-use super::{Situation, clashes, holdings::Holdings, phases};
+use super::{PlanInput, clashes, owned::OwnedResources, phases};
 use crate::azure::{
     intent::{Intent, addresses::Choice},
     layout::{Family, Kind},
@@ -20,12 +20,12 @@ pub enum Aftermath {
     PutBack(Box<Intent>),
 }
 
-pub fn of(situation: &Situation<'_>, refusal: &Failure) -> Result<Aftermath, Failure> {
-    let own = &situation.intent.own;
+pub fn of(input: &PlanInput<'_>, refusal: &Failure) -> Result<Aftermath, Failure> {
+    let own = &input.intent.own;
     if own.published.is_empty() {
         return Ok(Aftermath::Nothing);
     }
-    if let Some(addresses) = phases::serving(situation)? {
+    if let Some(addresses) = phases::serving(input)? {
         // A rule that was moved by hand gives it a second address, beside the one that still serves.
         let has_moved = own.families.iter().any(|family| {
             let published = family.among(&own.published.iter().copied().collect());
@@ -33,42 +33,42 @@ pub fn of(situation: &Situation<'_>, refusal: &Failure) -> Result<Aftermath, Fai
         });
         return Ok(if has_moved { Aftermath::Publish(addresses) } else { Aftermath::Nothing });
     }
-    let holdings = Holdings::of(situation)?;
+    let owned = OwnedResources::of(input)?;
     // Putting it back would give it the ports that were refused, in place of those that still serve elsewhere.
-    let has_rules = holdings.rules().any(|(_, rule)| own.prefix.owns(&rule.name));
+    let has_rules = owned.rules().any(|(_, rule)| own.prefix.owns(&rule.name));
     if has_rules && refusal.detail().reason == clashes::PORT_IN_USE {
         return Ok(Aftermath::Nothing);
     }
     let is_settled =
-        situation.world.sites(situation.layout)?.all(|(_, it)| it.shell.state == State::Succeeded);
-    let earlier = if is_settled { as_published(situation, &holdings) } else { None };
+        input.world.own_balancers(input.layout)?.all(|(_, it)| it.shell.state == State::Succeeded);
+    let earlier = if is_settled { as_published(input, &owned) } else { None };
     Ok(earlier.map_or(Aftermath::Nothing, |intent| Aftermath::PutBack(intent.into())))
 }
 
 /// The Service as if it pinned its published addresses, if it asks for others and those are still free.
-fn as_published(situation: &Situation<'_>, holdings: &Holdings<'_>) -> Option<Intent> {
-    let own = &situation.intent.own;
+fn as_published(input: &PlanInput<'_>, owned: &OwnedResources<'_>) -> Option<Intent> {
+    let own = &input.intent.own;
     if own.published.iter().all(|address| {
-        own.pins.values().any(|pin| clashes::pinned_address(situation, own, pin) == Some(*address))
+        own.pins.values().any(|pin| clashes::pinned_address(input, own, pin) == Some(*address))
     }) {
         return None;
     }
-    let mut intent = situation.intent.clone();
+    let mut intent = input.intent.clone();
     let goal = intent.goal.as_mut()?;
     goal.ip_tags = None;
     goal.dns_label = None;
     goal.link = None;
-    for half in &mut goal.halves {
-        let address = *intent.own.published.iter().find(|address| Family::of(**address) == half.family)?;
+    for spec in &mut goal.family_specs {
+        let address = *intent.own.published.iter().find(|address| Family::of(**address) == spec.family)?;
         if intent.own.kind == Kind::Public {
-            let public = holdings.published.iter().find(|public| public.address() == Some(address))?;
+            let public = owned.published.iter().find(|public| public.address() == Some(address))?;
             intent.own.address_group = public.id.group().into();
         }
-        if clashes::frontend_with(situation, address).is_some() {
+        if clashes::frontend_with(input, address).is_some() {
             return None;
         }
-        half.address = Choice::Fixed { address, field: "status.loadBalancer.ingress".into() };
-        intent.own.pins.insert(half.family, half.address.clone());
+        spec.address = Choice::Fixed { address, field: "status.loadBalancer.ingress".into() };
+        intent.own.pins.insert(spec.family, spec.address.clone());
     }
     Some(intent)
 }

@@ -12,7 +12,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     World,
-    holdings::guarded_port,
+    owned::guarded_port,
     pools,
     security_rules::{Rule, intact_shape, managed},
 };
@@ -55,7 +55,7 @@ pub fn known_among(
 /// The node ports that the cluster's load-balancing rules send to, for one Service or for all.
 pub fn node_ports(layout: &Layout, world: &World, service: Option<&Prefix>) -> Result<Ports, Failure> {
     let counts = |name: &str| service.map_or_else(|| Prefix::of_name(name).is_some(), |own| own.owns(name));
-    let rules = world.sites(layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
+    let rules = world.own_balancers(layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
     let to_nodes = rules.filter(|rule| !rule.view.floating_ip && counts(&rule.name));
     Ok(to_nodes.filter_map(|rule| guarded_port(&rule.view)).collect())
 }
@@ -114,8 +114,9 @@ pub fn unclaimed(
     if world.neighbours.are_hidden {
         return BTreeSet::new();
     }
-    let is_ours =
-        |balancer: &&Balancer| layout.sites().any(|site| *layout.balancer(site) == balancer.shell.id);
+    let is_ours = |balancer: &&Balancer| {
+        layout.balancer_ids().any(|balancer_id| *layout.balancer(balancer_id) == balancer.shell.id)
+    };
     let visible = world.neighbours.balancers.iter().chain(world.balancers.iter().flatten());
     for balancer in visible.filter(|balancer| !is_ours(balancer)) {
         let frontends = balancer.frontends.iter().filter_map(|frontend| frontend.view.private_address);

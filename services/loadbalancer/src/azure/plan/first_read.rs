@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Situation, guarded_port, ownerless, security_rules::wholly_denied};
+use super::{PlanInput, guarded_port, ownerless, security_rules::wholly_denied};
 use crate::azure::intent::Ports;
 
 #[derive(Clone, Debug)]
@@ -19,13 +19,13 @@ pub struct FirstRead {
 
 impl FirstRead {
     /// `None` while the security group or the load balancers cannot be read.
-    pub fn of(situation: &Situation<'_>) -> Option<Self> {
-        let balancers = situation.world.sites(situation.layout).ok()?;
-        let rules = balancers.flat_map(|(_, balancer)| situation.intent.own.prefix.entries(&balancer.rules));
+    pub fn of(input: &PlanInput<'_>) -> Option<Self> {
+        let balancers = input.world.own_balancers(input.layout).ok()?;
+        let rules = balancers.flat_map(|(_, balancer)| input.intent.own.prefix.entries(&balancer.rules));
         Some(Self {
             served_ports: rules.filter_map(|rule| guarded_port(&rule.view)).collect(),
-            denied: wholly_denied(situation.world.security().ok()?),
-            ownerless_ports: ownerless::node_ports(situation).ok()?,
+            denied: wholly_denied(input.world.security().ok()?),
+            ownerless_ports: ownerless::node_ports(input).ok()?,
         })
     }
 }

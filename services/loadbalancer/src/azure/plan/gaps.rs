@@ -10,16 +10,17 @@ use cloudgate_azure::network::{Entries, Pool};
 use cloudgate_runtime::{Failure, lock};
 
 use super::{
-    World, interfaces,
+    World,
+    assignment::PoolAssignment,
+    interfaces,
     pools::{self, PoolId},
-    rosters::Rosters,
 };
 use crate::azure::{
     intent::{
         Hosts,
-        members::{Members, Roster},
+        members::{Members, PoolMembers},
     },
-    layout::{Layout, Site},
+    layout::{BalancerId, Layout},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -30,12 +31,12 @@ pub struct Gap {
 }
 
 impl Gap {
-    pub fn of(layout: &Layout, pool: &Pool, members: &Members, roster: &Roster) -> Self {
-        let has_strays = !pool.members.iter().all(|member| pools::stays(member, roster, false));
+    pub fn of(layout: &Layout, pool: &Pool, members: &Members, pool_members: &PoolMembers) -> Self {
+        let has_strays = !pool.members.iter().all(|member| pools::stays(member, pool_members, false));
         let needs_filling = if layout.settings.pools_hold_interfaces {
             interfaces::missing(pool, members) > 0 || pool.is_empty() && !members.unidentified.is_empty()
         } else {
-            has_strays || !pools::missing(layout, pool, roster, false).is_empty()
+            has_strays || !pools::missing(layout, pool, pool_members, false).is_empty()
         };
         Self { has_strays, needs_filling }
     }
@@ -46,7 +47,7 @@ pub type Gaps = Arc<BTreeMap<PoolId, Gap>>;
 #[derive(Debug)]
 struct Found {
     cluster: String,
-    pools: Vec<(Site, Entries<Pool>)>,
+    pools: Vec<(BalancerId, Entries<Pool>)>,
     gaps: Gaps,
 }
 
@@ -67,7 +68,9 @@ impl PartialEq for Memo {
 }
 
 pub fn of_node_pools(layout: &Layout, world: &World, members: &Members) -> Result<Gaps, Failure> {
-    let seen = Vec::from_iter(world.sites(layout)?.map(|(site, balancer)| (site, balancer.pools.clone())));
+    let seen = Vec::from_iter(
+        world.own_balancers(layout)?.map(|(balancer_id, balancer)| (balancer_id, balancer.pools.clone())),
+    );
     let is_current = |found: &&Found| {
         found.cluster == layout.cluster
             && found.pools.len() == seen.len()
@@ -77,9 +80,9 @@ pub fn of_node_pools(layout: &Layout, world: &World, members: &Members) -> Resul
     if let Some(found) = memo.as_ref().filter(is_current) {
         return Ok(found.gaps.clone());
     }
-    let (rosters, mut gaps) = (Rosters::new(layout, world, members)?, BTreeMap::new());
+    let (assignment, mut gaps) = (PoolAssignment::new(layout, world, members)?, BTreeMap::new());
     for (id, pool) in pools::all(layout, world)?.into_iter().filter(|(id, _)| layout.is_node_pool(&id.name)) {
-        let gap = Gap::of(layout, &pool.view, members, &rosters.of(&id, &pool.view, &Hosts::Assigned));
+        let gap = Gap::of(layout, &pool.view, members, &assignment.of(&id, &pool.view, &Hosts::Assigned));
         gaps.insert(id, gap);
     }
     Ok(memo.insert(Found { cluster: layout.cluster.clone(), pools: seen, gaps: gaps.into() }).gaps.clone())

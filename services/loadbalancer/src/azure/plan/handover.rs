@@ -10,15 +10,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    Situation, Step, World, addresses, clashes, defect, entries, frontends,
-    holdings::Holdings,
-    links, name_marks,
+    PlanInput, Step, World, addresses, choice, clashes, defect, entries, frontends, links, name_marks,
+    owned::OwnedResources,
     placement::{Placement, Scope},
-    sites,
 };
 use crate::azure::{
-    intent::{Footprint, Goal, Half},
-    layout::{Family, Layout, Site},
+    intent::{FamilySpec, Footprint, Goal},
+    layout::{BalancerId, Family, Layout},
     names::{self, Prefix},
 };
 
@@ -60,14 +58,14 @@ impl Handover {
         Ok(balancer)
     }
 
-    fn step(self, situation: &Situation<'_>, site: Site, former_addresses: Vec<IpAddr>) -> Step {
-        let own = &situation.intent.own;
+    fn step(self, input: &PlanInput<'_>, balancer_id: BalancerId, former_addresses: Vec<IpAddr>) -> Step {
+        let own = &input.intent.own;
         let placement = Placement {
             scope: Scope::Handover(self),
             name: Some(own.name.clone()),
             ..Placement::leaving(&own.prefix)
         };
-        Step::Place { site, placement, former_addresses, new_pools: false, moves_it: true }
+        Step::Place { balancer_id, placement, former_addresses, new_pools: false, moves_it: true }
     }
 }
 
@@ -150,44 +148,41 @@ fn inherit(
 ///
 /// Kubernetes has one Service of a name at a time. So whatever is on this cluster's load balancer for
 /// this name and another UID is left from a Service that went without its finalizer.
-pub fn inheritance(situation: &Situation<'_>, holdings: &Holdings<'_>) -> Result<Option<Step>, Failure> {
-    let own = &situation.intent.own;
-    let all = Vec::from_iter(situation.world.sites(situation.layout)?);
-    if all.iter().any(|(_, balancer)| sites::is_on(balancer, &own.prefix)) {
+pub fn inheritance(input: &PlanInput<'_>, owned: &OwnedResources<'_>) -> Result<Option<Step>, Failure> {
+    let own = &input.intent.own;
+    let all = Vec::from_iter(input.world.own_balancers(input.layout)?);
+    if all.iter().any(|(_, balancer)| choice::is_on(balancer, &own.prefix)) {
         return Ok(None);
     }
     let mut found = Vec::new();
-    for public in holdings.tagged.iter().filter(|public| !own.prefix.is_in(public.id.name())) {
-        found.extend(by_tag(situation, public)?);
+    for public in owned.tagged.iter().filter(|public| !own.prefix.is_in(public.id.name())) {
+        found.extend(by_tag(input, public)?);
     }
-    found.extend(by_link(situation));
-    found.extend(all.iter().flat_map(|(_, balancer)| by_mark(situation, balancer)));
-    let pinned = own.pins.values().filter_map(|pin| clashes::pinned_address(situation, own, pin));
-    found.extend(
-        pinned.chain(own.published.iter().copied()).filter_map(|address| by_ports(situation, address)),
-    );
+    found.extend(by_link(input));
+    found.extend(all.iter().flat_map(|(_, balancer)| by_mark(input, balancer)));
+    let pinned = own.pins.values().filter_map(|pin| clashes::pinned_address(input, own, pin));
+    found.extend(pinned.chain(own.published.iter().copied()).filter_map(|address| by_ports(input, address)));
 
     let Some(Bequest { from, balancer, .. }) = found.first() else { return Ok(None) };
-    let Some(&(site, _)) = all.iter().find(|(_, known)| known.shell.id == balancer.shell.id) else {
+    let Some(&(balancer_id, _)) = all.iter().find(|(_, known)| known.shell.id == balancer.shell.id) else {
         return Ok(None);
     };
     let left =
         found.iter().filter(|other| other.from == *from && other.balancer.shell.id == balancer.shell.id);
     let frontends = Vec::from_iter(BTreeSet::from_iter(left.map(|bequest| bequest.frontend.name.clone())));
-    let groups = super::link_groups(situation.layout, situation.intent);
-    if !groups.iter().all(|group| situation.world.links.contains_key(group)) {
-        return Ok(Some(Step::LookAtLinks));
+    let groups = super::link_groups(input.layout, input.intent);
+    if !groups.iter().all(|group| input.world.links.contains_key(group)) {
+        return Ok(Some(Step::ReadLinks));
     }
-    let linked =
-        frontends.iter().filter(|name| links::on_frontend(situation.world, balancer, name).is_some());
+    let linked = frontends.iter().filter(|name| links::on_frontend(input.world, balancer, name).is_some());
     let handover = Handover::Inherit { from: from.clone(), linked: linked.cloned().collect(), frontends };
     // A frontend that cannot be renamed and has no rules has nothing to hand over.
     if handover.applied(balancer, &own.prefix)?.is_same(balancer) {
         return Ok(None);
     }
     // A request that arrives late may be the predecessor's, and the other UID the one that lives.
-    let intent = situation.intent;
-    let can_ask = intent.peers_are_complete && !situation.memory.is_preview;
+    let intent = input.intent;
+    let can_ask = intent.peers_are_complete && !input.memory.is_preview;
     if can_ask && !intent.gone.contains(from) {
         let message = format!(
             "rule {} and its address pass to this Service once the caller says that their Service is gone",
@@ -195,14 +190,14 @@ pub fn inheritance(situation: &Situation<'_>, holdings: &Holdings<'_>) -> Result
         );
         return Err(Failure::precondition(clashes::ADDRESS_IN_USE, message));
     }
-    Ok(Some(handover.step(situation, site, Vec::new())))
+    Ok(Some(handover.step(input, balancer_id, Vec::new())))
 }
 
 /// The former Services whose entries a Service that has no address yet may be about to inherit.
 pub fn awaited(layout: &Layout, world: &World, live: &[Footprint]) -> Result<BTreeSet<Prefix>, Failure> {
     let mut awaited = BTreeSet::new();
     let heirs = Vec::from_iter(live.iter().filter(|service| service.published.is_empty()));
-    for (_, balancer) in world.sites(layout)?.filter(|_| !heirs.is_empty()) {
+    for (_, balancer) in world.own_balancers(layout)?.filter(|_| !heirs.is_empty()) {
         awaited.extend(heirs.iter().filter_map(|heir| name_marks::bearer(balancer, heir)));
         for frontend in balancer.frontends.iter() {
             let public = frontend.view.public_address.as_ref().and_then(|public| world.address(&public.id));
@@ -225,26 +220,26 @@ struct Bequest<'a> {
 }
 
 /// The Service that a frontend was made for, if that is still on it and is not known to exist.
-fn founder(situation: &Situation<'_>, balancer: &Balancer, frontend: &str) -> Option<Prefix> {
+fn founder(input: &PlanInput<'_>, balancer: &Balancer, frontend: &str) -> Option<Prefix> {
     let founder = Prefix::of_name(frontend)?;
     let served = clashes::services_on(balancer, frontend);
     let is_on_it = served.is_empty() || served.contains(&founder);
-    (is_on_it && clashes::peer(situation, &founder).is_none()).then_some(founder)
+    (is_on_it && clashes::peer(input, &founder).is_none()).then_some(founder)
 }
 
-fn by_tag<'a>(situation: &Situation<'a>, public: &PublicAddress) -> Result<Option<Bequest<'a>>, Failure> {
-    let own = &situation.intent.own;
-    let users = addresses::users(public, &situation.layout.cluster);
-    let found = public.address().and_then(|address| clashes::frontend_with(situation, address));
+fn by_tag<'a>(input: &PlanInput<'a>, public: &PublicAddress) -> Result<Option<Bequest<'a>>, Failure> {
+    let own = &input.intent.own;
+    let users = addresses::users(public, &input.layout.cluster);
+    let found = public.address().and_then(|address| clashes::frontend_with(input, address));
     let Some((balancer, frontend)) = found else { return Ok(None) };
     let bequest = |from| Ok(Some(Bequest { from, balancer, frontend }));
-    if !addresses::is_first_user(public, &situation.layout.cluster, &own.name) {
+    if !addresses::is_first_user(public, &input.layout.cluster, &own.name) {
         return Ok(None);
     }
-    let founder = founder(situation, balancer, &frontend.name);
+    let founder = founder(input, balancer, &frontend.name);
     let is_known = |name: &&str| {
         name.eq_ignore_ascii_case(&own.name)
-            || situation.intent.peers.iter().any(|peer| peer.footprint.name.eq_ignore_ascii_case(name))
+            || input.intent.peers.iter().any(|peer| peer.footprint.name.eq_ignore_ascii_case(name))
     };
     if let Some(from) = founder.clone()
         && users.iter().all(is_known)
@@ -253,14 +248,13 @@ fn by_tag<'a>(situation: &Situation<'a>, public: &PublicAddress) -> Result<Optio
     }
     // Without its founder, a frontend shows the predecessor only as a UID that no live Service accounts for.
     let mut served = clashes::services_on(balancer, &frontend.name).into_iter();
-    let Some(from) = founder.or_else(|| served.find(|prefix| clashes::peer(situation, prefix).is_none()))
-    else {
+    let Some(from) = founder.or_else(|| served.find(|prefix| clashes::peer(input, prefix).is_none())) else {
         return Ok(None);
     };
-    if situation.intent.gone.contains(&from) {
+    if input.intent.gone.contains(&from) {
         return bequest(from);
     }
-    if !own.pins.is_empty() || situation.intent.goal.is_none() {
+    if !own.pins.is_empty() || input.intent.goal.is_none() {
         return Ok(None);
     }
     // A new address could not be given back later, so the Service waits for the caller to say who exists.
@@ -272,22 +266,22 @@ fn by_tag<'a>(situation: &Situation<'a>, public: &PublicAddress) -> Result<Optio
 }
 
 /// A private address has no tags, but its Private Link Service names its owner.
-fn by_link<'a>(situation: &Situation<'a>) -> Option<Bequest<'a>> {
-    let mut owned = situation.world.all_links().filter(|link| links::is_set_up_by(situation, link));
+fn by_link<'a>(input: &PlanInput<'a>) -> Option<Bequest<'a>> {
+    let mut owned = input.world.all_links().filter(|link| links::is_set_up_by(input, link));
     owned.find_map(|link| {
         let id = link.frontends().next()?;
         let balancer =
-            situation.world.balancer(situation.layout.balancer(situation.layout.site_of(id)?)).ok()??;
+            input.world.balancer(input.layout.balancer(input.layout.balancer_id_of(id)?)).ok()??;
         let frontend = balancer.frontends.named(id.name())?;
-        let from = founder(situation, balancer, &frontend.name)?;
+        let from = founder(input, balancer, &frontend.name)?;
         let is_alone = frontends::foreign_rules(balancer, &frontend.name, &from).next().is_none();
-        (is_alone || situation.intent.gone.contains(&from)).then_some(Bequest { from, balancer, frontend })
+        (is_alone || input.intent.gone.contains(&from)).then_some(Bequest { from, balancer, frontend })
     })
 }
 
 /// The frontends of the Service that an internal load balancer has marked with this name.
-fn by_mark<'a>(situation: &Situation<'a>, balancer: &'a Balancer) -> Vec<Bequest<'a>> {
-    let Some(from) = name_marks::bearer(balancer, &situation.intent.own) else { return Vec::new() };
+fn by_mark<'a>(input: &PlanInput<'a>, balancer: &'a Balancer) -> Vec<Bequest<'a>> {
+    let Some(from) = name_marks::bearer(balancer, &input.intent.own) else { return Vec::new() };
     let belongs = frontends::belongs_to(balancer, &from);
     let left = balancer.frontends.iter().filter(|frontend| belongs(frontend));
     left.map(|frontend| Bequest { from: from.clone(), balancer, frontend }).collect()
@@ -295,13 +289,13 @@ fn by_mark<'a>(situation: &Situation<'a>, balancer: &'a Balancer) -> Vec<Bequest
 
 /// Nothing names the users of a user's public IP, or of a private address that has no mark. There the predecessor
 /// is a Service that no longer exists and has a port that this one asks for.
-fn by_ports<'a>(situation: &Situation<'a>, address: IpAddr) -> Option<Bequest<'a>> {
-    let intent = situation.intent;
+fn by_ports<'a>(input: &PlanInput<'a>, address: IpAddr) -> Option<Bequest<'a>> {
+    let intent = input.intent;
     if intent.gone.is_empty() {
         return None;
     }
-    let (balancer, frontend) = clashes::frontend_with(situation, address)?;
-    let wanted = || intent.goal.iter().flat_map(|goal| &goal.halves).flat_map(|half| &half.rules.rules);
+    let (balancer, frontend) = clashes::frontend_with(input, address)?;
+    let wanted = || intent.goal.iter().flat_map(|goal| &goal.family_specs).flat_map(|spec| &spec.rules.rules);
     let rules = balancer.rules.iter().filter(|rule| rule.view.uses(&frontend.name));
     let in_the_way =
         rules.filter(|rule| wanted().any(|own| rule.view.listens_on(own.transport.in_rules(), own.port)));
@@ -319,62 +313,62 @@ pub struct Swap {
 
 /// The step that swaps addresses among Services of which each has pinned the address of the next.
 /// None of them could move alone, and one write leaves no moment in which one is not served.
-pub fn swap(situation: &Situation<'_>, holdings: &Holdings<'_>, half: &Half) -> Option<Swap> {
-    let own = &situation.intent.own;
-    if situation.intent.peers.is_empty() {
+pub fn swap(input: &PlanInput<'_>, owned: &OwnedResources<'_>, spec: &FamilySpec) -> Option<Swap> {
+    let own = &input.intent.own;
+    if input.intent.peers.is_empty() {
         return None;
     }
-    let mut wanted = clashes::pinned_address(situation, own, own.pins.get(&half.family)?)?;
-    let is_own = |seat: &&super::holdings::Seat<'_>| {
-        seat.site == situation.site
-            && seat.address.is_some_and(|address| Family::of(address) == half.family)
-            && sole_user(seat.balancer, seat.frontend).as_ref() == Some(&own.prefix)
+    let mut wanted = clashes::pinned_address(input, own, own.pins.get(&spec.family)?)?;
+    let is_own = |current: &&super::owned::CurrentFrontend<'_>| {
+        current.balancer_id == input.balancer_id
+            && current.address.is_some_and(|address| Family::of(address) == spec.family)
+            && sole_user(current.balancer, current.frontend).as_ref() == Some(&own.prefix)
     };
-    let seat = holdings.seats.iter().find(is_own)?;
-    let mut ring = vec![(seat.frontend.name.clone(), address_fields(seat.frontend))];
+    let current = owned.current_frontends.iter().find(is_own)?;
+    let mut ring = vec![(current.frontend.name.clone(), address_fields(current.frontend))];
     let mut peers_are_ready = true;
-    while Some(wanted) != seat.address {
-        let (balancer, frontend) = clashes::frontend_with(situation, wanted)?;
+    while Some(wanted) != current.address {
+        let (balancer, frontend) = clashes::frontend_with(input, wanted)?;
         let user = sole_user(balancer, frontend)?;
-        let peer = situation.live_peers().find(|peer| peer.footprint.prefix == user)?;
+        let peer = input.live_peers().find(|peer| peer.footprint.prefix == user)?;
         let is_new = !ring.iter().any(|(name, _)| frontend.is_named(name));
-        if !is_new || balancer.shell.id != seat.balancer.shell.id || peer.footprint.kind != own.kind {
+        if !is_new || balancer.shell.id != current.balancer.shell.id || peer.footprint.kind != own.kind {
             return None;
         }
         ring.push((frontend.name.clone(), address_fields(frontend)));
-        let goal = peer.goal(&situation.layout.settings)?;
+        let goal = peer.goal(&input.layout.settings)?;
         // What only the peer's own request can check, that request does before it makes the swap itself.
         let is_plain =
             goal.misread.is_empty() && peer.footprint.additional.len() == peer.footprint.accepted.len();
-        peers_are_ready &= is_plain && has_accepted_tags(situation, &goal);
-        wanted = clashes::pinned_address(situation, &peer.footprint, peer.footprint.pins.get(&half.family)?)?;
+        peers_are_ready &= is_plain && has_accepted_tags(input, &goal);
+        wanted = clashes::pinned_address(input, &peer.footprint, peer.footprint.pins.get(&spec.family)?)?;
     }
     (ring.len() > 1).then(|| Swap {
-        step: Handover::Swap(ring).step(situation, seat.site, Vec::from_iter(seat.address)),
+        step: Handover::Swap(ring).step(input, current.balancer_id, Vec::from_iter(current.address)),
         peers_are_ready,
     })
 }
 
 /// The Service's addresses, if it has lost a published one to another Service and is on the one that it pins.
-pub fn swapped_addresses(situation: &Situation<'_>, holdings: &Holdings<'_>) -> Option<Vec<IpAddr>> {
-    let own = &situation.intent.own;
-    let pinned = own.pins.values().filter_map(|pin| clashes::pinned_address(situation, own, pin));
+pub fn swapped_addresses(input: &PlanInput<'_>, owned: &OwnedResources<'_>) -> Option<Vec<IpAddr>> {
+    let own = &input.intent.own;
+    let pinned = own.pins.values().filter_map(|pin| clashes::pinned_address(input, own, pin));
     let mut new = pinned.filter(|address| !own.published.contains(address));
     let is_served_at = |address: IpAddr| {
-        let place = clashes::frontend_with(situation, address);
+        let place = clashes::frontend_with(input, address);
         place.map(|(balancer, frontend)| clashes::services_on(balancer, &frontend.name).contains(&own.prefix))
     };
     let has_arrived = new.any(|address| is_served_at(address) == Some(true));
     if !has_arrived || !own.published.iter().any(|address| is_served_at(*address) == Some(false)) {
         return None;
     }
-    let addresses = holdings.seats.iter().filter_map(|seat| seat.address);
+    let addresses = owned.current_frontends.iter().filter_map(|current| current.address);
     Some(addresses.filter(|address| is_served_at(*address) == Some(true)).collect())
 }
 
 /// Whether Azure has taken each of a Service's service tags in some rule.
-fn has_accepted_tags(situation: &Situation<'_>, goal: &Goal) -> bool {
-    let settled = || situation.world.security.iter().filter(|group| group.shell.state == State::Succeeded);
+fn has_accepted_tags(input: &PlanInput<'_>, goal: &Goal) -> bool {
+    let settled = || input.world.security.iter().filter(|group| group.shell.state == State::Succeeded);
     goal.access.service_tags().all(|tag| {
         let rules = settled().flat_map(|group| group.rules.iter());
         let mut sources = rules.flat_map(|rule| rule.view.sources()).chain(["Internet"]);

@@ -3,7 +3,7 @@
 use cloudgate_azure::network::PublicAddress;
 use cloudgate_runtime::Failure;
 
-use super::{Situation, Step, addresses, clashes, defect, frontends, holdings::Holdings};
+use super::{PlanInput, Step, addresses, clashes, defect, frontends, owned::OwnedResources};
 use crate::azure::{
     intent::{
         Goal, Peer,
@@ -20,18 +20,14 @@ fn refusal(problem: &str) -> Failure {
 }
 
 /// Another address that has `label`, among those that were read. A name has one record in each family.
-pub fn rival<'a>(
-    situation: &Situation<'a>,
-    address: &PublicAddress,
-    label: &str,
-) -> Option<&'a PublicAddress> {
+pub fn rival<'a>(input: &PlanInput<'a>, address: &PublicAddress, label: &str) -> Option<&'a PublicAddress> {
     if label.is_empty() || address.dns_label().eq_ignore_ascii_case(label) {
         return None;
     }
     let region = |public: &PublicAddress| {
         Some(public.to_value().ok()?["location"].as_str()?.replace(' ', "").to_lowercase())
     };
-    situation.world.addresses.values().flatten().flatten().find(|other| {
+    input.world.addresses.values().flatten().flatten().find(|other| {
         other.dns_label().eq_ignore_ascii_case(label)
             && other.is_ipv6() == address.is_ipv6()
             && region(other) == region(address)
@@ -39,9 +35,9 @@ pub fn rival<'a>(
 }
 
 /// Whoever else has a say in the label that an address has now.
-pub fn other_owner(situation: &Situation<'_>, address: &PublicAddress) -> Option<String> {
-    let own = &situation.intent.own;
-    if let Some(cluster) = addresses::other_cluster(address, &situation.layout.cluster) {
+pub fn other_owner(input: &PlanInput<'_>, address: &PublicAddress) -> Option<String> {
+    let own = &input.intent.own;
+    if let Some(cluster) = addresses::other_cluster(address, &input.layout.cluster) {
         return Some(format!("cluster {cluster}"));
     }
     let tagged = addresses::tag(&address.tags, DNS_TAG);
@@ -55,75 +51,75 @@ pub fn other_owner(situation: &Situation<'_>, address: &PublicAddress) -> Option
     // A user's address is never tagged, so there the Service that asks for the label has it.
     let asks_for_it =
         |peer: &&Peer| peer.dns_label.as_ref().is_some_and(|label| label.eq_ignore_ascii_case(current));
-    if let Some(peer) = clashes::peers_on(situation, address).find(asks_for_it) {
+    if let Some(peer) = clashes::peers_on(input, address).find(asks_for_it) {
         return Some(format!("Service {}", peer.footprint.name));
     }
     // A label that nobody asks for any more is still in use. It is the first user's.
-    if let Some(first) = addresses::users(address, &situation.layout.cluster).first() {
+    if let Some(first) = addresses::users(address, &input.layout.cluster).first() {
         return (!first.eq_ignore_ascii_case(&own.name)).then(|| format!("Service {first}"));
     }
-    let (balancer, frontend) = clashes::frontend_with(situation, address.address()?)?;
+    let (balancer, frontend) = clashes::frontend_with(input, address.address()?)?;
     if own.prefix.owns(&frontend.name) {
         return None;
     }
     let rule = frontends::foreign_rules(balancer, &frontend.name, &own.prefix).next()?;
-    Some(clashes::owner_of(situation, rule).to_string())
+    Some(clashes::owner_of(input, rule).to_string())
 }
 
 /// The address that the Service is leaving, if that still has the label.
 fn left_behind<'a>(
-    situation: &Situation<'a>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'a>,
+    owned: &OwnedResources<'_>,
     goal: &Goal,
     address: &PublicAddress,
 ) -> Option<&'a PublicAddress> {
-    let old = rival(situation, address, goal.dns_label.as_deref()?)?;
-    let is_ours = holdings.tagged.iter().any(|tagged| tagged.id == old.id)
-        || holdings.seat_on(old).is_some()
-        || old.address().is_some_and(|old| situation.has_used(old));
-    (is_ours && other_owner(situation, old).is_none()).then_some(old)
+    let old = rival(input, address, goal.dns_label.as_deref()?)?;
+    let is_ours = owned.tagged.iter().any(|tagged| tagged.id == old.id)
+        || owned.frontend_on(old).is_some()
+        || old.address().is_some_and(|old| input.has_used(old));
+    (is_ours && other_owner(input, old).is_none()).then_some(old)
 }
 
 /// A label is written before its address takes traffic, so that a refusal costs nothing. It waits if the
 /// Service's old address has it, and after a swap, where traffic has moved already.
 pub fn has_to_wait(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
     goal: &Goal,
     address: &PublicAddress,
 ) -> Result<bool, Failure> {
-    let published = &situation.intent.own.published;
+    let published = &input.intent.own.published;
     let is_unpublished = address.address().is_some_and(|address| !published.contains(&address));
-    if is_unpublished && !published.is_empty() && holdings.seat_on(address).is_some() {
+    if is_unpublished && !published.is_empty() && owned.frontend_on(address).is_some() {
         return Ok(true);
     }
-    let follows = left_behind(situation, holdings, goal, address).is_some();
+    let follows = left_behind(input, owned, goal, address).is_some();
     if follows {
-        refuse_if_owned(situation, address)?;
+        refuse_if_owned(input, address)?;
     }
     Ok(follows)
 }
 
 /// Takes the label off the address that the Service has left, so that it can follow.
 pub fn release(
-    situation: &Situation<'_>,
-    holdings: &Holdings<'_>,
+    input: &PlanInput<'_>,
+    owned: &OwnedResources<'_>,
     goal: &Goal,
     address: &PublicAddress,
 ) -> Result<Option<Step>, Failure> {
-    let old = left_behind(situation, holdings, goal, address);
-    old.map(|old| with_label(situation, old, "").map(Step::PutAddress)).transpose()
+    let old = left_behind(input, owned, goal, address);
+    old.map(|old| with_label(input, old, "").map(Step::PutAddress)).transpose()
 }
 
-fn refuse_if_owned(situation: &Situation<'_>, address: &PublicAddress) -> Result<(), Failure> {
-    other_owner(situation, address).map_or(Ok(()), |owner| {
+fn refuse_if_owned(input: &PlanInput<'_>, address: &PublicAddress) -> Result<(), Failure> {
+    other_owner(input, address).map_or(Ok(()), |owner| {
         Err(refusal(&format!("{owner} already sets the DNS label of public IP {}", address.id.name())))
     })
 }
 
 /// The address with the Service's label, unless it has that already.
 pub fn labelled(
-    situation: &Situation<'_>,
+    input: &PlanInput<'_>,
     goal: &Goal,
     address: &PublicAddress,
 ) -> Result<Option<PublicAddress>, Failure> {
@@ -131,20 +127,20 @@ pub fn labelled(
     let has_it = address.dns_label().eq_ignore_ascii_case(label);
     let is_tagged = !addresses::tag(&address.tags, DNS_TAG).is_empty();
     if !has_it || is_tagged {
-        refuse_if_owned(situation, address)?;
+        refuse_if_owned(input, address)?;
     }
     if has_it {
-        let is_managed = !addresses::users(address, &situation.layout.cluster).is_empty();
+        let is_managed = !addresses::users(address, &input.layout.cluster).is_empty();
         let claims_it =
-            is_managed && !is_tagged && !label.is_empty() && other_owner(situation, address).is_none();
-        return claims_it.then(|| with_label(situation, address, label)).transpose();
+            is_managed && !is_tagged && !label.is_empty() && other_owner(input, address).is_none();
+        return claims_it.then(|| with_label(input, address, label)).transpose();
     }
-    match rival(situation, address, label) {
-        None => with_label(situation, address, label).map(Some),
+    match rival(input, address, label) {
+        None => with_label(input, address, label).map(Some),
         // Of Services that swap their labels, each would wait for the other. One has to let go first.
-        Some(_) if is_swap(situation, address, label) => with_label(situation, address, "").map(Some),
+        Some(_) if is_swap(input, address, label) => with_label(input, address, "").map(Some),
         Some(other) => {
-            let user = clashes::user_of(situation, other).map(|user| format!(", which {user} uses"));
+            let user = clashes::user_of(input, other).map(|user| format!(", which {user} uses"));
             let problem =
                 format!("public IP {} has the label {label}{}", other.id.name(), user.unwrap_or_default());
             Err(refusal(&problem))
@@ -153,27 +149,23 @@ pub fn labelled(
 }
 
 /// Whether each Service that has a wanted label wants the next one's, until one wants that of `address`.
-fn is_swap(situation: &Situation<'_>, address: &PublicAddress, label: &str) -> bool {
+fn is_swap(input: &PlanInput<'_>, address: &PublicAddress, label: &str) -> bool {
     let next = |label: &&str| {
-        let holder = rival(situation, address, label)?;
-        clashes::peers_on(situation, holder).find_map(|peer| peer.dns_label.as_deref())
+        let holder = rival(input, address, label)?;
+        clashes::peers_on(input, holder).find_map(|peer| peer.dns_label.as_deref())
     };
-    let mut wanted = std::iter::successors(Some(label), next).take(situation.intent.peers.len() + 1);
+    let mut wanted = std::iter::successors(Some(label), next).take(input.intent.peers.len() + 1);
     wanted.any(|label| !label.is_empty() && label.eq_ignore_ascii_case(address.dns_label()))
 }
 
-fn with_label(
-    situation: &Situation<'_>,
-    address: &PublicAddress,
-    label: &str,
-) -> Result<PublicAddress, Failure> {
+fn with_label(input: &PlanInput<'_>, address: &PublicAddress, label: &str) -> Result<PublicAddress, Failure> {
     let mut edited = address.clone();
-    if !addresses::users(address, &situation.layout.cluster).is_empty() {
+    if !addresses::users(address, &input.layout.cluster).is_empty() {
         let mut tags = address.tags.clone();
         if label.is_empty() {
             DNS_TAG.iter().for_each(|key| tags.remove(key));
         } else if addresses::tag(&tags, DNS_TAG).is_empty() {
-            tags.set(DNS_TAG[0], &situation.intent.own.name);
+            tags.set(DNS_TAG[0], &input.intent.own.name);
         }
         edited = addresses::with_tags(address, &tags)?;
     }

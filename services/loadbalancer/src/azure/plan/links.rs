@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tonic::Code;
 
 use super::{
-    Situation, Step, World,
+    PlanInput, Step, World,
     clashes::{self, LINK_IN_USE},
     defect, frontends,
 };
@@ -20,7 +20,7 @@ use crate::azure::{
         Footprint, Intent, Link,
         annotations::{LINK, LINK_NAME, LINK_SUBNET, full_name, invalid},
     },
-    layout::{Kind, Layout, Site},
+    layout::{BalancerId, Kind, Layout},
     limits::LINKS,
     names::{self, CLUSTER_TAG, LINK_OWNER_TAG, Prefix},
 };
@@ -53,20 +53,20 @@ pub fn on_frontend<'a>(world: &'a World, balancer: &Balancer, frontend: &str) ->
 }
 
 /// Whether a link is the Service's. One on another load balancer is a namesake's in another cluster.
-pub fn is_set_up_by(situation: &Situation<'_>, link: &PrivateLink) -> bool {
-    is_ours(situation.layout, link)
-        && owner(link).eq_ignore_ascii_case(&situation.intent.own.name)
-        && link.frontends().all(|frontend| situation.layout.site_of(frontend).is_some())
+pub fn is_set_up_by(input: &PlanInput<'_>, link: &PrivateLink) -> bool {
+    is_ours(input.layout, link)
+        && owner(link).eq_ignore_ascii_case(&input.intent.own.name)
+        && link.frontends().all(|frontend| input.layout.balancer_id_of(frontend).is_some())
 }
 
 /// A link opens every port of its frontend to other networks, so all the Services there must ask for one.
-fn check_sharers_agree(situation: &Situation<'_>, frontend: &str) -> Result<(), Failure> {
-    let prefix = &situation.intent.own.prefix;
-    let balancer = situation.world.balancer(situation.layout.balancer(situation.site))?;
+fn check_sharers_agree(input: &PlanInput<'_>, frontend: &str) -> Result<(), Failure> {
+    let prefix = &input.intent.own.prefix;
+    let balancer = input.world.balancer(input.layout.balancer(input.balancer_id))?;
     let Some(balancer) = balancer else { return Ok(()) };
     let agrees = |rule: &&str| {
         Prefix::of_name(rule)
-            .and_then(|other| clashes::peer(situation, &other))
+            .and_then(|other| clashes::peer(input, &other))
             .is_some_and(|peer| peer.wants_link)
     };
     let Some(rule) = frontends::foreign_rules(balancer, frontend, prefix).find(|rule| !agrees(rule)) else {
@@ -93,7 +93,7 @@ pub fn is_possible_for(service: &Footprint) -> bool {
 /// Whether a Service can have a link from before, which is then worth a read.
 pub fn may_have_one(layout: &Layout, intent: &Intent, world: Option<&World>) -> bool {
     let own = &intent.own;
-    let balancers = world.and_then(|world| world.sites(layout).ok()).into_iter().flatten();
+    let balancers = world.and_then(|world| world.own_balancers(layout).ok()).into_iter().flatten();
     let mut rules = balancers.flat_map(|(_, balancer)| own.prefix.entries(&balancer.rules));
     !own.published.is_empty() && (is_possible_for(own) || rules.any(|rule| !rule.view.floating_ip))
 }
@@ -112,7 +112,8 @@ pub fn where_one_may_be_left(
         None => BTreeSet::new(),
         Some(Err(_)) => super::link_groups(layout, intent),
         Some(Ok(links)) => {
-            let is_here = |link: &&PrivateLink| link.frontends().any(|id| layout.site_of(id).is_some());
+            let is_here =
+                |link: &&PrivateLink| link.frontends().any(|id| layout.balancer_id_of(id).is_some());
             links.iter().filter(is_here).map(|link| link.id.top_collection()).collect()
         }
     };
@@ -145,39 +146,31 @@ pub fn closed(link: &PrivateLink) -> Result<Option<PrivateLink>, Failure> {
 
 /// What must happen before `frontends` can go or change.
 pub fn release(
-    situation: &Situation<'_>,
-    site: Site,
+    input: &PlanInput<'_>,
+    balancer_id: BalancerId,
     frontends: &[ResourceId],
 ) -> Result<Option<Step>, Failure> {
     if frontends.is_empty() {
         return Ok(None);
     }
-    let groups = super::link_groups(situation.layout, situation.intent);
-    if !groups.iter().all(|group| situation.world.links.contains_key(group)) {
-        return Ok(Some(Step::LookAtLinks));
+    let groups = super::link_groups(input.layout, input.intent);
+    if !groups.iter().all(|group| input.world.links.contains_key(group)) {
+        return Ok(Some(Step::ReadLinks));
     }
-    check_listed(situation.world, &groups)?;
-    match situation
-        .world
-        .all_links()
-        .find(|link| link.frontends().any(|frontend| frontends.contains(frontend)))
-    {
+    check_listed(input.world, &groups)?;
+    match input.world.all_links().find(|link| link.frontends().any(|frontend| frontends.contains(frontend))) {
         None => Ok(None),
-        Some(link) if !is_ours(situation.layout, link) => {
+        Some(link) if !is_ours(input.layout, link) => {
             Err(foreign(link, "the frontend stays until it is deleted"))
         }
         Some(link) if link.state() == State::Changing => Ok(Some(Step::Await(link.id.clone()))),
-        Some(link) => Ok(Some(Step::Link(site, LinkStep::Delete(link.clone())))),
+        Some(link) => Ok(Some(Step::Link(balancer_id, LinkStep::Delete(link.clone())))),
     }
 }
 
 /// The next step toward `wanted` on a frontend, if one is needed.
-pub fn ensure(
-    situation: &Situation<'_>,
-    wanted: &Link,
-    frontend: &ResourceId,
-) -> Result<Option<Step>, Failure> {
-    let (layout, own, world) = (situation.layout, &situation.intent.own, situation.world);
+pub fn ensure(input: &PlanInput<'_>, wanted: &Link, frontend: &ResourceId) -> Result<Option<Step>, Failure> {
+    let (layout, own, world) = (input.layout, &input.intent.own, input.world);
     let listed = world.links_in(&own.links)?;
     let existing = world.all_links().find(|link| link.frontends().any(|held| held == frontend));
     let before = match existing {
@@ -205,7 +198,7 @@ pub fn ensure(
         None => {
             let name = wanted.name.clone().unwrap_or_else(|| names::link(frontend.name()));
             // Its own on a former frontend will have gone by the time that this one is made.
-            let stays = |link: &&PrivateLink| !is_set_up_by(situation, link);
+            let stays = |link: &&PrivateLink| !is_set_up_by(input, link);
             if let Some(other) = listed.iter().filter(stays).find(|link| link.id.is_named(&name)) {
                 let user = if owner(other).is_empty() {
                     String::new()
@@ -214,8 +207,8 @@ pub fn ensure(
                 };
                 return Err(invalid(LINK_NAME, format!("{name} exists already{user}, on another frontend")));
             }
-            check_sharers_agree(situation, frontend.name())?;
-            let (balancer, limits) = (layout.balancer(situation.site), &layout.settings.limits);
+            check_sharers_agree(input, frontend.name())?;
+            let (balancer, limits) = (layout.balancer(input.balancer_id), &layout.settings.limits);
             let count = on(world, balancer).filter(stays).count();
             limits.check(balancer, || [(LINKS, count)], [(LINKS, count + 1)])?;
             let mut json = layout.settings.located();
@@ -225,9 +218,9 @@ pub fn ensure(
             PrivateLink::from_value(&json).map_err(defect)?
         }
     };
-    let subnet = situation.subnet(wanted.subnet.as_deref(), LINK_SUBNET)?;
+    let subnet = input.subnet(wanted.subnet.as_deref(), LINK_SUBNET)?;
     let original = before.to_value().map_err(defect)?;
-    let json = configured(situation, wanted, &before, &subnet.id, original.clone());
+    let json = configured(input, wanted, &before, &subnet.id, original.clone());
     if existing.is_some() && json == original && before.state() != State::Failed {
         return Ok(None);
     }
@@ -238,18 +231,18 @@ pub fn ensure(
         json["properties"]["privateLinkServiceNetworkPolicies"] = "Disabled".into();
         LinkStep::OpenSubnet(Subnet::from_value(&json).map_err(defect)?)
     };
-    Ok(Some(Step::Link(situation.site, step)))
+    Ok(Some(Step::Link(input.balancer_id, step)))
 }
 
 /// Changes only what differs.
 fn configured(
-    situation: &Situation<'_>,
+    input: &PlanInput<'_>,
     wanted: &Link,
     link: &PrivateLink,
     subnet: &ResourceId,
     mut json: Value,
 ) -> Value {
-    let (settings, mut tags) = (&situation.layout.settings, link.tags.clone());
+    let (settings, mut tags) = (&input.layout.settings, link.tags.clone());
     let is_claim =
         |key: &str| [CLUSTER_TAG[0], LINK_OWNER_TAG].iter().any(|claim| claim.eq_ignore_ascii_case(key));
     let mut configured = settings.network.tags.clone();

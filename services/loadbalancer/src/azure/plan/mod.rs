@@ -6,6 +6,9 @@
 mod additional;
 pub mod addresses;
 pub mod aftermath;
+pub mod assignment;
+pub mod choice;
+mod claims;
 pub mod clashes;
 pub mod deleted_nodes;
 mod directory;
@@ -14,26 +17,23 @@ mod first_read;
 pub mod frontends;
 pub mod gaps;
 pub mod handover;
-pub mod holdings;
-mod holds;
 pub mod interfaces;
 pub mod labels;
 pub mod links;
 mod name_marks;
-mod node_holds;
+mod node_claims;
 pub mod node_rules;
 pub mod notes;
 pub mod orphans;
+pub mod owned;
 mod ownerless;
 mod phases;
 pub mod placement;
 pub mod pools;
 pub mod preview;
 pub mod retired;
-pub mod rosters;
 pub mod security_rules;
 mod served_ports;
-pub mod sites;
 pub mod strays;
 pub mod suspects;
 mod targets;
@@ -51,7 +51,7 @@ use cloudgate_azure::{
 use cloudgate_proto::common::v1 as api;
 use cloudgate_runtime::Failure;
 pub use first_read::FirstRead;
-pub use holdings::{guarded_port, is_private};
+pub use owned::{guarded_port, is_private};
 pub use phases::{Next, after_refusal, current, next, origin, undo_hand_edits};
 use tokio::time::Instant;
 pub use world::{Needs, Neighbours, World};
@@ -63,7 +63,7 @@ use super::{
         annotations::{ADDRESS_GROUP, full_name},
         members::Members,
     },
-    layout::{Kind, Layout, Site},
+    layout::{BalancerId, Kind, Layout},
     names::Prefix,
 };
 
@@ -71,16 +71,16 @@ use super::{
 pub const MAX_PHASES: u32 = 40;
 
 /// The Services whose deletion has begun, and when it ended. Their rules and stale mentions as peers no longer count.
-pub type Departed = BTreeMap<Prefix, Option<Instant>>;
+pub type DeletingServices = BTreeMap<Prefix, Option<Instant>>;
 
 /// Everything that planning for one Service looks at.
-pub struct Situation<'a> {
+pub struct PlanInput<'a> {
     pub layout: &'a Layout,
     pub intent: &'a Intent,
     /// The load balancer that the Service belongs on.
-    pub site: Site,
+    pub balancer_id: BalancerId,
     pub members: Option<&'a Members>,
-    pub departed: &'a Departed,
+    pub deleting: &'a DeletingServices,
     pub needs: &'a Needs,
     pub world: &'a World,
     pub memory: &'a Memory,
@@ -110,7 +110,7 @@ pub struct Memory {
     /// Whether a write has found that another Service has taken what this one wants.
     pub has_clashed: bool,
     /// The load balancer that the Service is moving from.
-    pub origin: Option<Site>,
+    pub origin: Option<BalancerId>,
     /// Whether this is a preview, which cannot ask its caller about other Services.
     pub is_preview: bool,
     /// Whether an edit has failed half way, and the Service is being put back where it was.
@@ -127,17 +127,17 @@ impl Memory {
                 self.needs.addresses.extend(notes.groups().map(|group| layout.settings.addresses(group)));
                 self.needs.named.extend(notes.addresses(&layout.settings));
             }
-            Step::LookFor(addresses) => self.needs.named.extend(addresses.iter().cloned()),
+            Step::ReadByName(addresses) => self.needs.named.extend(addresses.iter().cloned()),
             Step::Place { former_addresses, new_pools, moves_it, .. } => {
                 self.former_addresses.extend(former_addresses);
                 self.made_pools |= new_pools;
                 self.has_moved |= moves_it;
             }
             Step::Secure(security_rules::Edit::Service(edit)) => {
-                let on_nodes = edit.holds.iter().filter(|hold| hold.are_nodes);
-                self.node_rules.extend(on_nodes.flat_map(|hold| hold.seen.iter().flatten().cloned()));
+                let on_nodes = edit.claims.iter().filter(|claim| claim.are_nodes);
+                self.node_rules.extend(on_nodes.flat_map(|claim| claim.seen.iter().flatten().cloned()));
             }
-            Step::LookAtLinks => self.needs_links = true,
+            Step::ReadLinks => self.needs_links = true,
             _ => {}
         }
     }
@@ -147,7 +147,7 @@ impl Memory {
 /// changing state seen later is some other request's concern.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shared {
-    Balancer(Site),
+    Balancer(BalancerId),
     Pool { id: pools::PoolId, joins: bool },
     Migration(pools::PoolId),
     Security,
@@ -178,7 +178,7 @@ pub enum Step {
     /// Someone else's operation on a resource has to end first.
     Await(ResourceId),
     Place {
-        site: Site,
+        balancer_id: BalancerId,
         placement: placement::Placement,
         /// The addresses that the Service has on that load balancer now.
         former_addresses: Vec<IpAddr>,
@@ -189,22 +189,22 @@ pub enum Step {
     Secure(security_rules::Edit),
     Fill(Fill),
     Migrate(pools::PoolId),
-    LookAtLinks,
+    ReadLinks,
     /// Public addresses that the lists lack are to be read by name.
-    LookFor(Vec<ResourceId>),
-    Link(Site, links::LinkStep),
+    ReadByName(Vec<ResourceId>),
+    Link(BalancerId, links::LinkStep),
 }
 
 impl Step {
     /// Whether it takes about a second, and waits for no write to a load balancer or to the security group.
     pub fn is_quick(&self) -> bool {
-        matches!(self, Self::PutAddress(_) | Self::Share(_) | Self::LookAtLinks | Self::LookFor(_))
+        matches!(self, Self::PutAddress(_) | Self::Share(_) | Self::ReadLinks | Self::ReadByName(_))
     }
 
     /// Whether Azure may choose a private address for it.
     pub fn may_allocate_private_address(&self) -> bool {
         let Self::Place { placement, .. } = self else { return false };
-        let mut sources = placement.berths.iter().map(|berth| &berth.frontend.source);
+        let mut sources = placement.desired_frontends.iter().map(|desired| &desired.frontend.source);
         sources.any(|source| matches!(source, frontends::Source::Private(private) if private.fixed.is_none()))
     }
 }
@@ -250,7 +250,7 @@ pub fn link_groups(layout: &Layout, intent: &Intent) -> BTreeSet<ResourceId> {
 pub fn needs(layout: &Layout, intent: &Intent, world: Option<&World>) -> Needs {
     let (settings, own) = (&layout.settings, &intent.own);
     let mut groups = vec![settings.network.resource_group.as_str(), &own.address_group];
-    for (_, balancer) in world.and_then(|world| world.sites(layout).ok()).into_iter().flatten() {
+    for (_, balancer) in world.and_then(|world| world.own_balancers(layout).ok()).into_iter().flatten() {
         let belongs = frontends::belongs_to(balancer, &own.prefix);
         let frontends = balancer.frontends.iter().filter(|frontend| belongs(frontend));
         groups
@@ -302,7 +302,7 @@ fn subnets_of_private_frontend(layout: &Layout, own: &Footprint, world: Option<&
     let mut subnets = Vec::from_iter(subnet_id(layout, own.subnet.as_deref()));
     let Some(world) = world else { return subnets };
     // `subnetName` may have changed since the frontend was made.
-    let is_found = world.balancers.iter().flatten().any(|balancer| sites::is_on(balancer, &own.prefix));
+    let is_found = world.balancers.iter().flatten().any(|balancer| choice::is_on(balancer, &own.prefix));
     if !is_found && !own.published.is_empty() {
         let guarded = world.security.iter().flat_map(|group| group.subnets.iter());
         subnets.extend(guarded.map(|subnet| subnet.id.clone()));
@@ -310,9 +310,9 @@ fn subnets_of_private_frontend(layout: &Layout, own: &Footprint, world: Option<&
     subnets
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     fn live_peers(&self) -> impl Iterator<Item = &'a Peer> {
-        self.intent.peers.iter().filter(|peer| !self.departed.contains_key(&peer.footprint.prefix))
+        self.intent.peers.iter().filter(|peer| !self.deleting.contains_key(&peer.footprint.prefix))
     }
 
     /// The subnet that the annotation `key` names, or else the cluster's.
@@ -351,14 +351,14 @@ impl<'a> Situation<'a> {
     fn doubt_about(&self, collection: &ResourceId, failure: &Failure) -> Doubt {
         let own = &self.intent.own;
         let settings = &self.layout.settings;
-        let has_frontend_there = |(_, balancer): (Site, &Balancer)| {
+        let has_frontend_there = |(_, balancer): (BalancerId, &Balancer)| {
             let belongs = frontends::belongs_to(balancer, &own.prefix);
             let frontends = balancer.frontends.iter().filter(|frontend| belongs(frontend));
             let mut addresses = frontends.filter_map(|frontend| frontend.view.public_address.as_ref());
             addresses.any(|address| address.id.is_within(collection))
         };
         if *collection == settings.addresses(&settings.network.resource_group)
-            || self.world.sites(self.layout).into_iter().flatten().any(has_frontend_there)
+            || self.world.own_balancers(self.layout).into_iter().flatten().any(has_frontend_there)
         {
             return Doubt::StopsAll;
         }

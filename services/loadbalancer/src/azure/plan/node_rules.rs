@@ -6,10 +6,11 @@ use cloudgate_azure::network::{Balancer, Rule};
 use cloudgate_runtime::Failure;
 
 use super::{
-    Needs, World, deleted_nodes,
-    holdings::guarded_port,
+    Needs, World,
+    assignment::PoolAssignment,
+    deleted_nodes,
+    owned::guarded_port,
     pools,
-    rosters::Rosters,
     security_rules::{Backends, NodeEdit, allowed_ports, managed, node_port_pools, reaches_unnamed},
 };
 use crate::azure::{
@@ -26,7 +27,7 @@ fn may_have_floated(rule: &Rule) -> bool {
 /// What `edit` needs besides the load balancers and the security group, which is usually nothing.
 pub fn needs(layout: &Layout, world: &World) -> Result<Needs, Failure> {
     let mut needs = Needs::default();
-    for (_, balancer) in world.sites(layout)? {
+    for (_, balancer) in world.own_balancers(layout)? {
         let rules = balancer.rules.iter().filter(|rule| may_have_floated(&rule.view));
         let frontends = rules.filter_map(|rule| balancer.frontends.named(rule.view.frontend()?));
         let public = frontends.filter_map(|frontend| frontend.view.public_address.as_ref());
@@ -56,22 +57,22 @@ pub fn edit(
     members: &Members,
     earlier: &BTreeSet<IpAddr>,
 ) -> Result<NodeEdit, Failure> {
-    let (rosters, frontends) =
-        (Rosters::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
+    let (assignment, frontends) =
+        (PoolAssignment::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
     let mut live: BTreeSet<IpAddr> = members.addresses().collect();
     let mut known = earlier - &members.lingering;
     known.extend(deleted_nodes::find(layout, world, members)?);
     let mut backends = Vec::new();
     for (id, pool) in pools::all(layout, world)? {
-        let roster = rosters.of(&id, &pool.view, &Hosts::Assigned);
-        let is_fixed = layout.settings.is_preconfigured(id.site.kind) && !pool.view.holds_interfaces();
+        let pool_members = assignment.of(&id, &pool.view, &Hosts::Assigned);
+        let is_fixed = layout.settings.is_preconfigured(id.balancer_id.kind) && !pool.view.holds_interfaces();
         let staying =
-            pool.view.members.iter().filter(|member| is_fixed || pools::stays(member, &roster, true));
+            pool.view.members.iter().filter(|member| is_fixed || pools::stays(member, &pool_members, true));
         let mut nodes: BTreeSet<IpAddr> = staying.filter_map(|member| member.address()).collect();
-        nodes.extend(roster.named.keys().filter(|_| !is_fixed));
+        nodes.extend(pool_members.named.keys().filter(|_| !is_fixed));
         known.extend(pool.view.addresses());
         live.extend(&nodes);
-        let Some(balancer) = world.balancer(layout.balancer(id.site))? else { continue };
+        let Some(balancer) = world.balancer(layout.balancer(id.balancer_id))? else { continue };
         let to_nodes = balancer.rules.iter().filter(|rule| {
             !rule.view.floating_ip && rule.view.sends_to(&id.name) && Prefix::of_name(&rule.name).is_some()
         });

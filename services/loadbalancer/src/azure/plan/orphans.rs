@@ -18,31 +18,30 @@ use cloudgate_runtime::Failure;
 use super::{
     Needs, Step, World,
     addresses::{self, Share},
-    deleted_nodes, handover,
-    holdings::guarded_port,
+    choice, deleted_nodes, handover,
     links::{self, LinkStep},
     notes::{self, Notes},
+    owned::guarded_port,
     ownerless,
     placement::{self, Placement, Scope},
     pools,
-    security_rules::{self, Edit, Hold, ServiceEdit},
-    sites,
+    security_rules::{self, Edit, RuleClaim, ServiceEdit},
 };
 use crate::Nodes;
 use crate::azure::{
     intent::{Footprint, Transport, members::machine_of},
-    layout::{Layout, Site},
+    layout::{BalancerId, Layout},
     names::{self, Prefix},
 };
 
 enum Remnant<'a> {
     Entry {
-        site: Site,
+        balancer_id: BalancerId,
         list: &'static str,
         name: &'a str,
         prefix: Prefix,
     },
-    Link(Site, &'a PrivateLink),
+    Link(BalancerId, &'a PrivateLink),
     Address(&'a PublicAddress),
     /// A name in the tag of an address that live Services use.
     User(&'a PublicAddress, &'a str),
@@ -79,8 +78,11 @@ pub fn needs(layout: &Layout, live: &[Footprint], world: Option<&World>) -> Need
             groups.push(notes::group_of(place));
             named.extend(notes::address_at(settings, place));
         }
-        let frontends =
-            world.sites(layout).into_iter().flatten().flat_map(|(_, balancer)| balancer.frontends.iter());
+        let frontends = world
+            .own_balancers(layout)
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, balancer)| balancer.frontends.iter());
         let made = frontends.filter(|frontend| Prefix::of_name(&frontend.name).is_some());
         groups.extend(made.filter_map(|frontend| Some(frontend.view.public_address.as_ref()?.id.group())));
     }
@@ -110,9 +112,12 @@ pub fn check_cluster(
     let group = ResourceId::compute(&network.machine_subscription, &network.resource_group, "").head(4);
     let mut machines =
         [&nodes.items, &nodes.excluded, &nodes.draining].into_iter().flatten().filter_map(machine_of);
-    let is_served =
-        |(_, balancer): (Site, &Balancer)| live.iter().any(|service| sites::is_on(balancer, &service.prefix));
-    if machines.any(|machine| machine.resource().is_within(&group)) || world.sites(layout)?.any(is_served) {
+    let is_served = |(_, balancer): (BalancerId, &Balancer)| {
+        live.iter().any(|service| choice::is_on(balancer, &service.prefix))
+    };
+    if machines.any(|machine| machine.resource().is_within(&group))
+        || world.own_balancers(layout)?.any(is_served)
+    {
         return Ok(());
     }
     let message = format!(
@@ -173,8 +178,9 @@ impl<'a> Orphans<'a> {
         in_use: &BTreeSet<IpAddr>,
     ) {
         // Another cluster of the same name writes the same tags.
-        let is_elsewhere =
-            |holder: &ResourceId| holder.is_of_kind("loadBalancers") && self.layout.site_of(holder).is_none();
+        let is_elsewhere = |holder: &ResourceId| {
+            holder.is_of_kind("loadBalancers") && self.layout.balancer_id_of(holder).is_none()
+        };
         let has_other_home =
             public.tags.get(names::HOME_TAG).is_some() && !addresses::is_at_home(self.layout, public);
         if public.holder().is_some_and(is_elsewhere) || has_other_home {
@@ -257,7 +263,7 @@ impl<'a> Orphans<'a> {
         let awaited = handover::awaited(self.layout, self.world, live)?;
         let prefixes = BTreeSet::from_iter(live.iter().map(|service| &service.prefix).chain(&awaited));
         let dead = |name: &str| Prefix::of_name(name).filter(|prefix| !prefixes.contains(prefix));
-        for (site, balancer) in self.world.sites(self.layout)? {
+        for (balancer_id, balancer) in self.world.own_balancers(self.layout)? {
             let mut entries = Vec::new();
             for frontend in balancer.frontends.iter().filter(|frontend| dead(&frontend.name).is_some()) {
                 // A shared frontend keeps the name of the Service that it was made for.
@@ -276,7 +282,7 @@ impl<'a> Orphans<'a> {
                     Orphan {
                         id: link.id.clone(),
                         reason: "no live Service uses its frontend".into(),
-                        remnant: Remnant::Link(site, link),
+                        remnant: Remnant::Link(balancer_id, link),
                         address: None,
                     }
                 }));
@@ -285,7 +291,7 @@ impl<'a> Orphans<'a> {
             entries.extend(balancer.probes.iter().map(|entry| (Balancer::PROBES, entry.name.as_str(), None)));
             self.found.extend(entries.into_iter().filter_map(|(list, name, address)| {
                 Some(Orphan {
-                    remnant: Remnant::Entry { site, list, name, prefix: dead(name)? },
+                    remnant: Remnant::Entry { balancer_id, list, name, prefix: dead(name)? },
                     id: balancer.shell.id.child(list, name),
                     reason: "its name holds the UID of no live Service".into(),
                     address,
@@ -394,7 +400,7 @@ impl<'a> Orphans<'a> {
         let deletion = match &orphan.remnant {
             Remnant::Destination => None,
             Remnant::NodePort(port) => {
-                self.close(&Prefix::of_uid(id.name()), self.hold_on_nodes(Some(*port), "", live, nodes)?)?
+                self.close(&Prefix::of_uid(id.name()), self.claim_on_nodes(Some(*port), "", live, nodes)?)?
             }
             Remnant::User(public, user) => {
                 Some(Step::Share(Share { address: public.id.clone(), service: (*user).into(), joins: false }))
@@ -402,13 +408,15 @@ impl<'a> Orphans<'a> {
             Remnant::Notes(owner) => {
                 Some(Step::Note(Notes { owner: (*owner).into(), places: BTreeSet::new() }))
             }
-            Remnant::Link(site, link) => Some(Step::Link(*site, LinkStep::Delete((*link).clone()))),
+            Remnant::Link(balancer_id, link) => {
+                Some(Step::Link(*balancer_id, LinkStep::Delete((*link).clone())))
+            }
             Remnant::Address(public) => match addresses::holder(self.layout, self.world, public)? {
                 Some(holder) => return Err(held(holder)),
                 None => Some(Step::DeleteAddress((*public).clone())),
             },
-            Remnant::Entry { site, list, name, prefix } => {
-                let balancer = placement::base(self.layout, *site, self.world)?;
+            Remnant::Entry { balancer_id, list, name, prefix } => {
+                let balancer = placement::base(self.layout, *balancer_id, self.world)?;
                 let user = balancer.all_rules().find(|rule| match *list {
                     Balancer::FRONTENDS => rule.view.uses(name),
                     Balancer::PROBES => rule.view.is_probed_by(name),
@@ -425,7 +433,7 @@ impl<'a> Orphans<'a> {
                 let rule = balancer.rules.named(name).filter(|_| *list == Balancer::RULES);
                 if let Some(rule) = rule.filter(|rule| !rule.view.floating_ip)
                     && let Some(close) =
-                        self.close(prefix, self.hold_on_nodes(guarded_port(&rule.view), name, live, nodes)?)?
+                        self.close(prefix, self.claim_on_nodes(guarded_port(&rule.view), name, live, nodes)?)?
                 {
                     return Ok(Some(close));
                 }
@@ -437,9 +445,9 @@ impl<'a> Orphans<'a> {
                     scope: Scope::Entry(list, (*name).into()),
                     ..Placement::leaving(prefix)
                 };
-                placement.applied(self.layout, *site, &balancer)?;
+                placement.applied(self.layout, *balancer_id, &balancer)?;
                 Some(Step::Place {
-                    site: *site,
+                    balancer_id: *balancer_id,
                     placement,
                     former_addresses: Vec::new(),
                     new_pools: false,
@@ -448,37 +456,37 @@ impl<'a> Orphans<'a> {
             }
         };
         let Some(address) = orphan.address else { return Ok(deletion) };
-        Ok(self.close(&Prefix::of_uid(&address.to_string()), Hold::sole(address))?.or(deletion))
+        Ok(self.close(&Prefix::of_uid(&address.to_string()), RuleClaim::sole(address))?.or(deletion))
     }
 
-    fn close(&self, key: &Prefix, hold: Hold) -> Result<Option<Step>, Failure> {
-        let (group, close) = (self.world.security()?, Edit::Service(ServiceEdit::closing(key, vec![hold])));
+    fn close(&self, key: &Prefix, claim: RuleClaim) -> Result<Option<Step>, Failure> {
+        let (group, close) = (self.world.security()?, Edit::Service(ServiceEdit::closing(key, vec![claim])));
         let is_open = !close.applied(&self.layout.settings, group)?.is_same(group);
         Ok(is_open.then_some(Step::Secure(close)))
     }
 
     /// For closing a port on the nodes, unless a load-balancing rule other than `rule` or a Service has it too.
-    fn hold_on_nodes(
+    fn claim_on_nodes(
         &self,
         port: Option<(Transport, u16)>,
         rule: &str,
         live: &[Footprint],
         nodes: Option<&Nodes>,
-    ) -> Result<Hold, Failure> {
+    ) -> Result<RuleClaim, Failure> {
         let addresses = &pools::addresses(self.layout, self.world)? | &node_addresses(nodes);
-        let rules = self.world.sites(self.layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
+        let rules = self.world.own_balancers(self.layout)?.flat_map(|(_, balancer)| balancer.rules.iter());
         let others = rules.filter(|other| !other.view.floating_ip && !other.is_named(rule));
         let mut others_ports = BTreeSet::from_iter(others.filter_map(|other| guarded_port(&other.view)));
         others_ports
             .extend(live.iter().filter(|service| !service.floating).flat_map(|service| &service.node_ports));
-        Ok(Hold {
+        Ok(RuleClaim {
             addresses,
             are_nodes: true,
             own_ports_only: true,
             own_ports: port.into_iter().collect(),
             keeps_deny_all: !others_ports.is_empty(),
             others_ports,
-            ..Hold::default()
+            ..RuleClaim::default()
         })
     }
 }

@@ -11,7 +11,7 @@ use cloudgate_runtime::Failure;
 use serde::de::IgnoredAny;
 
 use super::{
-    Situation, World, deleted_nodes, guarded_port,
+    PlanInput, World, deleted_nodes, guarded_port,
     security_rules::{intact_shape, managed},
 };
 use crate::azure::{
@@ -25,9 +25,9 @@ pub fn probed_port(probe: &Entry<IgnoredAny>) -> Option<u16> {
 }
 
 /// Such a Service may have dropped the port in an edit that is refused, which must leave it as it was.
-fn is_anothers_edit_unfinished(situation: &Situation<'_>) -> Result<bool, Failure> {
-    let balancers = Vec::from_iter(situation.world.sites(situation.layout)?.map(|(_, balancer)| balancer));
-    Ok(situation.live_peers().map(|peer| &peer.footprint).filter(|peer| !peer.floating).any(|peer| {
+fn is_anothers_edit_unfinished(input: &PlanInput<'_>) -> Result<bool, Failure> {
+    let balancers = Vec::from_iter(input.world.own_balancers(input.layout)?.map(|(_, balancer)| balancer));
+    Ok(input.live_peers().map(|peer| &peer.footprint).filter(|peer| !peer.floating).any(|peer| {
         let rules = balancers.iter().flat_map(|balancer| peer.prefix.entries(&balancer.rules));
         let mut served =
             rules.filter(|rule| !rule.view.floating_ip).filter_map(|rule| guarded_port(&rule.view));
@@ -37,8 +37,8 @@ fn is_anothers_edit_unfinished(situation: &Situation<'_>) -> Result<bool, Failur
 
 /// Only a Service without floating IP has all the others of that kind as peers, so only it can tell.
 /// One that is as its former provider left it keeps that provider's leftovers.
-pub fn node_ports(situation: &Situation<'_>) -> Result<Ports, Failure> {
-    let intent = situation.intent;
+pub fn node_ports(input: &PlanInput<'_>) -> Result<Ports, Failure> {
+    let intent = input.intent;
     let is_adopted = intent.goal.as_ref().is_some_and(|goal| goal.is_adopted);
     if intent.own.floating || !intent.peers_are_complete || is_adopted {
         return Ok(Ports::new());
@@ -46,11 +46,10 @@ pub fn node_ports(situation: &Situation<'_>) -> Result<Ports, Failure> {
     let mut claimed = intent.own.node_ports.clone();
     claimed.extend(intent.peers.iter().flat_map(|peer| &peer.footprint.node_ports));
     let has_node = |named: &BTreeSet<IpAddr>| {
-        Ok(!deleted_nodes::known_among(situation.layout, situation.world, situation.members, named)?
-            .is_empty())
+        Ok(!deleted_nodes::known_among(input.layout, input.world, input.members, named)?.is_empty())
     };
-    let ownerless = open_besides(situation.layout, situation.world, claimed, has_node)?;
-    if !ownerless.is_empty() && is_anothers_edit_unfinished(situation)? {
+    let ownerless = open_besides(input.layout, input.world, claimed, has_node)?;
+    if !ownerless.is_empty() && is_anothers_edit_unfinished(input)? {
         return Ok(Ports::new());
     }
     Ok(ownerless)
@@ -63,7 +62,7 @@ pub fn open_besides(
     mut claimed: Ports,
     has_node: impl Fn(&BTreeSet<IpAddr>) -> Result<bool, Failure>,
 ) -> Result<Ports, Failure> {
-    for (_, balancer) in world.sites(layout)? {
+    for (_, balancer) in world.own_balancers(layout)? {
         // Any protocol counts, since that too may have been edited by hand.
         let sent_to = balancer.rules.iter().filter_map(|rule| rule.view.backend_port);
         claimed.extend(sent_to.flat_map(|number| Transport::ALL.map(|transport| (transport, number))));
@@ -77,7 +76,7 @@ pub fn open_besides(
         }
     }
     // Last, since probes are costly to read and as a rule no port is left by now.
-    for (_, balancer) in world.sites(layout)? {
+    for (_, balancer) in world.own_balancers(layout)? {
         ownerless.retain(|(_, port)| balancer.probes.iter().all(|probe| probed_port(probe) != Some(*port)));
     }
     Ok(ownerless)

@@ -17,14 +17,14 @@ use super::{
 };
 use crate::azure::{
     intent::{Rules, Transport},
-    layout::{Kind, Layout, Site},
+    layout::{BalancerId, Kind, Layout},
     limits,
     names::{self, Prefix, SHARED_PROBE},
 };
 
 /// What a Service has on a load balancer in one address family.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Berth {
+pub struct DesiredFrontend {
     pub frontend: frontends::Wanted,
     pub rules: Rules,
     pub pool: String,
@@ -36,7 +36,7 @@ pub struct Berth {
 pub struct Placement {
     pub prefix: Prefix,
     /// With none, the Service is taken off the load balancer.
-    pub berths: Vec<Berth>,
+    pub desired_frontends: Vec<DesiredFrontend>,
     /// Frontends that the Service is known to use, though they may show no trace of it.
     pub used: Vec<String>,
     /// Frontends that another Service uses in that way.
@@ -45,7 +45,7 @@ pub struct Placement {
     pub strays: Vec<Stray>,
     /// The names that pools of its own would have.
     pub own_pools: Vec<String>,
-    /// Whether the load balancer gets the configured tags even without berths.
+    /// Whether the load balancer gets the configured tags even without frontends.
     pub tags_it: bool,
     /// Whether the Service has no address in its status, so that nobody relies on its entries yet.
     pub is_unserved: bool,
@@ -59,7 +59,7 @@ pub struct Placement {
 /// How much of the Service a placement changes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {
-    /// It gets its `berths`, and loses all else.
+    /// It gets its `desired_frontends`, and loses all else.
     Whole,
     /// It loses just this entry of this list, which is how an orphan goes.
     Entry(&'static str, String),
@@ -80,7 +80,7 @@ impl Placement {
     pub fn leaving(prefix: &Prefix) -> Self {
         Self {
             prefix: prefix.clone(),
-            berths: Vec::new(),
+            desired_frontends: Vec::new(),
             used: Vec::new(),
             spared: Vec::new(),
             strays: Vec::new(),
@@ -94,11 +94,16 @@ impl Placement {
     }
 
     pub fn only_removes(&self) -> bool {
-        self.berths.is_empty() && matches!(self.scope, Scope::Whole | Scope::Entry(..))
+        self.desired_frontends.is_empty() && matches!(self.scope, Scope::Whole | Scope::Entry(..))
     }
 
     /// The load balancer with this placement made.
-    pub fn applied(&self, layout: &Layout, site: Site, before: &Balancer) -> Result<Balancer, Failure> {
+    pub fn applied(
+        &self,
+        layout: &Layout,
+        balancer_id: BalancerId,
+        before: &Balancer,
+    ) -> Result<Balancer, Failure> {
         if let Scope::Handover(handover) = &self.scope
             && before.is_standard
         {
@@ -115,9 +120,9 @@ impl Placement {
             stray.send_home(&mut balancer)?;
         }
         let mut kept = self.spared.clone();
-        for berth in &self.berths {
-            let name = berth.frontend.provide(&mut balancer, before, prefix)?;
-            self.put_rules(layout, site, &mut balancer, &name, berth)?;
+        for desired in &self.desired_frontends {
+            let name = desired.frontend.provide(&mut balancer, before, prefix)?;
+            self.put_rules(layout, balancer_id, &mut balancer, &name, desired)?;
             kept.push(name);
         }
         if self.tags_it && before.is_standard && !before.frontends.is_empty() {
@@ -127,7 +132,7 @@ impl Placement {
             Scope::Entry(only, named) => *only == list && named.eq_ignore_ascii_case(name),
             _ => true,
         };
-        let wanted = || self.berths.iter().flat_map(|berth| &berth.rules.rules);
+        let wanted = || self.desired_frontends.iter().flat_map(|desired| &desired.rules.rules);
         balancer.rules.remove_if(|rule| {
             prefix.owns(&rule.name)
                 && may_go(Balancer::RULES, &rule.name)
@@ -159,11 +164,11 @@ impl Placement {
                 && !layout.is_node_pool(&pool.name)
                 && (former().any(|rule| rule.sends_to(&pool.name))
                     || layout.settings.has_several_pairs() && !self.used.is_empty())
-                && !self.berths.iter().any(|berth| pool.is_named(&berth.pool))
+                && !self.desired_frontends.iter().any(|desired| pool.is_named(&desired.pool))
                 && !rest.all_rules().any(|rule| rule.view.sends_to(&pool.name))
         });
 
-        if !before.is_standard && (!self.berths.is_empty() || !balancer.is_same(before)) {
+        if !before.is_standard && (!self.desired_frontends.is_empty() || !balancer.is_same(before)) {
             let message = format!(
                 "load balancer {} is not of the Standard SKU, and cloudgate leaves it alone. {BASIC_IS_RETIRED}",
                 before.shell.id.name()
@@ -190,21 +195,21 @@ impl Placement {
     fn put_rules(
         &self,
         layout: &Layout,
-        site: Site,
+        balancer_id: BalancerId,
         balancer: &mut Balancer,
         frontend: &str,
-        berth: &Berth,
+        desired: &DesiredFrontend,
     ) -> Result<(), Failure> {
-        if berth.pool_is_own {
-            self.check_pool_is_free(layout, balancer, &berth.pool)?;
+        if desired.pool_is_own {
+            self.check_pool_is_free(layout, balancer, &desired.pool)?;
         }
         layout.settings.tag_shared(&mut balancer.shell.tags);
-        match balancer.pools.named(&berth.pool) {
-            Some(_) if layout.settings.is_preconfigured(site.kind) => {}
+        match balancer.pools.named(&desired.pool) {
+            Some(_) if layout.settings.is_preconfigured(balancer_id.kind) => {}
             Some(pool) => super::pools::check_type(layout, pool)?,
-            None => balancer.pools.put(&json!({"name": berth.pool, "properties": {}})).map_err(defect)?,
+            None => balancer.pools.put(&json!({"name": desired.pool, "properties": {}})).map_err(defect)?,
         }
-        for (name, probe) in &berth.rules.probes {
+        for (name, probe) in &desired.rules.probes {
             entries::set(
                 &mut balancer.probes,
                 name,
@@ -213,7 +218,7 @@ impl Placement {
             )?;
         }
         let id = balancer.shell.id.clone();
-        for rule in &berth.rules.rules {
+        for rule in &desired.rules.rules {
             // Overlaps that Azure accepts and that exist already are left as they are.
             let is_present = balancer.rules.named(&rule.name).is_some_and(|present| {
                 present.view.uses(frontend) && present.view.frontend_port == Some(rule.port)
@@ -237,7 +242,7 @@ impl Placement {
             drop(others);
             let mut properties = serde_json::to_value(&rule.properties).map_err(defect)?;
             properties["frontendIPConfiguration"] = json!({"id": id.child(Balancer::FRONTENDS, frontend)});
-            properties["backendAddressPool"] = json!({"id": id.child(Balancer::POOLS, &berth.pool)});
+            properties["backendAddressPool"] = json!({"id": id.child(Balancer::POOLS, &desired.pool)});
             if let Some(probe) = &rule.probe {
                 properties["probe"] = json!({"id": id.child(Balancer::PROBES, probe)});
             }
@@ -248,32 +253,32 @@ impl Placement {
 }
 
 /// The observed load balancer, or an empty one to start from.
-pub fn base(layout: &Layout, site: Site, world: &World) -> Result<Balancer, Failure> {
-    match world.balancer(layout.balancer(site))? {
+pub fn base(layout: &Layout, balancer_id: BalancerId, world: &World) -> Result<Balancer, Failure> {
+    match world.balancer(layout.balancer(balancer_id))? {
         Some(balancer) => Ok(balancer.clone()),
-        None => Balancer::new(layout.balancer(site), layout.settings.located()).map_err(defect),
+        None => Balancer::new(layout.balancer(balancer_id), layout.settings.located()).map_err(defect),
     }
 }
 
 /// Whether nothing is left that anyone could miss.
-pub fn is_spent(layout: &Layout, site: Site, balancer: &Balancer) -> bool {
+pub fn is_spent(layout: &Layout, balancer_id: BalancerId, balancer: &Balancer) -> bool {
     balancer.frontends.is_empty()
         && balancer.probes.is_empty()
         && balancer
             .pools
             .iter()
-            .all(|pool| layout.is_node_pool(&pool.name) || layout.is_retired_pool(site, &pool.name))
-        && !layout.settings.is_preconfigured(site.kind)
+            .all(|pool| layout.is_node_pool(&pool.name) || layout.is_retired_pool(balancer_id, &pool.name))
+        && !layout.settings.is_preconfigured(balancer_id.kind)
 }
 
 pub fn check_limits(
     layout: &Layout,
-    site: Site,
+    balancer_id: BalancerId,
     world: &World,
     [before, after]: [&Balancer; 2],
     nodes: usize,
 ) -> Result<(), Failure> {
-    let twin = world.balancer(layout.balancer(site.twin()))?;
+    let twin = world.balancer(layout.balancer(balancer_id.twin()))?;
     let usage = |balancer| limits::of_balancer(layout, balancer, twin, nodes);
     layout.settings.limits.check(&before.shell.id, || usage(before), usage(after))
 }
@@ -281,7 +286,7 @@ pub fn check_limits(
 /// The one write that makes all the placements that can be made. Their order does not matter.
 pub fn draft(
     layout: &Layout,
-    site: Site,
+    balancer_id: BalancerId,
     world: &World,
     before: &Balancer,
     placements: &[&Placement],
@@ -289,24 +294,24 @@ pub fn draft(
     let mut balancer = before.clone();
     // Removals go first, since they free ports and room.
     let mut ordered: Vec<_> = placements.iter().enumerate().collect();
-    ordered.sort_by_key(|(_, placement)| (!placement.berths.is_empty(), &placement.prefix));
+    ordered.sort_by_key(|(_, placement)| (!placement.desired_frontends.is_empty(), &placement.prefix));
     let mut refused = Vec::new();
     for (index, placement) in ordered {
-        let fits = |after| check_limits(layout, site, world, [&balancer, &after], 0).map(|()| after);
-        match placement.applied(layout, site, &balancer).and_then(fits) {
+        let fits = |after| check_limits(layout, balancer_id, world, [&balancer, &after], 0).map(|()| after);
+        match placement.applied(layout, balancer_id, &balancer).and_then(fits) {
             Ok(after) => balancer = after,
             Err(failure) => refused.push((index, failure)),
         }
     }
     // Marks are never the only reason for a write, so a takeover makes none.
-    if site.kind == Kind::Internal && !balancer.is_same(before) {
+    if balancer_id.kind == Kind::Internal && !balancer.is_same(before) {
         let named = placements.iter().filter_map(|one| Some((&one.prefix, one.name.as_deref()?)));
         balancer.shell.tags = name_marks::updated(&layout.settings, &balancer, named);
     }
     let rewrite = before.shell.state == State::Failed && before.is_standard;
     let write = match &before.shell.etag {
         _ if balancer.is_same(before) && !rewrite => None,
-        Some(etag) if is_spent(layout, site, &balancer) => {
+        Some(etag) if is_spent(layout, balancer_id, &balancer) => {
             Some(Write::Delete { id: before.shell.id.clone(), etag: etag.clone() })
         }
         etag => Some(Write::Put {

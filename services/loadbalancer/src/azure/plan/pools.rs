@@ -11,34 +11,40 @@ use serde_json::{Value, json};
 
 use super::{World, Write, defect};
 use crate::azure::{
-    intent::{Footprint, Hosts, members::Roster},
-    layout::{Family, Layout, Site},
+    intent::{Footprint, Hosts, members::PoolMembers},
+    layout::{BalancerId, Family, Layout},
     limits::POOL_MEMBERS,
     names::{self, Prefix},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolId {
-    pub site: Site,
+    pub balancer_id: BalancerId,
     pub name: String,
     pub family: Family,
 }
 
 impl PoolId {
-    pub fn of_nodes(layout: &Layout, site: Site, family: Family) -> Self {
-        Self { site, name: layout.pool(family), family }
+    pub fn of_nodes(layout: &Layout, balancer_id: BalancerId, family: Family) -> Self {
+        Self { balancer_id, name: layout.pool(family), family }
     }
 
     /// The pool that a Service's rules of one family send to.
-    pub fn of_service(layout: &Layout, site: Site, own: &Footprint, hosts: &Hosts, family: Family) -> Self {
+    pub fn of_service(
+        layout: &Layout,
+        balancer_id: BalancerId,
+        own: &Footprint,
+        hosts: &Hosts,
+        family: Family,
+    ) -> Self {
         match hosts {
-            Hosts::Assigned => Self::of_nodes(layout, site, family),
-            Hosts::Endpoints(_) => Self { site, name: names::local_pool(&own.name, family), family },
+            Hosts::Assigned => Self::of_nodes(layout, balancer_id, family),
+            Hosts::Endpoints(_) => Self { balancer_id, name: names::local_pool(&own.name, family), family },
         }
     }
 
     pub fn resource(&self, layout: &Layout) -> ResourceId {
-        layout.balancer(self.site).child(Balancer::POOLS, &self.name)
+        layout.balancer(self.balancer_id).child(Balancer::POOLS, &self.name)
     }
 }
 
@@ -67,20 +73,21 @@ pub fn find<'a>(
     id: &PoolId,
     world: &'a World,
 ) -> Result<Option<(&'a Balancer, &'a Entry<Pool>)>, Failure> {
-    let balancer = world.balancer(layout.balancer(id.site))?.filter(|balancer| balancer.is_standard);
+    let balancer = world.balancer(layout.balancer(id.balancer_id))?.filter(|balancer| balancer.is_standard);
     Ok(balancer.and_then(|balancer| Some((balancer, balancer.pools.named(&id.name)?))))
 }
 
 /// The pools of nodes, and with several configurations also the pools that Services have to themselves.
 pub fn all<'a>(layout: &Layout, world: &'a World) -> Result<Vec<(PoolId, &'a Entry<Pool>)>, Failure> {
     let mut pools = Vec::new();
-    for (site, balancer) in world.sites(layout)?.filter(|(_, balancer)| balancer.is_standard) {
-        let mut ids = BTreeSet::from(Family::BOTH.map(|family| PoolId::of_nodes(layout, site, family)));
+    for (balancer_id, balancer) in world.own_balancers(layout)?.filter(|(_, balancer)| balancer.is_standard) {
+        let mut ids =
+            BTreeSet::from(Family::BOTH.map(|family| PoolId::of_nodes(layout, balancer_id, family)));
         if layout.settings.has_several_pairs() {
             let ours = balancer.rules.iter().filter(|rule| Prefix::of_name(&rule.name).is_some());
             let local = ours.filter_map(|rule| rule.view.pool()).filter(|name| !layout.is_node_pool(name));
             ids.extend(local.map(|name| PoolId {
-                site,
+                balancer_id,
                 name: name.to_lowercase(),
                 family: Family::of_pool(name),
             }));
@@ -93,7 +100,7 @@ pub fn all<'a>(layout: &Layout, world: &'a World) -> Result<Vec<(PoolId, &'a Ent
 /// Those of `all` whose members cloudgate chooses.
 pub fn managed<'a>(layout: &Layout, world: &'a World) -> Result<Vec<(PoolId, &'a Entry<Pool>)>, Failure> {
     let mut pools = all(layout, world)?;
-    pools.retain(|(id, _)| !layout.settings.is_preconfigured(id.site.kind));
+    pools.retain(|(id, _)| !layout.settings.is_preconfigured(id.balancer_id.kind));
     Ok(pools)
 }
 
@@ -104,12 +111,12 @@ pub fn addresses(layout: &Layout, world: &World) -> Result<BTreeSet<IpAddr>, Fai
 
 /// The private addresses of frontends. Azure may give one the address of a machine whose Node still exists.
 pub fn frontend_addresses(layout: &Layout, world: &World) -> Result<BTreeSet<IpAddr>, Failure> {
-    let frontends = world.sites(layout)?.flat_map(|(_, balancer)| balancer.frontends.iter());
+    let frontends = world.own_balancers(layout)?.flat_map(|(_, balancer)| balancer.frontends.iter());
     Ok(frontends.filter_map(|frontend| frontend.view.private_address).collect())
 }
 
 /// Whether a member stays. Only pruning removes one that `wanted` says nothing of.
-pub fn stays(member: &Member, wanted: &Roster, prune: bool) -> bool {
+pub fn stays(member: &Member, wanted: &PoolMembers, prune: bool) -> bool {
     member.address().is_none_or(|address| {
         wanted.named.contains_key(&address)
             || !wanted.elsewhere.contains(&address)
@@ -118,7 +125,7 @@ pub fn stays(member: &Member, wanted: &Roster, prune: bool) -> bool {
 }
 
 /// The nodes that can be added. Without pruning, a node whose old address is still in the pool cannot.
-pub fn missing(layout: &Layout, pool: &Pool, wanted: &Roster, prune: bool) -> Vec<IpAddr> {
+pub fn missing(layout: &Layout, pool: &Pool, wanted: &PoolMembers, prune: bool) -> Vec<IpAddr> {
     let kept = || pool.members.iter().filter(|member| stays(member, wanted, prune));
     let addresses: BTreeSet<IpAddr> = kept().filter_map(Member::address).collect();
     let names: BTreeSet<&str> = kept().map(|member| member.name.as_str()).collect();
@@ -133,7 +140,7 @@ pub fn missing(layout: &Layout, pool: &Pool, wanted: &Roster, prune: bool) -> Ve
 pub fn edited(
     layout: &Layout,
     pool: &Entry<Pool>,
-    wanted: &Roster,
+    wanted: &PoolMembers,
     joining: &[IpAddr],
     prune: bool,
 ) -> Result<Option<Value>, Failure> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cloudgate_azure::network::Balancer;
 use cloudgate_runtime::Failure;
 
-use super::{Situation, World, clashes, links, sites};
+use super::{PlanInput, World, choice, clashes, links};
 use crate::{
     azure::{
         intent::Intent,
@@ -22,12 +22,14 @@ use crate::{
 pub fn find(layout: &Layout, intent: &Intent, world: &World) -> Result<Option<Retired>, Failure> {
     let prefix = &intent.own.prefix;
     let is_known = |balancer: &Balancer| {
-        layout.sites().any(|site| balancer.shell.id.is_named(layout.balancer(site).name()))
+        layout
+            .balancer_ids()
+            .any(|balancer_id| balancer.shell.id.is_named(layout.balancer(balancer_id).name()))
     };
     let all = world.balancers.iter().flatten();
     let left =
         Vec::from_iter(all.filter(|balancer| {
-            balancer.is_standard && !is_known(balancer) && sites::is_on(balancer, prefix)
+            balancer.is_standard && !is_known(balancer) && choice::is_on(balancer, prefix)
         }));
     let Some(first) = left.first() else { return Ok(None) };
 
@@ -45,57 +47,57 @@ pub fn find(layout: &Layout, intent: &Intent, world: &World) -> Result<Option<Re
                 .extend(Family::BOTH.map(|family| format!("{cluster}{}", family.suffix()).to_lowercase()));
         }
     }
-    let current = Vec::from_iter(world.sites(layout)?.map(|(_, balancer)| balancer));
+    let current = Vec::from_iter(world.own_balancers(layout)?.map(|(_, balancer)| balancer));
     let is_dropped_entry = retired.pools.iter().all(|pool| layout.is_node_pool(pool))
         && (layout.settings.has_several_pairs() || !current.is_empty());
     if intent.goal.is_none() || intent.accepts_mismatch || is_dropped_entry {
         return Ok(Some(retired));
     }
-    if current.iter().any(|balancer| sites::is_on(balancer, prefix)) {
+    if current.iter().any(|balancer| choice::is_on(balancer, prefix)) {
         return Ok(None);
     }
     Err(refusal(first))
 }
 
 /// The Services that have yet to leave the retired load balancers.
-pub fn remaining(situation: &Situation<'_>) -> BTreeSet<Prefix> {
-    let all = situation.world.sites(situation.layout).into_iter().flatten();
-    let retired = all.filter(|(site, _)| situation.layout.is_retired(*site));
-    retired.flat_map(|(_, balancer)| sites::served_by(balancer)).collect()
+pub fn remaining(input: &PlanInput<'_>) -> BTreeSet<Prefix> {
+    let all = input.world.own_balancers(input.layout).into_iter().flatten();
+    let retired = all.filter(|(balancer_id, _)| input.layout.is_retired(*balancer_id));
+    retired.flat_map(|(_, balancer)| choice::served_by(balancer)).collect()
 }
 
 /// Refuses to move a Service while another is known to be unable to follow.
 ///
 /// A network interface can be in the pools of one pair of load balancers only. So the machines stay with the old
 /// pair until its last Service has gone, and those that have moved would get no traffic for good.
-pub fn check_all_can_move(situation: &Situation<'_>) -> Result<(), Failure> {
-    let (intent, settings) = (situation.intent, &situation.layout.settings);
+pub fn check_all_can_move(input: &PlanInput<'_>) -> Result<(), Failure> {
+    let (intent, settings) = (input.intent, &input.layout.settings);
     // Only a controller can say who the others are.
     if !settings.pools_hold_interfaces || !intent.accepts_mismatch || !intent.peers_are_complete {
         return Ok(());
     }
-    let mut others = remaining(situation);
-    if !others.remove(&intent.own.prefix) || situation.memory.puts_back {
+    let mut others = remaining(input);
+    if !others.remove(&intent.own.prefix) || input.memory.puts_back {
         return Ok(());
     }
     let has_link = |service: &Prefix| {
-        let mut balancers = situation.world.sites(situation.layout).into_iter().flatten();
+        let mut balancers = input.world.own_balancers(input.layout).into_iter().flatten();
         balancers.any(|(_, balancer)| {
             let mut frontends = service.entries(&balancer.rules).filter_map(|rule| rule.view.frontend());
-            frontends.any(|frontend| links::on_frontend(situation.world, balancer, frontend).is_some())
+            frontends.any(|frontend| links::on_frontend(input.world, balancer, frontend).is_some())
         })
     };
-    for other in others.iter().filter(|other| !situation.departed.contains_key(other)) {
-        let obstacle = match clashes::peer(situation, other) {
+    for other in others.iter().filter(|other| !input.deleting.contains_key(other)) {
+        let obstacle = match clashes::peer(input, other) {
             Some(peer) if peer.wants_link || has_link(other) => "has a Private Link Service".into(),
             Some(peer) => match peer.refusal(settings) {
                 Some(refusal) => format!("is refused: {refusal}"),
                 None => continue,
             },
-            None if situation.memory.is_preview => continue,
+            None if input.memory.is_preview => continue,
             None => "is still there".into(),
         };
-        let holder = clashes::owner_of(situation, other.as_str());
+        let holder = clashes::owner_of(input, other.as_str());
         let message =
             format!("no Service leaves the old load balancers until all can, and {holder} {obstacle}");
         return Err(Failure::precondition(clashes::MOVE_BLOCKED, message));

@@ -9,7 +9,7 @@ use cloudgate_azure::network::{Entry, Frontend, Rule, State};
 use serde::de::IgnoredAny;
 
 use super::{
-    holdings::{Holdings, guarded_port},
+    owned::{OwnedResources, guarded_port},
     ownerless,
     security_rules::{allowed_ports, naming},
 };
@@ -23,14 +23,14 @@ fn frontend_port(rule: &Rule) -> Option<(Transport, u16)> {
     Transport::parse(&rule.protocol).zip(rule.frontend_port)
 }
 
-impl<'a> Holdings<'a> {
+impl<'a> OwnedResources<'a> {
     /// Each with whether its security rules name the frontend, and not nodes. An internal IPv6 rule never has
     /// floating IP, so it does not show; only peers can say that it is otherwise.
     pub(super) fn rules(&self) -> impl Iterator<Item = (bool, &'a Entry<Rule>)> {
-        self.balancers.iter().flat_map(|(site, balancer)| {
+        self.balancers.iter().flat_map(|(balancer_id, balancer)| {
             balancer.rules.iter().map(|rule| {
                 let is_ipv6 = || rule.view.pool().is_some_and(|pool| Family::of_pool(pool) == Family::V6);
-                (rule.view.floating_ip || site.kind == Kind::Internal && is_ipv6(), rule)
+                (rule.view.floating_ip || balancer_id.kind == Kind::Internal && is_ipv6(), rule)
             })
         })
     }
@@ -43,17 +43,17 @@ impl<'a> Holdings<'a> {
 
     /// The node ports that the Service's load-balancing rules send to.
     pub fn served_node_ports(&self) -> Ports {
-        self.node_ports_of(|rule| self.situation.intent.own.prefix.owns(rule))
+        self.node_ports_of(|rule| self.input.intent.own.prefix.owns(rule))
     }
 
     /// The node ports that its load-balancing rules were made for, though one field of a rule may have been changed
     /// by hand. The spec no longer has them once the Service has changed its ports or its type.
     pub(super) fn recorded_node_ports(&self) -> Ports {
-        let unused = self.unused_probes(&self.situation.intent.own.prefix).into_iter();
+        let unused = self.unused_probes(&self.input.intent.own.prefix).into_iter();
         let probed = unused.filter_map(ownerless::probed_port);
         let mut ports: Ports = probed.map(|number| (Transport::Tcp, number)).collect();
         for (_, balancer) in &self.balancers {
-            for rule in self.situation.intent.own.prefix.entries(&balancer.rules) {
+            for rule in self.input.intent.own.prefix.entries(&balancer.rules) {
                 // With floating IP the two are the same.
                 if rule.view.backend_port == rule.view.frontend_port {
                     continue;
@@ -90,9 +90,9 @@ impl<'a> Holdings<'a> {
 
     /// The live Service that an entry is named after, unless it is this one.
     pub fn other_service(&self, entry: &str) -> Option<Prefix> {
-        let situation = self.situation;
+        let input = self.input;
         let prefix = Prefix::of_name(entry)?;
-        (prefix != situation.intent.own.prefix && !situation.departed.contains_key(&prefix)).then_some(prefix)
+        (prefix != input.intent.own.prefix && !input.deleting.contains_key(&prefix)).then_some(prefix)
     }
 
     pub(super) fn frontends_with(&self, address: IpAddr) -> Vec<&'a str> {
@@ -154,7 +154,7 @@ impl<'a> Holdings<'a> {
     /// The ports that security rules of ours open on `address`.
     pub fn open_ports_at(&self, address: IpAddr) -> Ports {
         let here = BTreeSet::from([address]);
-        let rules = self.situation.world.security.iter().flat_map(|group| naming(group, &here));
+        let rules = self.input.world.security.iter().flat_map(|group| naming(group, &here));
         rules.filter_map(|rule| allowed_ports(&rule.view)).flatten().collect()
     }
 

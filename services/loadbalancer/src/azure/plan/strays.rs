@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     entries, frontends,
-    holdings::{Holdings, Seat},
+    owned::{CurrentFrontend, OwnedResources},
 };
 use crate::azure::{layout::Family, names::Prefix};
 
@@ -24,42 +24,41 @@ pub struct Stray {
 }
 
 /// The strays on a frontend whose address is tagged for its Service alone.
-pub fn on(holdings: &Holdings<'_>, seat: &Seat<'_>) -> Vec<Stray> {
-    let address = seat.address.filter(|address| holdings.is_sole_user(*address));
-    address.map(|address| with_a_home(holdings, seat, address)).unwrap_or_default()
+pub fn on(owned: &OwnedResources<'_>, current: &CurrentFrontend<'_>) -> Vec<Stray> {
+    let address = current.address.filter(|address| owned.is_sole_user(*address));
+    address.map(|address| with_a_home(owned, current, address)).unwrap_or_default()
 }
 
 /// The strays that have a port which the Service asks for.
-pub fn in_the_way(holdings: &Holdings<'_>, seat: &Seat<'_>) -> Vec<Stray> {
-    let (situation, rules) = (holdings.situation, &seat.balancer.rules);
-    let Some(address) = seat.address else { return Vec::new() };
+pub fn in_the_way(owned: &OwnedResources<'_>, current: &CurrentFrontend<'_>) -> Vec<Stray> {
+    let (input, rules) = (owned.input, &current.balancer.rules);
+    let Some(address) = current.address else { return Vec::new() };
     let is_in_the_way = |stray: &Stray| {
         let Some((rule, owner)) = rules.named(&stray.rule).zip(Prefix::of_name(&stray.rule)) else {
             return false;
         };
-        let mut wanted = situation.intent.own.ports.iter();
-        let mut peers = situation.live_peers().map(|peer| &peer.footprint);
+        let mut wanted = input.intent.own.ports.iter();
+        let mut peers = input.live_peers().map(|peer| &peer.footprint);
         // A sharer's rule is in its place, and a frontend that serves others is one that its founder has left.
         wanted.any(|(transport, port)| rule.view.listens_on(transport.in_names(), *port))
-            && !peers.any(|peer| peer.prefix == owner && holdings.is_pinned_by(peer, address))
+            && !peers.any(|peer| peer.prefix == owner && owned.is_pinned_by(peer, address))
             && rules.iter().filter(|other| other.view.uses(&stray.home)).all(|other| owner.owns(&other.name))
     };
-    with_a_home(holdings, seat, address).into_iter().filter(is_in_the_way).collect()
+    with_a_home(owned, current, address).into_iter().filter(is_in_the_way).collect()
 }
 
 /// Other Services' rules on the frontend, if those Services have another one.
-fn with_a_home(holdings: &Holdings<'_>, seat: &Seat<'_>, address: IpAddr) -> Vec<Stray> {
-    let situation = holdings.situation;
-    let from = &seat.frontend.name;
+fn with_a_home(owned: &OwnedResources<'_>, current: &CurrentFrontend<'_>, address: IpAddr) -> Vec<Stray> {
+    let input = owned.input;
+    let from = &current.frontend.name;
     let home_of = |rule: &str| {
-        let owner = Prefix::of_name(rule).filter(|owner| *owner != situation.intent.own.prefix)?;
-        let belongs = frontends::belongs_to(seat.balancer, &owner);
-        let mut others = seat.balancer.frontends.iter().filter(|other| other.name != *from && belongs(other));
-        others.find(|other| {
-            situation.world.address_of(&other.view).map(Family::of) == Some(Family::of(address))
-        })
+        let owner = Prefix::of_name(rule).filter(|owner| *owner != input.intent.own.prefix)?;
+        let belongs = frontends::belongs_to(current.balancer, &owner);
+        let mut others =
+            current.balancer.frontends.iter().filter(|other| other.name != *from && belongs(other));
+        others.find(|other| input.world.address_of(&other.view).map(Family::of) == Some(Family::of(address)))
     };
-    let here = seat.balancer.rules.iter().filter(|rule| rule.view.uses(from));
+    let here = current.balancer.rules.iter().filter(|rule| rule.view.uses(from));
     here.filter_map(|rule| {
         Some(Stray { rule: rule.name.clone(), from: from.clone(), home: home_of(&rule.name)?.name.clone() })
     })

@@ -14,17 +14,16 @@ use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
 use super::{
-    Situation, Step,
+    PlanInput, Step,
     addresses::{self, Share},
     clashes, defect,
     directory::Directory,
-    frontends,
-    holdings::{Holdings, is_private},
-    labels,
+    frontends, labels,
+    owned::{OwnedResources, is_private},
 };
 use crate::azure::{
     intent::{
-        Footprint, Goal, Half, Intent,
+        FamilySpec, Footprint, Goal, Intent,
         addresses::{Choice, IpTags},
         annotations::{INTERNAL, IP_TAGS, full_name},
     },
@@ -105,27 +104,27 @@ impl Target {
 
 /// Chooses the address of one family.
 pub struct Chooser<'a> {
-    pub situation: &'a Situation<'a>,
-    pub holdings: &'a Holdings<'a>,
+    pub input: &'a PlanInput<'a>,
+    pub owned: &'a OwnedResources<'a>,
     pub goal: &'a Goal,
-    pub half: &'a Half,
+    pub spec: &'a FamilySpec,
 }
 
 impl<'a> Chooser<'a> {
     pub fn target(&self) -> Result<Target, Failure> {
         let listed = self.listed()?;
         let chosen = |field: &str, what: String| {
-            let group = &self.situation.intent.own.address_group;
+            let group = &self.input.intent.own.address_group;
             let message = format!("{field}: resource group {group} has no public IP {what}");
-            let pinned = addresses::pinned(listed, &self.half.address);
+            let pinned = addresses::pinned(listed, &self.spec.address);
             let pinned = pinned.ok_or_else(|| Failure::precondition("AddressNotFound", message).at(field))?;
             if !self.has_family(pinned) {
-                let problem = format!("public IP {} is not {}", pinned.id.name(), self.half.family);
+                let problem = format!("public IP {} is not {}", pinned.id.name(), self.spec.family);
                 return Err(Failure::invalid(field, problem));
             }
             Ok(Target::of(pinned.clone()))
         };
-        let mut target = match &self.half.address {
+        let mut target = match &self.spec.address {
             Choice::Named { name, field } => chosen(field, format!("named {name}"))?,
             Choice::Fixed { address, field } if is_private(address) => {
                 let message = format!(
@@ -137,10 +136,10 @@ impl<'a> Chooser<'a> {
             Choice::Fixed { address, field } => chosen(field, format!("with the address {address}"))?,
             Choice::Any { range } => self.unpinned(listed, range.as_ref())?,
         };
-        clashes::refuse_if_attached_elsewhere(self.situation, &target.address)?;
+        clashes::refuse_if_attached_elsewhere(self.input, &target.address)?;
         self.tag(&mut target)?;
-        if !labels::has_to_wait(self.situation, self.holdings, self.goal, &target.address)? {
-            target.edit(labels::labelled(self.situation, self.goal, &target.address)?);
+        if !labels::has_to_wait(self.input, self.owned, self.goal, &target.address)? {
+            target.edit(labels::labelled(self.input, self.goal, &target.address)?);
         }
         self.apply_ip_tags(&mut target)?;
         Ok(target)
@@ -148,7 +147,7 @@ impl<'a> Chooser<'a> {
 
     /// An address that only tries the Service's rules out on another load balancer.
     pub fn trial(&self) -> Result<Target, Failure> {
-        let name = trial_name(self.situation.layout, &self.situation.intent.own, self.half.family);
+        let name = trial_name(self.input.layout, &self.input.intent.own, self.spec.family);
         let address = match self.listed()?.named(&name) {
             Some(existing) => existing.clone(),
             None => self.new_address(&name, None)?,
@@ -159,17 +158,17 @@ impl<'a> Chooser<'a> {
     }
 
     fn collection(&self) -> ResourceId {
-        self.situation.layout.settings.addresses(&self.situation.intent.own.address_group)
+        self.input.layout.settings.addresses(&self.input.intent.own.address_group)
     }
 
     fn listed(&self) -> Result<&'a Directory, Failure> {
         let collection = self.collection();
-        let listed = self.situation.world.addresses_in(&collection);
-        listed.map_err(|failure| self.situation.blame_group(&collection, failure))
+        let listed = self.input.world.addresses_in(&collection);
+        listed.map_err(|failure| self.input.blame_group(&collection, failure))
     }
 
     fn unpinned(&self, listed: &'a Directory, range: Option<&ResourceId>) -> Result<Target, Failure> {
-        let usual_name = usual_name(self.situation.layout, &self.situation.intent.own, self.half.family);
+        let usual_name = usual_name(self.input.layout, &self.input.intent.own, self.spec.family);
         let usual = listed.named(&usual_name);
         let is_in_range = |public: &PublicAddress| {
             range.is_none() && public.id.is_named(&usual_name)
@@ -184,7 +183,7 @@ impl<'a> Chooser<'a> {
         if usual.is_none() {
             return self.new_address(&usual_name, range).map(Target::of);
         }
-        let name = stand_in_name(self.situation.layout, &self.situation.intent.own, self.half.family);
+        let name = stand_in_name(self.input.layout, &self.input.intent.own, self.spec.family);
         Ok(match (listed.named(&name), candidates.first()) {
             (None, _) => Target::of(self.new_address(&name, range)?),
             (Some(stand_in), Some(&old)) if self.lacks_ip_tags(stand_in) => {
@@ -197,26 +196,30 @@ impl<'a> Chooser<'a> {
     /// The Service's own addresses in the group that it has published, is on or is moving, in that order.
     /// A stand-in counts only once it is published: until then the Service is on its way to the usual name.
     fn in_use(&self, listed: &'a Directory) -> Vec<&'a PublicAddress> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         let collection = self.collection();
         let is_published =
             |public: &PublicAddress| public.address().is_some_and(|it| own.published.contains(&it));
-        let seated = self.holdings.seats.iter().filter_map(|seat| seat.frontend.view.public_address.as_ref());
-        let seated = seated.filter(|reference| reference.id.is_within(&collection));
-        let seated = seated.filter_map(|reference| listed.named(reference.id.name()));
+        let attached = self
+            .owned
+            .current_frontends
+            .iter()
+            .filter_map(|current| current.frontend.view.public_address.as_ref());
+        let attached = attached.filter(|reference| reference.id.is_within(&collection));
+        let attached = attached.filter_map(|reference| listed.named(reference.id.name()));
         let published =
-            self.holdings.published.iter().copied().filter(|public| public.id.is_within(&collection));
-        let in_transit = self.holdings.tagged.iter().copied().filter(|public| {
-            public.id.is_within(&collection) && addresses::is_at_home(self.situation.layout, public)
+            self.owned.published.iter().copied().filter(|public| public.id.is_within(&collection));
+        let in_transit = self.owned.tagged.iter().copied().filter(|public| {
+            public.id.is_within(&collection) && addresses::is_at_home(self.input.layout, public)
         });
-        let mut in_use = Vec::from_iter(published.chain(seated).chain(in_transit));
+        let mut in_use = Vec::from_iter(published.chain(attached).chain(in_transit));
         in_use.retain(|public| is_published(public) || !own.prefix.has_stand_in(public.id.name()));
-        in_use.retain(|public| addresses::is_own(self.situation, self.holdings, public));
+        in_use.retain(|public| addresses::is_own(self.input, self.owned, public));
         in_use
     }
 
     fn has_family(&self, public: &PublicAddress) -> bool {
-        Family::ipv6_if(public.is_ipv6()) == self.half.family
+        Family::ipv6_if(public.is_ipv6()) == self.spec.family
     }
 
     fn wanted_ip_tags(&self) -> Option<&'a IpTags> {
@@ -231,33 +234,32 @@ impl<'a> Chooser<'a> {
 
     /// Only an address that nobody shares is replaced for its IP tags.
     fn is_outdated(&self, public: &PublicAddress) -> bool {
-        let layout = self.situation.layout;
-        let prefix = &self.situation.intent.own.prefix;
+        let layout = self.input.layout;
+        let prefix = &self.input.intent.own.prefix;
         if !self.lacks_ip_tags(public) || layout.settings.balancing.edits_ip_tags {
             return false;
         }
-        let is_shared = self.holdings.seat_on(public).is_some_and(|seat| {
-            frontends::foreign_rules(seat.balancer, &seat.frontend.name, prefix).next().is_some()
+        let is_shared = self.owned.frontend_on(public).is_some_and(|current| {
+            frontends::foreign_rules(current.balancer, &current.frontend.name, prefix).next().is_some()
         });
         addresses::users(public, &layout.cluster).len() == 1 && !is_shared
     }
 
     fn new_address(&self, name: &str, range: Option<&ResourceId>) -> Result<PublicAddress, Failure> {
-        let layout = self.situation.layout;
+        let layout = self.input.layout;
         let mut json = layout.settings.located();
         json["name"] = json!(name);
         json["id"] = json!(self.collection().join(name));
         json["sku"] = json!({"name": "Standard"});
-        json["tags"] =
-            json!({SERVICE_TAG[0]: self.situation.intent.own.name, CLUSTER_TAG[0]: layout.cluster});
-        json["properties"] = json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": self.half.family.to_string()});
+        json["tags"] = json!({SERVICE_TAG[0]: self.input.intent.own.name, CLUSTER_TAG[0]: layout.cluster});
+        json["properties"] = json!({"publicIPAllocationMethod": "Static", "publicIPAddressVersion": self.spec.family.to_string()});
         if let Some(range) = range {
             json["properties"]["publicIPPrefix"] = json!({"id": range});
         }
         if let Some(tags) = self.goal.ip_tags.as_ref().filter(|tags| !tags.values.is_empty()) {
             json["properties"]["ipTags"] = ip_tags_json(tags);
         }
-        let zones = self.situation.world.zones.as_ref().map_err(Clone::clone)?;
+        let zones = self.input.world.zones.as_ref().map_err(Clone::clone)?;
         if !zones.is_empty() {
             json["zones"] = json!(zones);
         }
@@ -266,17 +268,17 @@ impl<'a> Chooser<'a> {
 
     /// Edits the IP tags in place where the config allows it, and otherwise says what became of them.
     fn apply_ip_tags(&self, target: &mut Target) -> Result<(), Failure> {
-        let layout = self.situation.layout;
+        let layout = self.input.layout;
         let Some(wanted) = self.wanted_ip_tags() else { return Ok(()) };
         let field = full_name(IP_TAGS);
         let name = target.address.id.name();
         if !self.lacks_ip_tags(&target.address) {
-            if self.situation.memory.deleted_addresses.contains(&target.address.id) {
+            if self.input.memory.deleted_addresses.contains(&target.address.id) {
                 let message = format!("{field}: public IP {name} was replaced to change its IP tags");
                 target.warning = Some(Warning::new("AddressChanged", message));
             }
         } else if layout.settings.balancing.edits_ip_tags
-            && addresses::is_first_user(&target.address, &layout.cluster, &self.situation.intent.own.name)
+            && addresses::is_first_user(&target.address, &layout.cluster, &self.input.intent.own.name)
         {
             let mut json = target.address.to_value().map_err(defect)?;
             json["properties"]["ipTags"] = ip_tags_json(wanted);
@@ -294,12 +296,12 @@ impl<'a> Chooser<'a> {
 
     /// Gives an address of the cluster the Service's name and tags.
     fn tag(&self, target: &mut Target) -> Result<(), Failure> {
-        let layout = self.situation.layout;
-        let own = &self.situation.intent.own;
+        let layout = self.input.layout;
+        let own = &self.input.intent.own;
         let address = &target.address;
         let mut tags = address.tags.clone();
         let mut users = addresses::users(address, &layout.cluster);
-        let is_renamed = self.situation.intent.accepts_mismatch
+        let is_renamed = self.input.intent.accepts_mismatch
             && own.prefix.is_in(address.id.name())
             && addresses::other_cluster(address, &layout.cluster).is_some();
         if is_renamed {
@@ -325,7 +327,7 @@ impl<'a> Chooser<'a> {
         }
         tags.include(&wanted);
         // It stays without a pin, so from now on the address is its own and moves with it.
-        if matches!(self.half.address, Choice::Any { .. }) && addresses::is_only_pinned_by(address, &own.name)
+        if matches!(self.spec.address, Choice::Any { .. }) && addresses::is_only_pinned_by(address, &own.name)
         {
             tags.remove(PINNED_TAG);
         }

@@ -12,8 +12,8 @@ use cloudgate_azure::{
 use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
-use super::{directory::Directory, holdings::is_private};
-use crate::azure::layout::{Layout, Site};
+use super::{directory::Directory, owned::is_private};
+use crate::azure::layout::{BalancerId, Layout};
 
 /// What to read besides the load balancers, the security group and the zones.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,13 +86,15 @@ impl World {
     }
 
     /// The cluster's load balancers that exist.
-    pub fn sites<'a, 'l>(
+    pub fn own_balancers<'a, 'l>(
         &'a self,
         layout: &'l Layout,
-    ) -> Result<impl Iterator<Item = (Site, &'a Balancer)> + use<'a, 'l>, Failure> {
+    ) -> Result<impl Iterator<Item = (BalancerId, &'a Balancer)> + use<'a, 'l>, Failure> {
         let all = self.balancers.as_ref().map_err(Clone::clone)?;
         let named = |id: &ResourceId| all.iter().find(|balancer| balancer.shell.id.is_named(id.name()));
-        Ok(layout.sites().filter_map(move |site| Some((site, named(layout.balancer(site))?))))
+        Ok(layout
+            .balancer_ids()
+            .filter_map(move |balancer_id| Some((balancer_id, named(layout.balancer(balancer_id))?))))
     }
 
     pub fn address_of(&self, frontend: &Frontend) -> Option<IpAddr> {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use cloudgate_gce::{ApiError, ErrorClass, Link, Site, Verb};
+use cloudgate_gce::{ApiError, ErrorClass, Link, Location, Verb};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
@@ -26,15 +26,15 @@ pub struct Excused {
     refused_addresses: BTreeSet<String>,
 }
 
-fn is_for_admin(site: &Site, step: &Step, error: &ApiError) -> bool {
+fn is_for_admin(location: &Location, step: &Step, error: &ApiError) -> bool {
     // A login that fails has no code.
     let is_forbidden =
         error.class == ErrorClass::Denied && !error.code.is_empty() && error.code != "authError";
-    is_forbidden && step.link.kind() == "firewalls" && site.is_shared_vpc()
+    is_forbidden && step.link.kind() == "firewalls" && location.is_shared_vpc()
 }
 
 /// The one instance for which the cloud has refused a whole call to add some.
-fn culprit(site: &Site, step: &Step, error: &ApiError) -> Option<Link> {
+fn culprit(location: &Location, step: &Step, error: &ApiError) -> Option<Link> {
     // These two only show that what was read is out of date.
     let is_stale = error.lacks_something() || error.code.to_ascii_lowercase().starts_with("member");
     if !matches!(step.verb, Verb::Call("addInstance" | "addInstances"))
@@ -43,9 +43,11 @@ fn culprit(site: &Site, step: &Step, error: &ApiError) -> Option<Link> {
     {
         return None;
     }
-    let named = Vec::from_iter(error.message.split('\'').filter_map(|quoted| site.link(quoted)));
+    let named = Vec::from_iter(error.message.split('\'').filter_map(|quoted| location.link(quoted)));
     let joining = step.bodies.iter().flat_map(|body| items(&body["instances"]));
-    joining.filter_map(|entry| site.link(text(&entry["instance"]))).find(|instance| named.contains(instance))
+    joining
+        .filter_map(|entry| location.link(text(&entry["instance"])))
+        .find(|instance| named.contains(instance))
 }
 
 /// The lost address that the step asks for, if that is what the cloud objects to.
@@ -57,8 +59,8 @@ fn refused_address<'a>(step: &'a Step, error: &ApiError) -> Option<&'a str> {
 
 impl Excused {
     /// Says whether the request can go on without the step.
-    pub fn excuse(&mut self, site: &Site, step: &Step, error: &ApiError) -> bool {
-        if is_for_admin(site, step, error) && !self.is_by_hand(&step.link) {
+    pub fn excuse(&mut self, location: &Location, step: &Step, error: &ApiError) -> bool {
+        if is_for_admin(location, step, error) && !self.is_by_hand(&step.link) {
             self.by_hand.push((step.link.clone(), firewalls::by_hand(step)));
             return true;
         }
@@ -68,7 +70,7 @@ impl Excused {
         if let Some(ip) = refused_address(step, error) {
             return self.refused_addresses.insert(ip.into());
         }
-        let culprit = culprit(site, step, error);
+        let culprit = culprit(location, step, error);
         culprit.is_some_and(|instance| self.kept_out.insert(instance, error.message.clone()).is_none())
     }
 

@@ -23,37 +23,37 @@ use tokio::time::{Instant, sleep};
 use tonic::Code;
 
 use self::{excused::Excused, reader::Reader};
-pub use self::{reader::Sight, sharing::Sharing};
+pub use self::{reader::ReadScope, sharing::Sharing};
 use super::{
     guard::{self, Scope},
-    hosts::{Finder, Hosts, Roster},
-    plan::{Plan, Scene, Step, play_out},
+    hosts::{Finder, Hosts, RequestNodes},
+    plan::{CloudView, Plan, Step, play_out},
     settings::Settings,
     world::World,
 };
 
 /// How often the same write may succeed and be needed again.
-const MOST_REPEATS: usize = 3;
+const MAX_REPEATS: usize = 3;
 /// Some 50 seconds in all, for an operation that somebody else has started.
-const MOST_CONFLICTS: u32 = 10;
+const MAX_CONFLICTS: u32 = 10;
 /// For a refusal that may come from what was read being out of date.
-const MOST_DOUBTS: u32 = 2;
+const MAX_DOUBTS: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
-pub type Planner<'a> = &'a (dyn Fn(Scene<'_>) -> Result<Plan, Failure> + Sync);
+pub type Planner<'a> = &'a (dyn Fn(CloudView<'_>) -> Result<Plan, Failure> + Sync);
 
 /// The only way from a planner to a plan, in previews too.
-fn guarded(scene: Scene<'_>, scope: Scope<'_>, planner: Planner<'_>) -> Result<Plan, Failure> {
-    let plan = planner(scene)?;
-    guard::check(scene, scope, &plan)?;
+fn guarded(cloud: CloudView<'_>, scope: Scope<'_>, planner: Planner<'_>) -> Result<Plan, Failure> {
+    let plan = planner(cloud)?;
+    guard::check(cloud, scope, &plan)?;
     Ok(plan)
 }
 
 /// One request's work.
 pub struct Task<'a> {
-    pub sight: Sight<'a>,
+    pub read_scope: ReadScope<'a>,
     /// Asked before each phase, since a newer list of nodes may have come.
-    pub roster: &'a (dyn Fn() -> Roster + Sync),
+    pub request_nodes: &'a (dyn Fn() -> RequestNodes + Sync),
     pub scope: Scope<'a>,
     pub planner: Planner<'a>,
 }
@@ -71,15 +71,15 @@ pub struct Executor {
 }
 
 /// One reading of the cloud, to play plans out on.
-pub struct Study<'a> {
+pub struct Snapshot<'a> {
     settings: &'a Settings,
     pub world: World,
     pub hosts: Arc<Hosts>,
 }
 
-impl Study<'_> {
-    pub fn scene(&self) -> Scene<'_> {
-        Scene {
+impl Snapshot<'_> {
+    pub fn cloud(&self) -> CloudView<'_> {
+        CloudView {
             settings: self.settings,
             world: &self.world,
             hosts: &self.hosts,
@@ -96,7 +96,7 @@ impl Study<'_> {
     ) -> Result<Plan, Failure> {
         let (settings, hosts) = (self.settings, &*self.hosts);
         play_out(&mut self.world, |world| {
-            guarded(Scene { settings, world, hosts, is_whole, is_preview: true }, scope, planner)
+            guarded(CloudView { settings, world, hosts, is_whole, is_preview: true }, scope, planner)
         })
     }
 }
@@ -111,31 +111,35 @@ impl Executor {
 
     async fn observe(
         &self,
-        sight: Sight<'_>,
-        roster: &Roster,
+        read_scope: ReadScope<'_>,
+        request_nodes: &RequestNodes,
         freshness: Freshness,
-    ) -> Result<Study<'_>, Failure> {
+    ) -> Result<Snapshot<'_>, Failure> {
         let node_zones = lock(&self.node_zones).clone().unwrap_or_default();
         let (mut world, hosts) = tokio::try_join!(
-            self.reader.world(sight, &node_zones, freshness.strict()),
-            self.reader.finder.hosts(roster, freshness)
+            self.reader.world(read_scope, &node_zones, freshness.strict()),
+            self.reader.finder.hosts(request_nodes, freshness)
         )?;
         if let Some(failure) = hosts.zones().find_map(|zone| world.unread_zones.get(zone)) {
             return Err(failure.clone());
         }
-        if !sight.expected.iter().all(|link| world.has(link)) {
-            self.reader.look_for(&mut world, &[sight.expected, sight.possible].concat()).await?;
+        if !read_scope.expected.iter().all(|link| world.has(link)) {
+            self.reader.search_for(&mut world, &[read_scope.expected, read_scope.possible].concat()).await?;
         }
-        if let Some(shared) = sight.cluster
-            && roster.nodes.is_some()
+        if let Some(shared) = read_scope.cluster
+            && request_nodes.nodes.is_some()
         {
             self.reader.find_pools_of_others(&mut world, &hosts, shared).await;
         }
-        Ok(Study { settings: &self.settings, world, hosts })
+        Ok(Snapshot { settings: &self.settings, world, hosts })
     }
 
-    pub async fn study(&self, sight: Sight<'_>, roster: &Roster) -> Result<Study<'_>, Failure> {
-        self.observe(sight, roster, Freshness::recent().strict()).await
+    pub async fn snapshot(
+        &self,
+        read_scope: ReadScope<'_>,
+        request_nodes: &RequestNodes,
+    ) -> Result<Snapshot<'_>, Failure> {
+        self.observe(read_scope, request_nodes, Freshness::recent().strict()).await
     }
 
     /// Fills in `whole` even if it then fails.
@@ -148,26 +152,28 @@ impl Executor {
         let (mut excused, mut written, mut retries) = (Excused::default(), Vec::<Change>::new(), 0);
         // Counted apart, since what was waited for may be just what has made a reading out of date.
         let mut doubts = 0;
-        let mut sight = task.sight;
+        let mut read_scope = task.read_scope;
         loop {
-            let (roster, freshness) =
-                ((task.roster)(), Freshness { allows_recent: retries == 0, ..Freshness::recent() });
-            let observing = cancel.run_until_cancelled(Box::pin(self.observe(sight, &roster, freshness)));
-            let Study { settings, mut world, hosts } = observing.await.ok_or_else(Failure::cancelled)??;
+            let (request_nodes, freshness) =
+                ((task.request_nodes)(), Freshness { allows_recent: retries == 0, ..Freshness::recent() });
+            let observing =
+                cancel.run_until_cancelled(Box::pin(self.observe(read_scope, &request_nodes, freshness)));
+            let Snapshot { settings, mut world, hosts } =
+                observing.await.ok_or_else(Failure::cancelled)??;
             // The reader now knows those that exist.
-            sight.expected = &[];
-            let is_whole = roster.is_whole;
+            read_scope.expected = &[];
+            let is_whole = request_nodes.is_whole;
             let hosts = excused.hosts(hosts);
             let planned = excused.plan(&mut world, |world| {
-                let scene = Scene { settings, world, hosts: &hosts, is_whole, is_preview: false };
-                guarded(scene, task.scope, task.planner)
+                let cloud = CloudView { settings, world, hosts: &hosts, is_whole, is_preview: false };
+                guarded(cloud, task.scope, task.planner)
             });
             drop(world);
             // Each failure, with how many retries it is worth.
             let mut failures = Vec::new();
             match planned {
                 Err(failure) => {
-                    failures.push((if failure.code() == Code::Aborted { MOST_CONFLICTS } else { 0 }, failure))
+                    failures.push((if failure.code() == Code::Aborted { MAX_CONFLICTS } else { 0 }, failure))
                 }
                 Ok(mut plan) => {
                     whole.absorb(&mut plan);
@@ -176,9 +182,8 @@ impl Executor {
                         whole.unserved.splice(0..0, excused.commands());
                         return Ok(());
                     }
-                    let is_repeated = |step: &&Step| {
-                        written.iter().filter(|it| **it == step.change).count() >= MOST_REPEATS
-                    };
+                    let is_repeated =
+                        |step: &&Step| written.iter().filter(|it| **it == step.change).count() >= MAX_REPEATS;
                     if let Some(step) = plan.steps.iter().find(is_repeated) {
                         return Err(does_not_hold(&step.change));
                     }
@@ -188,7 +193,7 @@ impl Executor {
                     for (step, result) in plan.steps.iter().zip(join_all(runs).await) {
                         match result {
                             Ok(is_written) => written.extend(is_written.then(|| step.change.clone())),
-                            Err(error) if excused.excuse(&self.settings.site, step, &error) => {
+                            Err(error) if excused.excuse(&self.settings.location, step, &error) => {
                                 whole.warn(excused.commands());
                             }
                             Err(error) => failures.push((retries_for(step, &error), failure(error))),
@@ -198,10 +203,10 @@ impl Executor {
             }
             match failures.into_iter().min_by_key(|(most, _)| *most) {
                 None => {}
-                Some((MOST_DOUBTS, failure)) if doubts >= MOST_DOUBTS => return Err(failure),
-                Some((most, failure)) if most != MOST_DOUBTS && retries >= most => return Err(failure),
+                Some((MAX_DOUBTS, failure)) if doubts >= MAX_DOUBTS => return Err(failure),
+                Some((most, failure)) if most != MAX_DOUBTS && retries >= most => return Err(failure),
                 Some((most, failure)) => {
-                    doubts += u32::from(most == MOST_DOUBTS);
+                    doubts += u32::from(most == MAX_DOUBTS);
                     tracing::info!(%failure, "reading again after a conflict");
                     cancel.run_until_cancelled(sleep(FIRST_PAUSE * 2u32.pow(retries.min(5)))).await;
                     retries += 1;
@@ -259,11 +264,11 @@ impl Executor {
 
 fn retries_for(step: &Step, error: &ApiError) -> u32 {
     match error.class {
-        ErrorClass::Conflict => MOST_CONFLICTS,
+        ErrorClass::Conflict => MAX_CONFLICTS,
         // Another Service may just have taken the address, and the planner then says which.
-        ErrorClass::Rejected if step.verb == Verb::Insert && error.message.contains("in-use") => MOST_DOUBTS,
+        ErrorClass::Rejected if step.verb == Verb::Insert && error.message.contains("in-use") => MAX_DOUBTS,
         _ if error.lacks_something() || error.is_in_use() || error.message.contains("does not exist") => {
-            MOST_DOUBTS
+            MAX_DOUBTS
         }
         _ => 0,
     }
@@ -271,6 +276,6 @@ fn retries_for(step: &Step, error: &ApiError) -> u32 {
 
 fn does_not_hold(Change { resource, details, .. }: &Change) -> Failure {
     let message =
-        format!("{resource} was written {MOST_REPEATS} times, and did not stay so: {}", details.join(", "));
+        format!("{resource} was written {MAX_REPEATS} times, and did not stay so: {}", details.join(", "));
     Failure::new(Code::Unavailable, "CloudOperationFailed", message)
 }

@@ -22,7 +22,7 @@ use crate::gce::{
     canonical,
     hosts::{Finder, Hosts},
     http,
-    names::{Shared, Side, is_base_name},
+    names::{Scheme, Shared, is_base_name},
     world::{World, items, member, text, texts},
 };
 
@@ -33,7 +33,7 @@ const POOLS_PER_PAGE: u16 = 50;
 
 /// How much of the cloud a planner needs. What is not read looks absent.
 #[derive(Clone, Copy, Default)]
-pub struct Sight<'a> {
+pub struct ReadScope<'a> {
     /// For an HTTP(S) load balancer, what its backends' names begin with. Otherwise network load balancers are read.
     pub http: Option<&'a str>,
     /// The name of the cluster's instance groups, to read them and what uses them.
@@ -91,7 +91,7 @@ impl Reader {
 
     pub async fn get(&self, link: &Link) -> Result<Option<Value>, Failure> {
         let mut found = self.compute.get(link, "").await.map_err(failure)?;
-        found.iter_mut().for_each(|resource| canonical::rewrite("", resource, self.compute.site()));
+        found.iter_mut().for_each(|resource| canonical::rewrite("", resource, self.compute.location()));
         Ok(found)
     }
 
@@ -135,7 +135,7 @@ impl Reader {
     }
 
     /// Reads by name those of `links` that `world` lacks, and adds the ones that exist.
-    pub async fn look_for(&self, world: &mut World, links: &[Link]) -> Result<(), Failure> {
+    pub async fn search_for(&self, world: &mut World, links: &[Link]) -> Result<(), Failure> {
         let lacking = BTreeSet::from_iter(links.iter().filter(|link| {
             let collection = link.collection();
             world.lists.contains_key(&collection) && !self.is_left_alone(&collection) && !world.has(link)
@@ -194,7 +194,7 @@ impl Reader {
             let mut all: Vec<Value> =
                 Box::pin(self.compute.list(&collection, query)).await.map_err(failure)?;
             all.retain(Value::is_object);
-            all.iter_mut().for_each(|resource| canonical::rewrite("", resource, self.compute.site()));
+            all.iter_mut().for_each(|resource| canonical::rewrite("", resource, self.compute.location()));
             self.complete(&collection, &mut all).await?;
             all.sort_by(|one, other| text(&one["name"]).cmp(text(&other["name"])));
             Ok(all)
@@ -210,7 +210,7 @@ impl Reader {
         };
         let reading = async {
             let mut all = Box::pin(self.compute.members(&group, method, &body)).await.map_err(failure)?;
-            all.iter_mut().for_each(|entry| canonical::rewrite("", entry, self.compute.site()));
+            all.iter_mut().for_each(|entry| canonical::rewrite("", entry, self.compute.location()));
             Ok(all.iter().map(member).collect())
         };
         let listed = self.members.of(&group).get(freshness, reading).await?;
@@ -219,32 +219,33 @@ impl Reader {
 
     /// The config's, or else the one that a network in auto mode has made for the region.
     async fn find_default_subnet(&self) -> Result<Option<Link>, Failure> {
-        let site = self.compute.site();
-        if site.subnet.is_some()
-            || self.get(&site.network).await?.is_none_or(|it| it["autoCreateSubnetworks"] != true)
+        let location = self.compute.location();
+        if location.subnet.is_some()
+            || self.get(&location.network).await?.is_none_or(|it| it["autoCreateSubnetworks"] != true)
         {
-            return Ok(site.subnet.clone());
+            return Ok(location.subnet.clone());
         }
         let is_automatic = |subnet: &&Value| {
             let range = text(&subnet["ipCidrRange"]).parse::<Ipv4Net>();
-            subnet["network"] == site.network.as_str()
+            subnet["network"] == location.network.as_str()
                 && range.is_ok_and(|range| matches!(range.addr().octets(), [10, 128..=255, ..]))
         };
         // It has the network's name.
-        self.remember(&site.subnets().at(site.network.name()));
-        let (subnets, all) = self.list(site.subnets(), Freshness::recent()).await?;
+        self.remember(&location.subnets().at(location.network.name()));
+        let (subnets, all) = self.list(location.subnets(), Freshness::recent()).await?;
         Ok(all.iter().find(is_automatic).map(|subnet| subnets.at(text(&subnet["name"]))))
     }
 
     /// Finds the pools with the cluster's health check that lead to machines, and to none of its nodes.
     pub async fn find_pools_of_others(&self, world: &mut World, hosts: &Hosts, shared: &Shared) {
-        let site = self.compute.site();
-        let check = shared.probe(site, Side::External).check;
+        let location = self.compute.location();
+        let check = shared.probe(location, Scheme::External).check;
         let is_doubtful = |(_, pool): &(Link, &Value)| {
             pool["healthChecks"][0] == check.as_str()
-                && !texts(&pool["instances"]).any(|it| hosts.has(site, it))
+                && !texts(&pool["instances"]).any(|it| hosts.has(location, it))
         };
-        let members = |pool: &Value| Vec::from_iter(texts(&pool["instances"]).filter_map(|it| site.link(it)));
+        let members =
+            |pool: &Value| Vec::from_iter(texts(&pool["instances"]).filter_map(|it| location.link(it)));
         let doubtful = world.all("targetPools").filter(is_doubtful).map(|(link, pool)| (link, members(pool)));
         for (pool, members) in Vec::from_iter(doubtful) {
             match self.any_exists(members).await {
@@ -260,7 +261,7 @@ impl Reader {
         let inventory = &self.finder.inventory;
         let mut answer = Ok(false);
         for machine in machines {
-            if machine.project() != self.compute.site().project {
+            if machine.project() != self.compute.location().project {
                 return Ok(true);
             }
             let lookup = inventory.listed(&machine, Freshness::recent());
@@ -276,7 +277,7 @@ impl Reader {
     async fn healthy(&self, world: &World, map: &Link, wanted: &Value) -> Result<BTreeSet<String>, Failure> {
         let mut healthy = BTreeSet::new();
         for service in http::contested(world.get(map).unwrap_or(&Value::Null), wanted) {
-            let Some(link) = self.compute.site().link(service) else { continue };
+            let Some(link) = self.compute.location().link(service) else { continue };
             for entry in items(&world.get(&link).unwrap_or(&Value::Null)["backends"]) {
                 if Box::pin(self.compute.has_healthy_member(&link, text(&entry["group"])))
                     .await
@@ -291,22 +292,31 @@ impl Reader {
     }
 
     /// The groups of one zone, and their members.
-    async fn zone(&self, zone: &str, sight: Sight<'_>, freshness: Freshness) -> Result<World, Failure> {
-        let kinds = [sight.groups.and(Some("instanceGroups")), sight.http.and(Some("networkEndpointGroups"))];
+    async fn zone(
+        &self,
+        zone: &str,
+        read_scope: ReadScope<'_>,
+        freshness: Freshness,
+    ) -> Result<World, Failure> {
+        let kinds = [
+            read_scope.groups.and(Some("instanceGroups")),
+            read_scope.http.and(Some("networkEndpointGroups")),
+        ];
         let lists = kinds
             .into_iter()
             .flatten()
-            .map(|kind| self.list(self.compute.site().zonal(zone, kind), freshness));
+            .map(|kind| self.list(self.compute.location().zonal(zone, kind), freshness));
         let mut world = World::default();
         world.lists.extend(try_join_all(Vec::from_iter(lists)).await?);
-        if sight.members {
+        if read_scope.members {
             let has_prefix =
                 |link: &Link, prefix: Option<&str>| prefix.is_some_and(|it| link.name().starts_with(it));
             let groups = world.all("instanceGroups").map(|(link, _)| link).filter(|link| {
-                Some(link.name()) == sight.groups || has_prefix(link, self.external_group_prefix.as_deref())
+                Some(link.name()) == read_scope.groups
+                    || has_prefix(link, self.external_group_prefix.as_deref())
             });
             let endpoints = world.all("networkEndpointGroups").map(|(link, _)| link);
-            let endpoints = endpoints.filter(|link| has_prefix(link, sight.http));
+            let endpoints = endpoints.filter(|link| has_prefix(link, read_scope.http));
             let reads = Vec::from_iter(groups.chain(endpoints).map(|group| self.members(group, freshness)));
             world.members.extend(try_join_all(reads).await?);
         }
@@ -316,12 +326,12 @@ impl Reader {
     /// Every part of it is read after `freshness` was asked for. Only `needed_zones` are waited for.
     pub async fn world(
         &self,
-        sight: Sight<'_>,
+        read_scope: ReadScope<'_>,
         needed_zones: &BTreeSet<String>,
         freshness: Freshness,
     ) -> Result<World, Failure> {
-        let site = self.compute.site();
-        let (global, regional): (&[&str], &[&str]) = match sight.http {
+        let location = self.compute.location();
+        let (global, regional): (&[&str], &[&str]) = match read_scope.http {
             Some(_) => (
                 &[
                     "forwardingRules",
@@ -337,16 +347,19 @@ impl Reader {
                 (&["httpHealthChecks"], &["forwardingRules", "addresses", "targetPools", "backendServices"])
             }
         };
-        let mut collections = Vec::from_iter(regional.iter().map(|kind| site.regional(kind)));
-        collections.extend(global.iter().chain(&["firewalls", "healthChecks"]).map(|kind| site.global(kind)));
+        let mut collections = Vec::from_iter(regional.iter().map(|kind| location.regional(kind)));
+        collections
+            .extend(global.iter().chain(&["firewalls", "healthChecks"]).map(|kind| location.global(kind)));
         let mut zones = Arc::default();
-        if sight.groups.is_some() || sight.http.is_some() {
-            collections.push(site.global("backendServices"));
+        if read_scope.groups.is_some() || read_scope.http.is_some() {
+            collections.push(location.global("backendServices"));
             zones = self.finder.inventory.zones().await?;
         }
         let read_zone = async |zone: &String| match needed_zones.contains(zone) {
-            true => self.zone(zone, sight, freshness).await,
-            false => self.finder.inventory.outages.attempt(zone, self.zone(zone, sight, freshness)).await,
+            true => self.zone(zone, read_scope, freshness).await,
+            false => {
+                self.finder.inventory.outages.attempt(zone, self.zone(zone, read_scope, freshness)).await
+            }
         };
         let (lists, zonal) = tokio::join!(
             try_join_all(Vec::from_iter(collections.into_iter().map(|it| self.list(it, freshness)))),
@@ -363,12 +376,12 @@ impl Reader {
                 Err(failure) => drop(world.unread_zones.insert(zone.clone(), failure)),
             }
         }
-        if sight.members {
+        if read_scope.members {
             world
                 .default_subnet
                 .clone_from(self.default_subnet.get_or_try_init(|| self.find_default_subnet()).await?);
         }
-        if let Some((map, wanted)) = sight.url_map {
+        if let Some((map, wanted)) = read_scope.url_map {
             world.healthy = self.healthy(&world, map, wanted).await?;
         }
         Ok(world)

@@ -14,13 +14,13 @@ use cloudgate_runtime::{
 };
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use super::{Executor, Sight, Task};
+use super::{Executor, ReadScope, Task};
 use crate::gce::{
     guard::Scope,
-    hosts::Roster,
-    names::{Shared, Side},
+    hosts::RequestNodes,
+    names::{Scheme, Shared},
     plan::{
-        Plan, Scene,
+        CloudView, Plan,
         sweep::{self, Claims, Sweep},
     },
 };
@@ -96,17 +96,19 @@ struct Sweeper {
 impl Sweeper {
     /// What a sweep may have to delete.
     async fn shared_resources(&self, shared: &Shared, sweep: &Sweep) -> Result<Vec<Link>, Failure> {
-        let site = &self.executor.settings.site;
-        let probes = sweep.sides.iter().map(|side| shared.probe(site, *side));
+        let location = &self.executor.settings.location;
+        let probes = sweep.schemes.iter().map(|scheme| shared.probe(location, *scheme));
         let mut links = Vec::from_iter(probes.flat_map(|probe| [probe.check, probe.firewall]));
-        if sweep.sides.contains(&Side::Internal) {
+        if sweep.schemes.contains(&Scheme::Internal) {
             for protocol in ["TCP", "UDP"] {
-                links.extend([false, true].map(|has_affinity| shared.backend(site, protocol, has_affinity)));
+                links.extend(
+                    [false, true].map(|has_affinity| shared.backend(location, protocol, has_affinity)),
+                );
             }
         }
         if sweep.concerns_groups() {
             let zones = self.executor.reader.finder.inventory.zones().await?;
-            links.extend(zones.iter().map(|zone| site.zonal(zone, "instanceGroups").at(&shared.group())));
+            links.extend(zones.iter().map(|zone| location.zonal(zone, "instanceGroups").at(&shared.group())));
         }
         Ok(links)
     }
@@ -115,26 +117,26 @@ impl Sweeper {
         let group = shared.group();
         let expected = self.shared_resources(shared, sweep).await?;
         let groups = sweep.concerns_groups().then_some(group.as_str());
-        let sight = Sight { groups, expected: &expected, ..Sight::default() };
+        let read_scope = ReadScope { groups, expected: &expected, ..ReadScope::default() };
         // Nearly always others still use it all, and nobody need wait.
         let claims = self.state.claims();
-        let study = self.executor.study(sight, &Roster::default()).await?;
-        if sweep::plan(study.scene(), shared, sweep, &claims).steps.is_empty() {
-            return self.unswept_zones(study.scene(), shared, sweep, &claims);
+        let snapshot = self.executor.snapshot(read_scope, &RequestNodes::default()).await?;
+        if sweep::plan(snapshot.cloud(), shared, sweep, &claims).steps.is_empty() {
+            return self.unswept_zones(snapshot.cloud(), shared, sweep, &claims);
         }
         let _closed = self.state.gate.write().await;
         // Taken before the cloud is read, so that a request is among the claims or its work is in the reading.
         let (claims, mut whole) = (self.state.claims(), Plan::default());
         let task = Task {
-            sight,
-            roster: &Roster::default,
+            read_scope,
+            request_nodes: &RequestNodes::default,
             scope: Scope::Cluster(shared, &[]),
-            planner: &|scene| Ok(sweep::plan(scene, shared, sweep, &claims)),
+            planner: &|cloud| Ok(sweep::plan(cloud, shared, sweep, &claims)),
         };
         self.executor.converge(task, &mut whole, &CancellationToken::new()).await?;
         if sweep.concerns_groups() {
-            let study = self.executor.study(sight, &Roster::default()).await?;
-            whole.warn(self.unswept_zones(study.scene(), shared, sweep, &claims)?);
+            let snapshot = self.executor.snapshot(read_scope, &RequestNodes::default()).await?;
+            whole.warn(self.unswept_zones(snapshot.cloud(), shared, sweep, &claims)?);
         }
         Ok(whole.warnings)
     }
@@ -142,20 +144,20 @@ impl Sweeper {
     /// A zone with nodes has a group, so the deletion waits for that zone. Any other seldom has one.
     fn unswept_zones(
         &self,
-        scene: Scene<'_>,
+        cloud: CloudView<'_>,
         shared: &Shared,
         sweep: &Sweep,
         claims: &Claims,
     ) -> Result<Vec<Warning>, Failure> {
-        let unread = &scene.world.unread_zones;
-        if unread.is_empty() || !sweep::ends_groups(scene, shared, sweep, claims) {
+        let unread = &cloud.world.unread_zones;
+        if unread.is_empty() || !sweep::ends_groups(cloud, shared, sweep, claims) {
             return Ok(Vec::new());
         }
         let node_zones = lock(&self.executor.node_zones);
         let may_have_nodes = |zone: &String| node_zones.as_ref().is_none_or(|zones| zones.contains(zone));
         match unread.iter().find(|(zone, _)| may_have_nodes(zone)) {
             Some((_, failure)) => Err(failure.clone()),
-            None => Ok(sweep::unread_zones(scene)),
+            None => Ok(sweep::unread_zones(cloud)),
         }
     }
 }

@@ -11,17 +11,17 @@ use crate::{
     gce::{
         holders::{self, Claim, reservation_of},
         intent::Intent,
-        names::{Names, Side, TRIAL},
-        plan::{Plan, Scene, Step, address::is_handed_over, ownership, service::NODE_HEALTH_PORT},
+        names::{Names, Scheme, TRIAL},
+        plan::{CloudView, Plan, Step, address::is_handed_over, ownership, service::NODE_HEALTH_PORT},
         record::Record,
-        rule::{admits, forwarded, has_chosen_subnet, ip_of, place_of, side_of},
+        rule::{admits, forwarded, has_chosen_subnet, ip_of, place_of, scheme_of},
         world::text,
     },
     guard::{Action, Effect, Holder, Ports, Protocol, Subject, Successor, Traits, Use},
 };
 
 pub fn asks(intent: &Intent) -> Traits {
-    let mut asks = Traits::from([("side", format!("{:?}", intent.side))]);
+    let mut asks = Traits::from([("side", format!("{:?}", intent.scheme))]);
     asks.extend(intent.address.clone().map(|ip| ("address", ip)));
     asks.extend(intent.tier.map(|tier| ("place", tier.into())));
     match &intent.subnet {
@@ -33,7 +33,7 @@ pub fn asks(intent: &Intent) -> Traits {
 
 fn leaves(rule: &Value, successor: Successor, is_reversible: bool) -> Option<Effect> {
     let traits = Traits::from([
-        ("side", format!("{:?}", side_of(rule))),
+        ("side", format!("{:?}", scheme_of(rule))),
         ("address", ip_of(rule).into()),
         ("place", place_of(rule).rsplit('/').next().unwrap_or_default().into()),
         ("subnet annotated", has_chosen_subnet(rule).to_string()),
@@ -48,7 +48,7 @@ pub fn ports_of(rule: &Value) -> Ports {
 
 /// A Service's load balancer, and its predecessor's.
 pub struct Balancer<'a> {
-    pub scene: Scene<'a>,
+    pub cloud: CloudView<'a>,
     pub names: &'a Names,
     predecessor: Option<Names>,
     records: Vec<Record>,
@@ -61,11 +61,11 @@ impl Balancer<'_> {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Value> {
-        self.all().filter_map(|names| self.scene.world.get(&names.rule))
+        self.all().filter_map(|names| self.cloud.world.get(&names.rule))
     }
 
     pub fn claims(&self, ip: &str) -> Vec<Claim> {
-        holders::claims(self.scene, &Vec::from_iter(self.all().map(|names| names.name.as_str())), ip)
+        holders::claims(self.cloud, &Vec::from_iter(self.all().map(|names| names.name.as_str())), ip)
     }
 
     /// Who else is on the address. The record of a Service that has asked to leave it holds nobody back.
@@ -80,19 +80,19 @@ impl Balancer<'_> {
             };
             uses.push(Use { holder, address, ports: ports_of(&claim.rule) });
         }
-        let node = self.scene.hosts.addresses.get(&address.to_string());
+        let node = self.cloud.hosts.addresses.get(&address.to_string());
         uses.extend(node.map(|node| Use { holder: Holder::Node(node.clone()), address, ports: Ports::All }));
         uses
     }
 
     fn is_kept(&self, rule: &Value) -> bool {
-        reservation_of(self.scene.world, rule).is_some_and(|link| !releases(self.plan, &link))
+        reservation_of(self.cloud.world, rule).is_some_and(|link| !releases(self.plan, &link))
     }
 
     fn rule_deletion(&self, rule: &Value) -> Option<Effect> {
-        let world = self.scene.world;
+        let world = self.cloud.world;
         let is_recorded = self.records.iter().any(|record| record.is_of(rule));
-        let leaves_firewalls = self.scene.settings.config.leaves_firewalls;
+        let leaves_firewalls = self.cloud.settings.config.leaves_firewalls;
         let is_open = leaves_firewalls
             || self.all().filter_map(|names| world.get(&names.firewall)).any(|it| admits(it, rule));
         let is_heirs = self.predecessor.is_some() && rule["name"] == self.names.name;
@@ -139,7 +139,7 @@ impl Balancer<'_> {
     }
 
     fn impact(&self, step: &Step) -> Impact {
-        let present = self.scene.world.get(&step.link).unwrap_or(&Value::Null);
+        let present = self.cloud.world.get(&step.link).unwrap_or(&Value::Null);
         match (step.link.kind(), &step.verb) {
             ("forwardingRules", Verb::Insert) => self.rule_creation(step),
             ("forwardingRules", Verb::Delete) if !step.link.name().ends_with(TRIAL) => {
@@ -147,7 +147,7 @@ impl Balancer<'_> {
             }
             ("addresses", Verb::Delete) => self.release(present),
             ("firewalls", _) if is_shared(&step.link, &self.names.shared) => {
-                firewall::shared(self.scene, &self.names.shared, step)
+                firewall::shared(self.cloud, &self.names.shared, step)
             }
             ("firewalls", _) => firewall::own(self, step),
             _ => Impact::default(),
@@ -156,16 +156,17 @@ impl Balancer<'_> {
 
     /// Those that health checks go to: kube-proxy's, the Service's, and the one that it had.
     fn node_ports(&self, local: Option<i32>) -> impl Iterator<Item = u16> {
-        let site = &self.scene.settings.site;
-        let checks =
-            self.all().filter_map(|names| self.scene.world.get(&names.probe(site, Side::External).check));
+        let location = &self.cloud.settings.location;
+        let checks = self
+            .all()
+            .filter_map(|names| self.cloud.world.get(&names.probe(location, Scheme::External).check));
         let earlier = checks.filter_map(|check| check["port"].as_i64());
         earlier.chain(local.map(i64::from)).filter_map(|port| port.try_into().ok()).chain([NODE_HEALTH_PORT])
     }
 }
 
 pub fn check(
-    scene: Scene<'_>,
+    cloud: CloudView<'_>,
     names: &Names,
     asks: Vec<Traits>,
     local: Option<i32>,
@@ -173,15 +174,17 @@ pub fn check(
 ) -> Result<(), Failure> {
     let is_of = |step: &Step, names: &Names| step.link.name().contains(&names.name);
     let is_own = |step: &Step| is_of(step, names) || is_shared(&step.link, &names.shared);
-    let record = Record::of(scene.world, names);
+    let record = Record::of(cloud.world, names);
     let predecessor = match &record {
-        Some(record) if record.name != names.name => Some(names.renamed(&scene.settings.site, &record.name)),
-        None if !asks.is_empty() && !plan.steps.iter().all(is_own) => ownership::predecessor(scene, names)?,
+        Some(record) if record.name != names.name => {
+            Some(names.renamed(&cloud.settings.location, &record.name))
+        }
+        None if !asks.is_empty() && !plan.steps.iter().all(is_own) => ownership::predecessor(cloud, names)?,
         _ => None,
     };
-    let earlier = predecessor.as_ref().and_then(|old| Record::of(scene.world, old));
+    let earlier = predecessor.as_ref().and_then(|old| Record::of(cloud.world, old));
     let records = record.into_iter().chain(earlier).collect();
-    let balancer = Balancer { scene, names, predecessor, records, plan };
+    let balancer = Balancer { cloud, names, predecessor, records, plan };
     let node_ports = balancer.node_ports(local).map(|port| (Protocol::Tcp, port)).collect();
     let subject = Subject { name: names.service.clone(), asks, node_ports };
     for step in &plan.steps {

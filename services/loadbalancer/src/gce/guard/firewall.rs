@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{Impact, balancer::Balancer, body};
 use crate::{
     gce::{
-        names::{Names, Shared, Side},
-        plan::{Scene, Step, firewalls::must_be_made_again, merged},
+        names::{Names, Scheme, Shared},
+        plan::{CloudView, Step, firewalls::must_be_made_again, merged},
         rule::{admits, ip_of, listed_ports},
         world::{items, text, texts},
     },
@@ -51,16 +51,16 @@ fn everybody(action: Action) -> Impact {
 }
 
 /// The rule as the write leaves it. `None` for a deletion, and for a write that only follows the nodes' tags.
-pub fn written(scene: Scene<'_>, step: &Step) -> Option<Value> {
+pub fn written(cloud: CloudView<'_>, step: &Step) -> Option<Value> {
     let is_upkeep = |(key, value): (&String, &Value)| match key.as_str() {
         "targetTags" => !items(value).is_empty(),
-        "disabled" => scene.world.get(&step.link).is_some_and(|rule| (rule["disabled"] == true) == *value),
+        "disabled" => cloud.world.get(&step.link).is_some_and(|rule| (rule["disabled"] == true) == *value),
         key => key == "name",
     };
     if step.verb == Verb::Delete || body(step).as_object()?.iter().all(is_upkeep) {
         return None;
     }
-    let before = scene.world.get(&step.link).cloned().unwrap_or_else(|| Value::Object(Default::default()));
+    let before = cloud.world.get(&step.link).cloned().unwrap_or_else(|| Value::Object(Default::default()));
     Some(merged(before, body(step).clone()))
 }
 
@@ -75,28 +75,28 @@ pub fn on_nodes(rule: &Value, ranges: &[String], ports: Ports) -> Impact {
 }
 
 /// One of the rules that let every Service's health checks in.
-pub fn shared(scene: Scene<'_>, shared: &Shared, step: &Step) -> Impact {
-    if let Some(rule) = written(scene, step) {
-        return on_nodes(&rule, &scene.settings.probe_ranges(), ruled_ports(&rule));
+pub fn shared(cloud: CloudView<'_>, shared: &Shared, step: &Step) -> Impact {
+    if let Some(rule) = written(cloud, step) {
+        return on_nodes(&rule, &cloud.settings.probe_ranges(), ruled_ports(&rule));
     }
-    let probes = Side::BOTH.map(|side| shared.probe(&scene.settings.site, side));
-    let is_needed = probes.iter().any(|it| it.firewall == step.link && scene.world.is_used(&it.check));
-    let works = scene.world.get(&step.link).is_some_and(|rule| !must_be_made_again(scene, rule, false));
+    let probes = Scheme::BOTH.map(|scheme| shared.probe(&cloud.settings.location, scheme));
+    let is_needed = probes.iter().any(|it| it.firewall == step.link && cloud.world.is_used(&it.check));
+    let works = cloud.world.get(&step.link).is_some_and(|rule| !must_be_made_again(cloud, rule, false));
     if step.verb == Verb::Delete && is_needed && works { everybody(Action::Close) } else { Impact::default() }
 }
 
 /// A rule of the Service's own.
 pub fn own(balancer: &Balancer<'_>, step: &Step) -> Impact {
-    let scene = balancer.scene;
+    let cloud = balancer.cloud;
     let names = balancer.names;
-    let Some(rule) = written(scene, step) else {
+    let Some(rule) = written(cloud, step) else {
         let serves = |firewall: &Value| {
-            !must_be_made_again(scene, firewall, false) && balancer.rules().any(|rule| admits(firewall, rule))
+            !must_be_made_again(cloud, firewall, false) && balancer.rules().any(|rule| admits(firewall, rule))
         };
         let mut impact = Impact::default();
         if step.verb == Verb::Delete
             && step.link == names.firewall
-            && scene.world.get(&step.link).is_some_and(serves)
+            && cloud.world.get(&step.link).is_some_and(serves)
         {
             let part = format!("firewall rule {}", step.link.name());
             impact.effects.push(Effect::Removes {
@@ -108,7 +108,7 @@ pub fn own(balancer: &Balancer<'_>, step: &Step) -> Impact {
         return impact;
     };
     if step.link.name().ends_with("-hc") {
-        return on_nodes(&rule, &scene.settings.probe_ranges(), ruled_ports(&rule));
+        return on_nodes(&rule, &cloud.settings.probe_ranges(), ruled_ports(&rule));
     }
     let denies = !items(&rule["denied"]).is_empty();
     let action = if denies { Action::Close } else { Action::Open };
@@ -127,9 +127,9 @@ pub fn own(balancer: &Balancer<'_>, step: &Step) -> Impact {
     if denies {
         claims.retain(|claim| {
             let theirs =
-                Names::called(&scene.settings.site, &names.shared, claim.owner.clone(), String::new());
+                Names::called(&cloud.settings.location, &names.shared, claim.owner.clone(), String::new());
             let priority =
-                scene.world.get(&theirs.firewall).and_then(|firewall| firewall["priority"].as_u64());
+                cloud.world.get(&theirs.firewall).and_then(|firewall| firewall["priority"].as_u64());
             priority.is_some() && priority >= rule["priority"].as_u64()
         });
     }

@@ -13,7 +13,7 @@ use crate::{
         holders::reservation_of,
         http::{self, Names},
         names::Shared,
-        plan::{Plan, Scene, Step},
+        plan::{CloudView, Plan, Step},
         rule::{ip_of, listed_ports},
         world::items,
     },
@@ -29,9 +29,9 @@ pub struct Ingress<'a> {
 }
 
 impl Ingress<'_> {
-    fn touches(&self, scene: Scene<'_>, action: Action, resource: &Value, ports: Ports) -> Impact {
+    fn touches(&self, cloud: CloudView<'_>, action: Action, resource: &Value, ports: Ports) -> Impact {
         let Ok(address) = ip_of(resource).parse() else { return Impact::default() };
-        let others = scene.world.all("forwardingRules").filter(|(link, _)| !self.names.has(link));
+        let others = cloud.world.all("forwardingRules").filter(|(link, _)| !self.names.has(link));
         let uses = others.filter(|(_, rule)| ip_of(rule) == ip_of(resource)).map(|(link, rule)| Use {
             holder: Holder::Foreign(http::maker_of(&link, rule)),
             address,
@@ -41,8 +41,8 @@ impl Ingress<'_> {
     }
 
     /// A rule that goes while its port is still asked for, or an address that goes while no rule is elsewhere.
-    fn departure(&self, scene: Scene<'_>, plan: &Plan, step: &Step, present: &Value) -> Option<Effect> {
-        let world = scene.world;
+    fn departure(&self, cloud: CloudView<'_>, plan: &Plan, step: &Step, present: &Value) -> Option<Effect> {
+        let world = cloud.world;
         let wanted = http::fronts(self.balancer?, self.names);
         let is_reversible = if step.link.kind() == "addresses" {
             let is_elsewhere = |rule: &Value| ip_of(rule) != ip_of(present);
@@ -65,31 +65,31 @@ impl Ingress<'_> {
         })
     }
 
-    fn impact(&self, scene: Scene<'_>, plan: &Plan, step: &Step) -> Impact {
-        let present = scene.world.get(&step.link).unwrap_or(&Value::Null);
+    fn impact(&self, cloud: CloudView<'_>, plan: &Plan, step: &Step) -> Impact {
+        let present = cloud.world.get(&step.link).unwrap_or(&Value::Null);
         let mut impact = Impact::default();
         match (step.link.kind(), &step.verb) {
             ("forwardingRules", Verb::Insert) => {
-                return self.touches(scene, Action::Take, body(step), ports_of(body(step)));
+                return self.touches(cloud, Action::Take, body(step), ports_of(body(step)));
             }
             ("firewalls", _) => {
-                let Some(rule) = firewall::written(scene, step) else { return impact };
+                let Some(rule) = firewall::written(cloud, step) else { return impact };
                 let open = BTreeSet::from_iter(items(&present["allowed"]).iter().flat_map(listed_ports));
                 let mut ports = firewall::ruled_ports(&rule);
                 if let Ports::Only(ports) = &mut ports {
                     ports.retain(|(_, number)| !open.contains(number));
                 }
-                return firewall::on_nodes(&rule, &scene.settings.proxy_ranges(), ports);
+                return firewall::on_nodes(&rule, &cloud.settings.proxy_ranges(), ports);
             }
-            ("addresses", Verb::Delete) => impact = self.touches(scene, Action::Release, present, Ports::All),
+            ("addresses", Verb::Delete) => impact = self.touches(cloud, Action::Release, present, Ports::All),
             ("forwardingRules", Verb::Delete) => {}
             _ => return impact,
         }
-        impact.effects.extend(self.departure(scene, plan, step, present));
+        impact.effects.extend(self.departure(cloud, plan, step, present));
         impact
     }
 
-    pub(super) fn check(&self, scene: Scene<'_>, plan: &Plan) -> Result<(), Failure> {
+    pub(super) fn check(&self, cloud: CloudView<'_>, plan: &Plan) -> Result<(), Failure> {
         let ask = |balancer: &HttpLoadBalancer| match balancer.address_name.as_str() {
             "" => Traits::new(),
             name => Traits::from([("name", name.into())]),
@@ -105,7 +105,7 @@ impl Ingress<'_> {
             {
                 return Err(not_ours(&step.link));
             }
-            self.impact(scene, plan, step).check(&subject)?;
+            self.impact(cloud, plan, step).check(&subject)?;
         }
         Ok(())
     }

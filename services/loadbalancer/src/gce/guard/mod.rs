@@ -14,7 +14,7 @@ pub use self::ingress::Ingress;
 use super::{
     intent::Intent,
     names::{Names, Shared},
-    plan::{Plan, Scene, Step, service::NODE_HEALTH_PORT},
+    plan::{CloudView, Plan, Step, service::NODE_HEALTH_PORT},
 };
 use crate::guard::{self, BEYOND_SERVICE, Effect, Protocol, Subject, Use};
 
@@ -64,7 +64,7 @@ fn not_ours(link: &Link) -> Failure {
     Failure::precondition(BEYOND_SERVICE, format!("this would change {link}, which belongs to somebody else"))
 }
 
-fn cluster(scene: Scene<'_>, shared: &Shared, services: &[Names], plan: &Plan) -> Result<(), Failure> {
+fn cluster(cloud: CloudView<'_>, shared: &Shared, services: &[Names], plan: &Plan) -> Result<(), Failure> {
     for step in &plan.steps {
         let is_a_backend = || step.verb == Verb::Patch && services.iter().any(|it| it.backend == step.link);
         if !is_shared(&step.link, shared) && !is_a_backend() {
@@ -73,24 +73,24 @@ fn cluster(scene: Scene<'_>, shared: &Shared, services: &[Names], plan: &Plan) -
         if step.link.kind() == "firewalls" {
             let subject =
                 Subject { node_ports: [(Protocol::Tcp, NODE_HEALTH_PORT)].into(), ..Subject::default() };
-            firewall::shared(scene, shared, step).check(&subject)?;
+            firewall::shared(cloud, shared, step).check(&subject)?;
         }
     }
     Ok(())
 }
 
 /// Refuses a plan that would cost an address, or reach beyond whom it is for.
-pub fn check(scene: Scene<'_>, scope: Scope<'_>, plan: &Plan) -> Result<(), Failure> {
+pub fn check(cloud: CloudView<'_>, scope: Scope<'_>, plan: &Plan) -> Result<(), Failure> {
     if plan.steps.is_empty() {
         return Ok(());
     }
     match scope {
         Scope::Edit(names, intent) => {
-            balancer::check(scene, names, vec![balancer::asks(intent)], intent.local, plan)
+            balancer::check(cloud, names, vec![balancer::asks(intent)], intent.local, plan)
         }
-        Scope::Upkeep(names) => balancer::check(scene, names, vec![Default::default()], None, plan),
-        Scope::Removal(names) => balancer::check(scene, names, Vec::new(), None, plan),
-        Scope::Cluster(shared, services) => cluster(scene, shared, services, plan),
-        Scope::Ingress(ingress) => ingress.check(scene, plan),
+        Scope::Upkeep(names) => balancer::check(cloud, names, vec![Default::default()], None, plan),
+        Scope::Removal(names) => balancer::check(cloud, names, Vec::new(), None, plan),
+        Scope::Cluster(shared, services) => cluster(cloud, shared, services, plan),
+        Scope::Ingress(ingress) => ingress.check(cloud, plan),
     }
 }

@@ -1,6 +1,6 @@
 //! Each test hands the guard a plan that a planner must never make.
 
-use cloudgate_gce::{Collection, Config, Site};
+use cloudgate_gce::{Collection, Config, Location};
 use cloudgate_proto::loadbalancer::v1::{Port, Service};
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use super::*;
 use crate::{
     gce::{
         hosts::Hosts,
-        names::{Side, description},
+        names::{Scheme, description},
         plan::merged,
         record::Record,
         settings::Settings,
@@ -49,15 +49,15 @@ impl Bed {
     fn new() -> Self {
         let config = Config::parse("gce.conf".as_ref(), "[global]").unwrap();
         let network = Collection::global("p", "networks").at("default");
-        let site = Site::new("p", "r-a", network);
+        let location = Location::new("p", "r-a", network);
         let named = |digit: &str, service: &str| {
-            Names::called(&site, &Shared("cafe".into()), format!("a{}", digit.repeat(31)), service.into())
+            Names::called(&location, &Shared("cafe".into()), format!("a{}", digit.repeat(31)), service.into())
         };
         let mut bed = Self {
             names: named("1", "shop/web"),
             other: named("2", "bank/api"),
             service: Service { ports: vec![Port { port: 81, ..Port::default() }], ..Service::default() },
-            settings: Settings { site, config, flags: Default::default() },
+            settings: Settings { location, config, flags: Default::default() },
             world: World::default(),
             hosts: Hosts::default(),
         };
@@ -72,22 +72,27 @@ impl Bed {
     }
 
     fn record_the_rule(&mut self) {
-        let record =
-            Record::new(&self.settings.site, &self.world, &self.names.trial_pool, &self.names, &self.names);
+        let record = Record::new(
+            &self.settings.location,
+            &self.world,
+            &self.names.trial_pool,
+            &self.names,
+            &self.names,
+        );
         self.add(record.link.clone(), json!({"description": record.description()}));
     }
 
     fn refusal(&self, write: impl FnOnce(&mut Plan) -> &mut Step) -> Option<Failure> {
         let mut plan = Plan::default();
         write(&mut plan);
-        let scene = Scene {
+        let cloud = CloudView {
             settings: &self.settings,
             world: &self.world,
             hosts: &self.hosts,
             is_whole: true,
             is_preview: false,
         };
-        check(scene, Scope::Edit(&self.names, &Intent::read(&self.service).unwrap()), &plan).err()
+        check(cloud, Scope::Edit(&self.names, &Intent::read(&self.service).unwrap()), &plan).err()
     }
 
     fn reason(&self, write: impl FnOnce(&mut Plan) -> &mut Step) -> String {
@@ -154,7 +159,7 @@ fn a_firewall_rule_opens_the_services_own_address_and_no_other() {
 #[test]
 fn a_rule_for_health_checks_lets_only_google_in_and_only_at_their_port() {
     let bed = Bed::new();
-    let link = bed.names.shared.probe(&bed.settings.site, Side::External).firewall;
+    let link = bed.names.shared.probe(&bed.settings.location, Scheme::External).firewall;
     let reason = |port, sources: Value| {
         let body = merged(firewall(&[], port), json!({"sourceRanges": sources}));
         bed.reason(|plan| plan.insert(&link, body))

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{names::Names, plan::Wish};
 use crate::gce::{
-    plan::{Plan, Scene, groups, merged},
+    plan::{CloudView, Plan, groups, merged},
     world::text,
 };
 
@@ -64,12 +64,12 @@ fn name_with(names: &Names, backend: &HttpBackend, protocol: &str, node_port: u1
 }
 
 /// What somebody has set on the backend service that the backend had with another protocol or node port.
-fn inherited(scene: Scene<'_>, names: &Names, backend: &HttpBackend) -> Value {
+fn inherited(cloud: CloudView<'_>, names: &Names, backend: &HttpBackend) -> Value {
     let is_predecessor = |(link, service): &(Link, &Value)| {
         let port = text(&service["portName"]).trim_start_matches("port").parse().unwrap_or_default();
         link.name() == name_with(names, backend, text(&service["protocol"]), port)
     };
-    let predecessors = scene.world.all("backendServices").filter(is_predecessor);
+    let predecessors = cloud.world.all("backendServices").filter(is_predecessor);
     let oldest = predecessors.min_by_key(|(_, service)| text(&service["creationTimestamp"]));
     let Some((_, old)) = oldest else { return json!({}) };
     let mut settings =
@@ -125,16 +125,16 @@ fn move_endpoints<'a>(
 /// The groups, once they all exist. One that has become empty stays, since pods come back to a zone.
 fn endpoint_groups(
     plan: &mut Plan,
-    scene: Scene<'_>,
+    cloud: CloudView<'_>,
     wish: &Wish<'_>,
     backend: &HttpBackend,
     name: &str,
 ) -> Option<BTreeSet<Link>> {
-    let (world, site) = (scene.world, &scene.settings.site);
+    let (world, location) = (cloud.world, &cloud.settings.location);
     let present = world.all("networkEndpointGroups").filter(|(link, _)| link.name() == name);
     let mut wanted = BTreeMap::from_iter(present.map(|(link, _)| (link, BTreeSet::new())));
     for endpoint in endpoints(backend) {
-        if let Some(host) = scene.hosts.carriers.get(&endpoint.node_name) {
+        if let Some(host) = cloud.hosts.carriers.get(&endpoint.node_name) {
             let group = host.collection().beside("networkEndpointGroups").at(name);
             wanted.entry(group).or_default().insert(format!(
                 "{} {} {}",
@@ -147,7 +147,7 @@ fn endpoint_groups(
     let (before, mut leaving) = (plan.steps.len(), Vec::new());
     for (group, wanted) in &wanted {
         if !world.has(group) {
-            let body = json!({"networkEndpointType": "GCE_VM_IP_PORT", "network": site.network, "subnetwork": world.default_subnet});
+            let body = json!({"networkEndpointType": "GCE_VM_IP_PORT", "network": location.network, "subnetwork": world.default_subnet});
             plan.insert(group, merged(json!({"description": wish.names.description}), body));
             continue;
         }
@@ -164,7 +164,7 @@ fn endpoint_groups(
         leaving.push((group, gone));
     }
     // The old pods serve until the new ones can, in whichever zone.
-    let service = world.get(&site.global("backendServices").at(name));
+    let service = world.get(&location.global("backendServices").at(name));
     let is_linked =
         |group: &Link| service.is_none_or(|it| it["backends"].to_string().contains(group.as_str()));
     if plan.steps.len() == before && wanted.keys().all(is_linked) {
@@ -178,20 +178,20 @@ fn endpoint_groups(
 /// Says whether a URL map may lead to it. `instance_groups` is `None` until they are ready.
 pub fn want(
     plan: &mut Plan,
-    scene: Scene<'_>,
+    cloud: CloudView<'_>,
     wish: &Wish<'_>,
     backend: &HttpBackend,
     instance_groups: Option<&BTreeSet<Link>>,
 ) -> bool {
-    let (world, site, name, before) =
-        (scene.world, &scene.settings.site, name(wish.names, backend), plan.steps.len());
+    let (world, location, name, before) =
+        (cloud.world, &cloud.settings.location, name(wish.names, backend), plan.steps.len());
     let (link, check_link) =
-        (site.global("backendServices").at(&name), site.global("healthChecks").at(&name));
+        (location.global("backendServices").at(&name), location.global("healthChecks").at(&name));
     let also = json!({"description": wish.names.description});
     let has_check = plan.want(world, &check_link, check(backend), also.clone());
     let (groups, rate) = match node_port(backend) {
         Some(_) => (instance_groups.cloned(), "maxRatePerInstance"),
-        None => (endpoint_groups(plan, scene, wish, backend, &name), "maxRatePerEndpoint"),
+        None => (endpoint_groups(plan, cloud, wish, backend, &name), "maxRatePerEndpoint"),
     };
     let Some(groups) = groups.filter(|_| has_check) else { return false };
     let wanted = json!({
@@ -201,9 +201,9 @@ pub fn want(
         "healthChecks": [check_link],
         // A group that an internal load balancer uses too can only be balanced by rate. With every group
         // over so low a rate, traffic is spread evenly.
-        "backends": groups::backends(scene, &link, &groups, &json!({"balancingMode": "RATE", rate: 1})),
+        "backends": groups::backends(cloud, &link, &groups, &json!({"balancingMode": "RATE", rate: 1})),
     });
-    let also = if world.has(&link) { also } else { merged(inherited(scene, wish.names, backend), also) };
+    let also = if world.has(&link) { also } else { merged(inherited(cloud, wish.names, backend), also) };
     plan.want(
         world,
         &link,

@@ -12,7 +12,7 @@ use cloudgate_gce::Link;
 use serde_json::{Value, json};
 
 use crate::gce::{
-    plan::Scene,
+    plan::CloudView,
     world::{items, text, texts},
 };
 
@@ -61,17 +61,17 @@ pub fn contested<'a>(present: &'a Value, wanted: &'a Value) -> BTreeSet<&'a str>
 }
 
 /// Leaves the routes of `wanted` that cannot move yet as they are. Returns the backend services that they wait for.
-pub fn hold(scene: Scene<'_>, link: &Link, wanted: &mut Value) -> BTreeSet<String> {
+pub fn hold(cloud: CloudView<'_>, link: &Link, wanted: &mut Value) -> BTreeSet<String> {
     let mut awaited = BTreeSet::new();
-    let Some(present) = scene.world.get(link) else { return awaited };
+    let Some(present) = cloud.world.get(link) else { return awaited };
     let before = routes(present);
-    let is_healthy = |service: &str| scene.world.healthy.contains(service);
+    let is_healthy = |service: &str| cloud.world.healthy.contains(service);
     // A preview goes on as if each passed its checks once it is probed.
     let is_probed =
         |service: &str| items(&present["pathMatchers"]).iter().any(|it| it["defaultService"] == service);
     let mut hold_route = |route: Route<'_>, service: &mut Value| {
         let new = text(service).to_owned();
-        let is_ready = is_healthy(&new) || scene.is_preview && is_probed(&new);
+        let is_ready = is_healthy(&new) || cloud.is_preview && is_probed(&new);
         if let Some(old) =
             service_for(&before, route).filter(|old| *old != new && is_healthy(old) && !is_ready)
         {
@@ -93,7 +93,7 @@ pub fn hold(scene: Scene<'_>, link: &Link, wanted: &mut Value) -> BTreeSet<Strin
     }
     for (index, service) in awaited.iter().enumerate() {
         // Any client can send any host name, so this one has the id that the cloud has drawn for the service.
-        let resource = scene.settings.site.link(service).and_then(|link| scene.world.get(&link));
+        let resource = cloud.settings.location.link(service).and_then(|link| cloud.world.get(&link));
         let id = resource.and_then(|it| it["id"].as_str()).unwrap_or("new");
         let name = format!("{WARM_UP}{index}");
         hosts.push(json!({"hosts": [format!("{name}-{id}.invalid")], "pathMatcher": name}));

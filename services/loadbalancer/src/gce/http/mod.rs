@@ -29,11 +29,11 @@ use self::{
 };
 use super::{
     Gce,
-    execute::{Sight, Task},
+    execute::{ReadScope, Task},
     guard::{self, Scope},
-    hosts::Roster,
+    hosts::RequestNodes,
     names::Shared,
-    plan::{Plan, Scene, groups::port_name, sweep::Claims},
+    plan::{CloudView, Plan, groups::port_name, sweep::Claims},
     survey::{changes, with_sweep},
     world::text,
 };
@@ -59,10 +59,10 @@ impl Job {
         let shared = (uses_nodes || !request.cluster.stored_id.is_empty())
             .then(|| Shared::of(&request.cluster))
             .transpose()?;
-        let names = Names::of(&gce.settings().site, &request.cluster, &request.balancer)?;
+        let names = Names::of(&gce.settings().location, &request.cluster, &request.balancer)?;
         Ok(Self {
             group: shared.as_ref().filter(|_| uses_nodes).map(Shared::group),
-            url_map: plan::url_map(&gce.settings().site, &request.balancer, &names),
+            url_map: plan::url_map(&gce.settings().location, &request.balancer, &names),
             shared,
             names,
             request,
@@ -70,8 +70,8 @@ impl Job {
         })
     }
 
-    fn sight(&self) -> Sight<'_> {
-        Sight {
+    fn read_scope(&self) -> ReadScope<'_> {
+        ReadScope {
             http: Some(&self.names.backend_prefix),
             groups: self.group.as_deref(),
             members: !self.request.delete,
@@ -87,30 +87,30 @@ impl Job {
         Scope::Ingress(guard::Ingress { names: &self.names, shared: self.shared.as_ref(), balancer })
     }
 
-    fn roster(&self) -> Roster {
+    fn request_nodes(&self) -> RequestNodes {
         let pods = self.request.balancer.backends.iter().flat_map(endpoints).filter(|_| !self.request.delete);
         let nodes = self.request.nodes.clone().filter(|_| self.group.is_some());
-        Roster { nodes, is_whole: false, carriers: pods.map(|pod| pod.node_name.clone()).collect() }
+        RequestNodes { nodes, is_whole: false, carriers: pods.map(|pod| pod.node_name.clone()).collect() }
     }
 
-    fn plan(&self, scene: Scene<'_>) -> Result<Plan, Failure> {
+    fn plan(&self, cloud: CloudView<'_>) -> Result<Plan, Failure> {
         let (balancer, names) = (&self.request.balancer, &self.names);
         if !self.request.delete {
             let shared = self.group.as_ref().and(self.shared.as_ref());
-            let planned = plan::ensure(scene, &Wish { balancer, names, url_map: &self.url_map, shared });
+            let planned = plan::ensure(cloud, &Wish { balancer, names, url_map: &self.url_map, shared });
             let is_planned =
                 |link: &Link| planned.iter().flat_map(|plan| &plan.steps).any(|step| step.link == *link);
             let trials = [&names.plain.trial, &names.secure.trial];
-            if trials.into_iter().any(|trial| scene.world.has(trial) || is_planned(trial)) {
+            if trials.into_iter().any(|trial| cloud.world.has(trial) || is_planned(trial)) {
                 self.is_replacing.store(true, Ordering::Relaxed);
             }
             return planned;
         }
         let is_users = |link: &Link| *link == names.address && link.name() == balancer.address_name;
         let mut plan = Plan::default();
-        plan::clear(&mut plan, scene.world, names, is_users);
+        plan::clear(&mut plan, cloud.world, names, is_users);
         // Nothing would ever report endpoint groups that are left there, so the deletion waits for the zone.
-        if let Some(failure) = scene.world.unread_zones.values().next().filter(|_| plan.steps.is_empty()) {
+        if let Some(failure) = cloud.world.unread_zones.values().next().filter(|_| plan.steps.is_empty()) {
             return Err(failure.clone());
         }
         // An earlier call may have removed the backend services, which name them too.
@@ -124,10 +124,10 @@ impl Job {
             return failure;
         }
         let task = Task {
-            sight: Sight { url_map: None, ..self.sight() },
-            roster: &Roster::default,
+            read_scope: ReadScope { url_map: None, ..self.read_scope() },
+            request_nodes: &RequestNodes::default,
             scope: self.scope(),
-            planner: &|scene| Ok(fronts::undo(scene.world, &self.names)),
+            planner: &|cloud| Ok(fronts::undo(cloud.world, &self.names)),
         };
         match gce.executor.converge(task, &mut Plan::default(), cancel).await {
             Err(second) if second != failure => {
@@ -140,13 +140,13 @@ impl Job {
 
     /// The parts that the load balancer may have, found by name and by following their links.
     async fn parts(&self, gce: &Gce) -> Result<Vec<Link>, Failure> {
-        let site = &gce.settings().site;
+        let location = &gce.settings().location;
         let mut parts = Vec::from_iter(self.names.single_parts().map(Link::clone));
         let mut unread = vec![self.names.map.clone(), self.names.secure.proxy.clone()];
         while let Some(link) = unread.pop() {
             let resource = Box::pin(gce.executor.reader.get(&link)).await?.unwrap_or_default();
             let json = resource.to_string();
-            for linked in json.split('"').filter_map(|word| site.link(word)) {
+            for linked in json.split('"').filter_map(|word| location.link(word)) {
                 if self.names.has(&linked) && !parts.contains(&linked) {
                     unread.extend((linked.kind() == "backendServices").then(|| linked.clone()));
                     parts.push(linked);
@@ -165,8 +165,11 @@ impl Job {
 impl HttpBackend for Gce {
     async fn get(&self, request: HttpRequest) -> Result<Found, Failure> {
         let job = Job::new(self, request)?;
-        let world =
-            self.executor.study(Sight { url_map: None, ..job.sight() }, &Roster::default()).await?.world;
+        let world = self
+            .executor
+            .snapshot(ReadScope { url_map: None, ..job.read_scope() }, &RequestNodes::default())
+            .await?
+            .world;
         let rule = [&job.names.plain, &job.names.secure].into_iter().find_map(|front| world.get(&front.rule));
         let mut resources = Vec::from_iter(plan::parts(&world, &job.names).iter().map(Link::to_string));
         resources.sort();
@@ -176,25 +179,28 @@ impl HttpBackend for Gce {
 
     async fn plan(&self, request: HttpRequest) -> Result<Planned, Failure> {
         let job = Job::new(self, request)?;
-        let mut study = self.executor.study(job.sight(), &job.roster()).await?;
+        let mut snapshot = self.executor.snapshot(job.read_scope(), &job.request_nodes()).await?;
         if let Some(shared) = &job.shared {
             // Whether the groups go depends on the internal load balancers too.
             let group = shared.group();
             let others = self
                 .executor
-                .study(Sight { groups: Some(&group), ..Sight::default() }, &Roster::default())
+                .snapshot(
+                    ReadScope { groups: Some(&group), ..ReadScope::default() },
+                    &RequestNodes::default(),
+                )
                 .await?;
             for (collection, list) in others.world.lists {
                 if matches!(collection.kind(), "backendServices" | "instanceGroups") {
-                    study.world.lists.entry(collection).or_insert(list);
+                    snapshot.world.lists.entry(collection).or_insert(list);
                 }
             }
         }
-        let mut plan = study.play_out(false, job.scope(), &|scene| job.plan(scene))?;
+        let mut plan = snapshot.play_out(false, job.scope(), &|cloud| job.plan(cloud))?;
         if let Some(shared) = &job.shared {
-            plan = with_sweep(&mut study, shared, plan)?;
+            plan = with_sweep(&mut snapshot, shared, plan)?;
         }
-        plan.warn(study.hosts.warning());
+        plan.warn(snapshot.hosts.warning());
         Ok(Planned { warnings: std::mem::take(&mut plan.warnings), changes: changes(plan) })
     }
 
@@ -207,10 +213,10 @@ impl HttpBackend for Gce {
         // The cloud refuses to create what exists, so only a deletion could be misled by a list.
         let expected = if job.request.delete { job.parts(self).await? } else { Vec::new() };
         let task = Task {
-            sight: Sight { expected: &expected, ..job.sight() },
-            roster: &|| job.roster(),
+            read_scope: ReadScope { expected: &expected, ..job.read_scope() },
+            request_nodes: &|| job.request_nodes(),
             scope: job.scope(),
-            planner: &|scene| job.plan(scene),
+            planner: &|cloud| job.plan(cloud),
         };
         let converged = match self.executor.converge(task, &mut whole, cancel).await {
             Err(failure) => Err(job.take_back(self, failure, cancel).await),

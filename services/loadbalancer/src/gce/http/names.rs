@@ -4,7 +4,7 @@
 //! controller shares them between Ingresses, and here each load balancer has its own.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use cloudgate_gce::{Link, Site};
+use cloudgate_gce::{Link, Location};
 use cloudgate_proto::{common::v1::Cluster, loadbalancer::v1::HttpLoadBalancer};
 use cloudgate_runtime::Failure;
 use serde_json::Value;
@@ -69,7 +69,7 @@ fn shortened(namespace: &str, name: &str) -> String {
 }
 
 impl Names {
-    pub fn of(site: &Site, cluster: &Cluster, balancer: &HttpLoadBalancer) -> Result<Self, Failure> {
+    pub fn of(location: &Location, cluster: &Cluster, balancer: &HttpLoadBalancer) -> Result<Self, Failure> {
         let (uid, HttpLoadBalancer { namespace, name, .. }) = (&cluster.id, balancer);
         if uid.is_empty() {
             return Err(Failure::invalid("cluster.id", "must be the UID of the namespace kube-system"));
@@ -80,7 +80,7 @@ impl Names {
             shortened(namespace, name),
             hash(&format!("{uid};{namespace};{name}"), 8)
         );
-        let part = |kind, letters| site.global(kind).at(&format!("k8s2-{letters}-{base}"));
+        let part = |kind, letters| location.global(kind).at(&format!("k8s2-{letters}-{base}"));
         let prefix = |letters| format!("k8s2-{letters}-{}-{}-", hash(uid, 8), hash(&base, 16));
         Ok(Self {
             ingress: format!("{namespace}/{name}"),

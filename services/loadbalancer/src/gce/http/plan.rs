@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cloudgate_gce::{Link, Site, Verb};
+use cloudgate_gce::{Link, Location, Verb};
 use cloudgate_proto::loadbalancer::v1::{Certificate, HostRule, HttpLoadBalancer};
 use cloudgate_runtime::Failure;
 use md5::{Digest, Md5};
@@ -19,7 +19,7 @@ use super::{
 use crate::gce::{
     canonical::{port_range, runs},
     names::{Shared, hex},
-    plan::{Plan, Scene, differences, firewalls, groups},
+    plan::{CloudView, Plan, differences, firewalls, groups},
     world::{World, text, texts},
 };
 use crate::guard::BEYOND_SERVICE;
@@ -36,16 +36,22 @@ pub struct Wish<'a> {
 }
 
 /// An address or a certificate of the user's.
-fn by_name(scene: Scene<'_>, wish: &Wish<'_>, kind: &str, field: &str, name: &str) -> Result<Link, Failure> {
-    let link = scene.settings.site.global(kind).at(name);
-    let Some(resource) = scene.world.get(&link) else {
+fn by_name(
+    cloud: CloudView<'_>,
+    wish: &Wish<'_>,
+    kind: &str,
+    field: &str,
+    name: &str,
+) -> Result<Link, Failure> {
+    let link = cloud.settings.location.global(kind).at(name);
+    let Some(resource) = cloud.world.get(&link) else {
         let message = format!("{field}: the project has no {name:.100?} among its global {kind}");
         return Err(Failure::precondition("CloudResourceNotFound", message).at(field));
     };
     // What was made for another Ingress is that one's, unless this one has been served with it all along.
-    let proxy = scene.world.get(&wish.names.secure.proxy).unwrap_or(&Value::Null);
+    let proxy = cloud.world.get(&wish.names.secure.proxy).unwrap_or(&Value::Null);
     let is_in_use = texts(&proxy["sslCertificates"]).any(|it| it == link.as_str())
-        || fronts::current_ip(scene.world, wish.names).is_some_and(|ip| resource["address"] == ip);
+        || fronts::current_ip(cloud.world, wish.names).is_some_and(|ip| resource["address"] == ip);
     let is_an_ingresss = name.starts_with("k8s2-") && !wish.names.has(&link);
     if is_an_ingresss && !is_in_use {
         let message = format!("{field}: {name} belongs to {}", maker_of(&link, resource));
@@ -65,8 +71,12 @@ fn check_node_ports(ports: &BTreeSet<u16>) -> Result<(), Failure> {
 }
 
 /// The address, once it is reserved. A rule's own is reserved as it is, so that it can never be lost.
-fn address(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Option<(Link, String)>, Failure> {
-    let (names, world) = (wish.names, scene.world);
+fn address(
+    plan: &mut Plan,
+    cloud: CloudView<'_>,
+    wish: &Wish<'_>,
+) -> Result<Option<(Link, String)>, Failure> {
+    let (names, world) = (wish.names, cloud.world);
     let current = fronts::current_ip(world, names);
     let link = match wish.balancer.address_name.as_str() {
         "" if world.has(&names.address) => names.address.clone(),
@@ -80,7 +90,7 @@ fn address(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Option<
                 return Ok(None);
             }
         },
-        name => by_name(scene, wish, "addresses", "load_balancer.address_name", name)?,
+        name => by_name(cloud, wish, "addresses", "load_balancer.address_name", name)?,
     };
     let reserved =
         world.get(&link).filter(|address| address["status"] != "RESERVING").map(|it| text(&it["address"]));
@@ -101,15 +111,15 @@ fn address(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Option<
     Ok(Some((link, ip.into())))
 }
 
-fn certificates(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Vec<Link>, Failure> {
+fn certificates(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>) -> Result<Vec<Link>, Failure> {
     let mut links = Vec::new();
     for Certificate { chain, private_key, cloud_name } in &wish.balancer.certificates {
         let link = match cloud_name.as_str() {
-            "" => scene.settings.site.global("sslCertificates").at(&wish.names.certificate(chain)),
-            name => by_name(scene, wish, "sslCertificates", "load_balancer.certificates.cloud_name", name)?,
+            "" => cloud.settings.location.global("sslCertificates").at(&wish.names.certificate(chain)),
+            name => by_name(cloud, wish, "sslCertificates", "load_balancer.certificates.cloud_name", name)?,
         };
         if !links.contains(&link) {
-            if !scene.world.has(&link) {
+            if !cloud.world.has(&link) {
                 plan.insert(&link, json!({"description": wish.names.description, "certificate": chain, "privateKey": private_key}));
             }
             links.push(link);
@@ -118,8 +128,8 @@ fn certificates(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> Result<Ve
     Ok(links)
 }
 
-pub fn url_map(site: &Site, balancer: &HttpLoadBalancer, names: &Names) -> Value {
-    let services = site.global("backendServices");
+pub fn url_map(location: &Location, balancer: &HttpLoadBalancer, names: &Names) -> Value {
+    let services = location.global("backendServices");
     let named =
         balancer.backends.iter().map(|backend| (&backend.name, services.at(&backends::name(names, backend))));
     let services = BTreeMap::from_iter(named);
@@ -174,20 +184,20 @@ fn proxy(
 }
 
 /// Ports open before a backend has them, and close only `at_last`, when none has.
-fn firewall(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, at_last: bool) -> Result<(), Failure> {
+fn firewall(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>, at_last: bool) -> Result<(), Failure> {
     let (link, all) = (&wish.names.firewall, &wish.balancer.backends);
-    let pods = all.iter().flat_map(endpoints).filter(|pod| scene.hosts.carriers.contains_key(&pod.node_name));
+    let pods = all.iter().flat_map(endpoints).filter(|pod| cloud.hosts.carriers.contains_key(&pod.node_name));
     let ports = BTreeSet::from_iter(
         all.iter().filter_map(node_port).chain(pods.filter_map(|pod| pod.port.try_into().ok())),
     );
     // A rule with no ports would open them all.
     if ports.is_empty() {
-        if at_last && scene.hosts.is_complete() {
-            plan.discard(scene.world, link);
+        if at_last && cloud.hosts.is_complete() {
+            plan.discard(cloud.world, link);
         }
         return Ok(());
     }
-    let open = scene
+    let open = cloud
         .world
         .get(link)
         .filter(|_| !at_last)
@@ -195,18 +205,18 @@ fn firewall(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, at_last: bool) -
         .flat_map(|rule| texts(&rule["allowed"][0]["ports"]));
     let ports = runs(ports.into_iter().map(|port| (port, port)).chain(open.filter_map(port_range)));
     // Nodes are only ever added to the groups, so a tag may be that of a member that this call does not list.
-    let groups = scene.world.members.iter().filter(|(group, _)| group.kind() == "instanceGroups");
+    let groups = cloud.world.members.iter().filter(|(group, _)| group.kind() == "instanceGroups");
     let mut members = groups.flat_map(|(_, members)| members.iter());
-    let has_all_nodes = at_last && members.all(|member| scene.hosts.has(&scene.settings.site, member));
+    let has_all_nodes = at_last && members.all(|member| cloud.hosts.has(&cloud.settings.location, member));
     let wanted = json!({
         "description": wish.names.description,
         "allowed": [{"IPProtocol": "tcp", "ports": ports}],
-        "sourceRanges": scene.settings.proxy_ranges(),
+        "sourceRanges": cloud.settings.proxy_ranges(),
         "destinationRanges": [],
-        "targetTags": firewalls::tags(scene, link, has_all_nodes)?,
+        "targetTags": firewalls::tags(cloud, link, has_all_nodes)?,
         "priority": firewalls::PRIORITY,
     });
-    firewalls::want(plan, scene, link, wanted);
+    firewalls::want(plan, cloud, link, wanted);
     Ok(())
 }
 
@@ -250,27 +260,27 @@ fn not_healthy(wish: &Wish<'_>, service: &str) -> Failure {
     Failure::new(Code::Aborted, "BackendNotHealthy", message)
 }
 
-pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
-    let (world, names, all, mut plan) = (scene.world, wish.names, &wish.balancer.backends, Plan::default());
+pub fn ensure(cloud: CloudView<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
+    let (world, names, all, mut plan) = (cloud.world, wish.names, &wish.balancer.backends, Plan::default());
     let node_ports = BTreeSet::from_iter(all.iter().filter_map(node_port));
     check_node_ports(&node_ports)?;
-    firewalls::check_network(scene)?;
-    plan.warn(firewalls::warning(scene));
-    plan.warn(firewalls::disabled(scene, &names.firewall));
-    firewall(&mut plan, scene, wish, false)?;
+    firewalls::check_network(cloud)?;
+    plan.warn(firewalls::warning(cloud));
+    plan.warn(firewalls::disabled(cloud, &names.firewall));
+    firewall(&mut plan, cloud, wish, false)?;
     let is_open = plan.steps.is_empty();
-    let (address, certificates) = (address(&mut plan, scene, wish)?, certificates(&mut plan, scene, wish)?);
-    let groups = wish.shared.and_then(|shared| groups::want(&mut plan, scene, shared, &node_ports));
-    if groups.as_ref().is_some_and(BTreeSet::is_empty) && !scene.is_preview {
+    let (address, certificates) = (address(&mut plan, cloud, wish)?, certificates(&mut plan, cloud, wish)?);
+    let groups = wish.shared.and_then(|shared| groups::want(&mut plan, cloud, shared, &node_ports));
+    if groups.as_ref().is_some_and(BTreeSet::is_empty) && !cloud.is_preview {
         return Err(Failure::precondition("NoNodes", "nodes: a backend with a node port needs a node"));
     }
     let ready =
-        all.iter().filter(|backend| backends::want(&mut plan, scene, wish, backend, groups.as_ref())).count();
+        all.iter().filter(|backend| backends::want(&mut plan, cloud, wish, backend, groups.as_ref())).count();
     let mut awaited = BTreeSet::new();
     if is_open && ready == all.len() {
         let mut map = wish.url_map.clone();
-        protection::check(scene, &names.map, &map)?;
-        awaited = handover::hold(scene, &names.map, &mut map);
+        protection::check(cloud, &names.map, &map)?;
+        awaited = handover::hold(cloud, &names.map, &mut map);
         plan.want(world, &names.map, map, json!({"description": names.description}));
     }
     let fronts = fronts(wish.balancer, names);
@@ -304,7 +314,7 @@ pub fn ensure(scene: Scene<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
         ]));
         clear(&mut plan, world, names, |link| kept.contains(link) || backends.contains(link.name()));
         match awaited.first() {
-            None => firewall(&mut plan, scene, wish, true)?,
+            None => firewall(&mut plan, cloud, wish, true)?,
             Some(service) if plan.steps.is_empty() => return Err(not_healthy(wish, service)),
             Some(_) => {}
         }

@@ -7,7 +7,7 @@ use cloudgate_runtime::Failure;
 use serde_json::Value;
 
 use super::handover::routes;
-use crate::gce::plan::Scene;
+use crate::gce::plan::CloudView;
 
 const PROTECTIONS: [(&str, &str); 4] = [
     ("Identity-Aware Proxy", "/iap/enabled"),
@@ -20,12 +20,12 @@ fn services(map: &Value) -> BTreeSet<&str> {
     routes(map).into_values().collect()
 }
 
-pub fn check(scene: Scene<'_>, link: &Link, wanted: &Value) -> Result<(), Failure> {
-    let (before, after) = (scene.world.get(link).map(services).unwrap_or_default(), services(wanted));
+pub fn check(cloud: CloudView<'_>, link: &Link, wanted: &Value) -> Result<(), Failure> {
+    let (before, after) = (cloud.world.get(link).map(services).unwrap_or_default(), services(wanted));
     for (protection, pointer) in PROTECTIONS {
         let has_it = |service: &&&str| {
             let setting =
-                scene.settings.site.link(service).and_then(|it| scene.world.get(&it)?.pointer(pointer));
+                cloud.settings.location.link(service).and_then(|it| cloud.world.get(&it)?.pointer(pointer));
             setting.is_some_and(|it| *it != false && *it != "")
         };
         let (old, new) =

@@ -6,22 +6,22 @@ use cloudgate_gce::{Link, Verb};
 use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
-use super::{Plan, Scene, differences, groups, merged, service::Wish};
+use super::{CloudView, Plan, differences, groups, merged, service::Wish};
 use crate::gce::{
     holders::holder,
-    names::{Names, Side, description},
+    names::{Names, Scheme, description},
     rule::backend_of,
     world::{text, texts},
 };
 
-const MOST_AT_CREATION: usize = 200;
+const MAX_AT_CREATION: usize = 200;
 
 /// Says whether the health check is as it should be.
-pub fn check(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> bool {
+pub fn check(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>) -> bool {
     let (link, request) = (&wish.probe.check, json!({"port": wish.probe_port(), "requestPath": "/healthz"}));
-    let mut wanted = match (wish.intent.side, wish.intent.local) {
-        (Side::External, _) => merged(json!({"description": description(link.name())}), request),
-        (Side::Internal, local) => {
+    let mut wanted = match (wish.intent.scheme, wish.intent.local) {
+        (Scheme::External, _) => merged(json!({"description": description(link.name())}), request),
+        (Scheme::Internal, local) => {
             let description = local.map(|_| description(&wish.names.service)).unwrap_or_default();
             json!({"description": description, "type": "HTTP", "httpHealthCheck": request})
         }
@@ -30,18 +30,18 @@ pub fn check(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>) -> bool {
     for (key, least) in
         [("checkIntervalSec", 8), ("timeoutSec", 1), ("healthyThreshold", 1), ("unhealthyThreshold", 3)]
     {
-        let present = scene.world.get(link).and_then(|check| check[key].as_u64());
+        let present = cloud.world.get(link).and_then(|check| check[key].as_u64());
         wanted[key] = present.unwrap_or_default().max(least).into();
     }
-    plan.want(scene.world, link, wanted, Value::Null)
+    plan.want(cloud.world, link, wanted, Value::Null)
 }
 
 /// New nodes join before old ones leave.
-pub fn fill_pool(plan: &mut Plan, scene: Scene<'_>, pool: &Link) {
+pub fn fill_pool(plan: &mut Plan, cloud: CloudView<'_>, pool: &Link) {
     let (members, hosts) =
-        (scene.world.members_of(pool), BTreeSet::from_iter(scene.hosts.serving.keys().map(Link::as_str)));
+        (cloud.world.members_of(pool), BTreeSet::from_iter(cloud.hosts.serving.keys().map(Link::as_str)));
     let leaving = BTreeSet::from_iter(
-        members.difference(&hosts).copied().filter(|member| groups::is_unwanted(scene, member)),
+        members.difference(&hosts).copied().filter(|member| groups::is_unwanted(cloud, member)),
     );
     let joining = &hosts - &members;
     if !joining.is_empty() {
@@ -63,40 +63,46 @@ pub fn swap_check(plan: &mut Plan, link: &Link, pool: &Value, check: &Link) {
     let after = Vec::from_iter(present.is_none().then_some(check));
     let details = differences(&json!({"healthChecks": after}), pool);
     plan.push(link, Verb::Call(method), vec![body], details).change.can_cut_traffic = present.is_some();
-    plan.frees.sides.insert(Side::External);
+    plan.frees.schemes.insert(Scheme::External);
 }
 
 /// Says whether a rule may lead to it. With no `check`, a pool keeps the one that it has.
-pub fn pool(plan: &mut Plan, scene: Scene<'_>, names: &Names, affinity: &str, check: Option<&Link>) -> bool {
+pub fn pool(
+    plan: &mut Plan,
+    cloud: CloudView<'_>,
+    names: &Names,
+    affinity: &str,
+    check: Option<&Link>,
+) -> bool {
     let link = &names.pool;
-    let Some(pool) = scene.world.get(link) else {
+    let Some(pool) = cloud.world.get(link) else {
         let body = json!({
             "description": description(&names.service),
             "sessionAffinity": affinity,
             "healthChecks": Vec::from_iter(check),
-            "instances": Vec::from_iter(scene.hosts.serving.keys().take(MOST_AT_CREATION)),
+            "instances": Vec::from_iter(cloud.hosts.serving.keys().take(MAX_AT_CREATION)),
         });
         plan.insert(link, body);
         return false;
     };
     if affinity_of(pool) != affinity {
         plan.delete(link).change.details = differences(&json!({"sessionAffinity": affinity}), pool);
-        plan.frees.sides.insert(Side::External);
+        plan.frees.schemes.insert(Scheme::External);
         return false;
     }
     match check.filter(|check| pool["healthChecks"][0] != check.as_str()) {
         Some(check) => swap_check(plan, link, pool, check),
-        None => fill_pool(plan, scene, link),
+        None => fill_pool(plan, cloud, link),
     }
     check.is_none_or(|check| pool["healthChecks"][0] == check.as_str())
 }
 
-fn service(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, may_use_check: bool) -> bool {
+fn service(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>, may_use_check: bool) -> bool {
     let link = &wish.backend;
-    let world = scene.world;
+    let world = cloud.world;
     let intent = wish.intent;
     let present = world.get(link);
-    if let Some(groups) = groups::want(plan, scene, &wish.names.shared, &BTreeSet::new())
+    if let Some(groups) = groups::want(plan, cloud, &wish.names.shared, &BTreeSet::new())
         && may_use_check
     {
         let wanted = json!({
@@ -105,51 +111,51 @@ fn service(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, may_use_check: bo
             "protocol": intent.protocol,
             "sessionAffinity": intent.affinity(),
             "healthChecks": [wish.probe.check],
-            "backends": groups::backends(scene, link, &groups, &json!({"balancingMode": "CONNECTION"})),
+            "backends": groups::backends(cloud, link, &groups, &json!({"balancingMode": "CONNECTION"})),
         });
         if !plan.want(world, link, wanted, Value::Null) && present.is_some() {
-            plan.frees.sides.insert(Side::Internal);
+            plan.frees.schemes.insert(Scheme::Internal);
         }
     }
-    present.is_some() && !must_be_idle(scene, wish)
+    present.is_some() && !must_be_idle(cloud, wish)
 }
 
 /// Says whether a rule may lead to it. Unless health checks are let in, a backend that serves keeps its old one.
-pub fn want(plan: &mut Plan, scene: Scene<'_>, wish: &Wish<'_>, is_probed: bool) -> bool {
-    let may_use_check = check(plan, scene, wish) && (is_probed || has_check(scene, wish));
-    match wish.intent.side {
-        Side::External if !may_use_check => false,
-        Side::External => pool(plan, scene, wish.names, wish.intent.affinity(), Some(&wish.probe.check)),
-        Side::Internal => service(plan, scene, wish, may_use_check),
+pub fn want(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>, is_probed: bool) -> bool {
+    let may_use_check = check(plan, cloud, wish) && (is_probed || has_check(cloud, wish));
+    match wish.intent.scheme {
+        Scheme::External if !may_use_check => false,
+        Scheme::External => pool(plan, cloud, wish.names, wish.intent.affinity(), Some(&wish.probe.check)),
+        Scheme::Internal => service(plan, cloud, wish, may_use_check),
     }
 }
 
-pub fn has_check(scene: Scene<'_>, wish: &Wish<'_>) -> bool {
-    scene
+pub fn has_check(cloud: CloudView<'_>, wish: &Wish<'_>) -> bool {
+    cloud
         .world
         .get(&wish.backend)
         .is_some_and(|backend| backend["healthChecks"][0] == wish.probe.check.as_str())
 }
 
 /// Whether it must change in a way that the cloud refuses while a rule leads to it.
-pub fn must_be_idle(scene: Scene<'_>, wish: &Wish<'_>) -> bool {
-    scene.world.get(&wish.backend).is_some_and(|backend| match wish.intent.side {
-        Side::External => affinity_of(backend) != wish.intent.affinity(),
-        Side::Internal => text(&backend["protocol"]) != wish.intent.protocol,
+pub fn must_be_idle(cloud: CloudView<'_>, wish: &Wish<'_>) -> bool {
+    cloud.world.get(&wish.backend).is_some_and(|backend| match wish.intent.scheme {
+        Scheme::External => affinity_of(backend) != wish.intent.affinity(),
+        Scheme::Internal => text(&backend["protocol"]) != wish.intent.protocol,
     })
 }
 
 /// Refuses such a change if it could not be finished once the Service's rule has gone.
-pub fn check_replaceable(scene: Scene<'_>, wish: &Wish<'_>) -> Result<(), Failure> {
-    if !must_be_idle(scene, wish) {
+pub fn check_replaceable(cloud: CloudView<'_>, wish: &Wish<'_>) -> Result<(), Failure> {
+    if !must_be_idle(cloud, wish) {
         return Ok(());
     }
-    let mut others = scene.world.all("forwardingRules").filter(|(link, _)| *link != wish.names.rule);
+    let mut others = cloud.world.all("forwardingRules").filter(|(link, _)| *link != wish.names.rule);
     if let Some((link, rule)) = others.find(|(_, rule)| backend_of(rule) == wish.backend.as_str()) {
         let message = format!("{} must be made again, and {} uses it", wish.backend, holder(&link, rule));
         return Err(Failure::precondition("BackendInUse", message));
     }
-    if scene.hosts.serving.is_empty() && !scene.is_preview {
+    if cloud.hosts.serving.is_empty() && !cloud.is_preview {
         let message = "the load balancer must be made again, and there is no node for it";
         return Err(Failure::precondition("NoNodes", message));
     }

@@ -7,7 +7,7 @@ use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
-use super::{Plan, Scene, Step, merged};
+use super::{CloudView, Plan, Step, merged};
 use crate::gce::{
     canonical::runs,
     hosts::some_of,
@@ -28,51 +28,51 @@ pub fn allowing(protocol: &str, ports: impl IntoIterator<Item = u16>) -> Value {
 
 /// In a shared VPC each change waits for an administrator, so the tag of a pool of nodes stays while that is empty.
 /// Unlike one that was added by hand, it was given to all of the cluster's rules, so another has it too.
-fn is_kept(scene: Scene<'_>, link: &Link, tag: &str, needed: &BTreeSet<&str>) -> bool {
-    if !scene.settings.site.is_shared_vpc() {
+fn is_kept(cloud: CloudView<'_>, link: &Link, tag: &str, needed: &BTreeSet<&str>) -> bool {
+    if !cloud.settings.location.is_shared_vpc() {
         return false;
     }
-    scene.world.all("firewalls").any(|(other, rule)| {
+    cloud.world.all("firewalls").any(|(other, rule)| {
         let tags = BTreeSet::from_iter(texts(&rule["targetTags"]));
         other != *link && other.name().starts_with("k8s") && tags.contains(tag) && !tags.is_disjoint(needed)
     })
 }
 
 /// The tags that a rule should have. Never none, which would mean every instance of the network.
-/// Only if the scene has `all_nodes` that the rule is for can a tag be known to be of no use.
-pub fn tags(scene: Scene<'_>, link: &Link, all_nodes: bool) -> Result<Value, Failure> {
+/// Only if the request has `all_nodes` that the rule is for can a tag be known to be of no use.
+pub fn tags(cloud: CloudView<'_>, link: &Link, all_nodes: bool) -> Result<Value, Failure> {
     let present =
-        scene.world.get(link).map(|rule| BTreeSet::from_iter(texts(&rule["targetTags"]))).unwrap_or_default();
-    let configured = &scene.settings.config.node_tags;
+        cloud.world.get(link).map(|rule| BTreeSet::from_iter(texts(&rule["targetTags"]))).unwrap_or_default();
+    let configured = &cloud.settings.config.node_tags;
     let needed = match configured.is_empty() {
-        true => BTreeSet::from_iter(scene.hosts.tags.iter().map(String::as_str)),
+        true => BTreeSet::from_iter(cloud.hosts.tags.iter().map(String::as_str)),
         false => BTreeSet::from_iter(configured.iter().map(String::as_str)),
     };
-    let is_sure = all_nodes && scene.hosts.is_complete() && !needed.is_empty();
+    let is_sure = all_nodes && cloud.hosts.is_complete() && !needed.is_empty();
     let mut tags = &present | &needed;
     // Tags that no node has may be a typing error, and must not replace those that work.
-    let is_doubtful = !configured.is_empty() && !needed.iter().any(|tag| scene.hosts.has_tag(tag));
-    if is_doubtful && !present.is_empty() || !all_nodes && scene.hosts.are_found_by(&present) {
+    let is_doubtful = !configured.is_empty() && !needed.iter().any(|tag| cloud.hosts.has_tag(tag));
+    if is_doubtful && !present.is_empty() || !all_nodes && cloud.hosts.are_found_by(&present) {
         tags.clone_from(&present);
-    } else if !configured.is_empty() && !present.is_superset(&needed) && scene.hosts.is_complete() {
+    } else if !configured.is_empty() && !present.is_superset(&needed) && cloud.hosts.is_complete() {
         tags.clone_from(&needed);
     } else if is_sure {
-        tags.retain(|tag| needed.contains(tag) || is_kept(scene, link, tag, &needed));
+        tags.retain(|tag| needed.contains(tag) || is_kept(cloud, link, tag, &needed));
     }
-    let untagged = Vec::from_iter(scene.hosts.untagged.keys().cloned());
+    let untagged = Vec::from_iter(cloud.hosts.untagged.keys().cloned());
     match &untagged[..] {
-        _ if !tags.is_empty() || scene.settings.config.leaves_firewalls => Ok(json!(tags)),
-        [] if scene.is_preview => Ok(json!(["(the nodes' tags)"])),
+        _ if !tags.is_empty() || cloud.settings.config.leaves_firewalls => Ok(json!(tags)),
+        [] if cloud.is_preview => Ok(json!(["(the nodes' tags)"])),
         [] => Err(Failure::precondition(
             "NoNodes",
             "a firewall rule needs a node to take its tag from, or node-tags in the cloud config",
         )),
-        untagged => Err(Failure::precondition("NoNodeTags", untagged_message(scene, untagged))),
+        untagged => Err(Failure::precondition("NoNodeTags", untagged_message(cloud, untagged))),
     }
 }
 
-fn untagged_message(scene: Scene<'_>, untagged: &[String]) -> String {
-    let problem = match scene.settings.config.node_tags.is_empty() {
+fn untagged_message(cloud: CloudView<'_>, untagged: &[String]) -> String {
+    let problem = match cloud.settings.config.node_tags.is_empty() {
         true => "whose name begins with none of its network tags; set node-tags in the cloud config",
         false => "which has none of the cloud config's node-tags; correct them, or give it one",
     };
@@ -80,24 +80,24 @@ fn untagged_message(scene: Scene<'_>, untagged: &[String]) -> String {
 }
 
 /// The nodes that have none of the rule's tags.
-pub fn missed_nodes(scene: Scene<'_>, rule: &Value) -> Option<Warning> {
+pub fn missed_nodes(cloud: CloudView<'_>, rule: &Value) -> Option<Warning> {
     let is_found = |tags: &[String]| texts(&rule["targetTags"]).any(|tag| tags.iter().any(|own| own == tag));
-    let missed = scene.hosts.untagged.iter().filter(|(_, tags)| !is_found(tags));
+    let missed = cloud.hosts.untagged.iter().filter(|(_, tags)| !is_found(tags));
     let missed = Vec::from_iter(missed.map(|(name, _)| name.clone()));
-    let is_ours_to_find = !scene.settings.config.leaves_firewalls;
+    let is_ours_to_find = !cloud.settings.config.leaves_firewalls;
     (is_ours_to_find && !missed.is_empty())
-        .then(|| Warning::new("NoNodeTags", untagged_message(scene, &missed)))
+        .then(|| Warning::new("NoNodeTags", untagged_message(cloud, &missed)))
 }
 
-pub fn warning(scene: Scene<'_>) -> Option<Warning> {
-    missed_nodes(scene, &Value::Null)
+pub fn warning(cloud: CloudView<'_>) -> Option<Warning> {
+    missed_nodes(cloud, &Value::Null)
 }
 
 /// A rule in a network without the nodes lets nothing in, and those that work would be moved there.
-pub fn check_network(scene: Scene<'_>) -> Result<(), Failure> {
-    let configured = &scene.settings.site.network;
-    match scene.hosts.networks.first() {
-        Some(theirs) if !scene.hosts.networks.contains(configured) => {
+pub fn check_network(cloud: CloudView<'_>) -> Result<(), Failure> {
+    let configured = &cloud.settings.location.network;
+    match cloud.hosts.networks.first() {
+        Some(theirs) if !cloud.hosts.networks.contains(configured) => {
             let key =
                 if theirs.project() == configured.project() { "network-name" } else { "network-project-id" };
             let message = format!(
@@ -110,17 +110,17 @@ pub fn check_network(scene: Scene<'_>) -> Result<(), Failure> {
 }
 
 /// The network, the direction and the action of a rule cannot be changed.
-pub fn must_be_made_again(scene: Scene<'_>, rule: &Value, denies: bool) -> bool {
-    let network = &scene.settings.site.network;
+pub fn must_be_made_again(cloud: CloudView<'_>, rule: &Value, denies: bool) -> bool {
+    let network = &cloud.settings.location.network;
     // Only the nodes can show that the rule is wrong, and not the cloud config.
-    let is_elsewhere = rule["network"] != network.as_str() && scene.hosts.networks.contains(network);
+    let is_elsewhere = rule["network"] != network.as_str() && cloud.hosts.networks.contains(network);
     let other_action = if denies { "allowed" } else { "denied" };
     is_elsewhere || rule["direction"] == "EGRESS" || !items(&rule[other_action]).is_empty()
 }
 
 /// Disabling a rule is how an administrator closes it in an emergency, so that is reported and never undone.
-pub fn disabled(scene: Scene<'_>, link: &Link) -> Option<Warning> {
-    scene.world.get(link).filter(|rule| rule["disabled"] == true)?;
+pub fn disabled(cloud: CloudView<'_>, link: &Link) -> Option<Warning> {
+    cloud.world.get(link).filter(|rule| rule["disabled"] == true)?;
     let name = link.name();
     let message = format!(
         "somebody has disabled firewall rule {name}, and it is left so. To enable it: \
@@ -131,27 +131,27 @@ pub fn disabled(scene: Scene<'_>, link: &Link) -> Option<Warning> {
 }
 
 /// Whether the Service's ports are open for this forwarding rule, as far as that is up to cloudgate.
-pub fn is_open(scene: Scene<'_>, firewall: &Link, rule: &Value) -> bool {
-    scene.settings.config.leaves_firewalls || scene.world.get(firewall).is_some_and(|it| admits(it, rule))
+pub fn is_open(cloud: CloudView<'_>, firewall: &Link, rule: &Value) -> bool {
+    cloud.settings.config.leaves_firewalls || cloud.world.get(firewall).is_some_and(|it| admits(it, rule))
 }
 
 /// As [`Plan::want`], and undoes whatever else was done to the rule, but for its logging and disabling it.
-pub fn want(plan: &mut Plan, scene: Scene<'_>, link: &Link, mut wanted: Value) -> bool {
-    if scene.settings.config.leaves_firewalls {
+pub fn want(plan: &mut Plan, cloud: CloudView<'_>, link: &Link, mut wanted: Value) -> bool {
+    if cloud.settings.config.leaves_firewalls {
         return true;
     }
-    let Some(present) = scene.world.get(link) else {
-        plan.insert(link, merged(wanted, json!({"network": scene.settings.site.network})));
+    let Some(present) = cloud.world.get(link) else {
+        plan.insert(link, merged(wanted, json!({"network": cloud.settings.location.network})));
         return false;
     };
-    if must_be_made_again(scene, present, !wanted["denied"].is_null()) {
+    if must_be_made_again(cloud, present, !wanted["denied"].is_null()) {
         plan.delete(link).change.details = vec!["its network, direction or action is wrong".into()];
         return false;
     }
     for key in UNUSED_FIELDS.into_iter().filter(|key| !items(&present[*key]).is_empty()) {
         wanted[key] = json!([]);
     }
-    plan.want(scene.world, link, wanted, Value::Null)
+    plan.want(cloud.world, link, wanted, Value::Null)
 }
 
 /// The command that does what the step would have.

@@ -10,12 +10,12 @@ use ipnet::Ipv4Net;
 use serde_json::Value;
 
 use super::{
-    Scene,
+    CloudView,
     firewalls::{NODES_OWN_PORTS, PRIORITY},
     service::Wish,
 };
 use crate::gce::{
-    names::Side,
+    names::Scheme,
     rule::listed_ports,
     settings::PROBES,
     world::{items, text, texts},
@@ -52,30 +52,30 @@ fn priority(rule: &Value) -> u64 {
 }
 
 /// The rules in force for what is sent to `ip`, on at least one node.
-fn in_force<'a>(scene: Scene<'a>, ip: &str) -> Vec<&'a Value> {
-    let mut rules = possibly_in_force(scene, ip);
+fn in_force<'a>(cloud: CloudView<'a>, ip: &str) -> Vec<&'a Value> {
+    let mut rules = possibly_in_force(cloud, ip);
     rules.retain(|rule| items(&rule["targetServiceAccounts"]).is_empty());
     rules
 }
 
 /// Also the rules for service accounts, since those of the nodes are not known.
-fn possibly_in_force<'a>(scene: Scene<'a>, ip: &str) -> Vec<&'a Value> {
+fn possibly_in_force<'a>(cloud: CloudView<'a>, ip: &str) -> Vec<&'a Value> {
     let Ok(address) = ip.parse::<Ipv4Addr>() else { return Vec::new() };
     let applies = |rule: &&Value| {
         let targets = items(&rule["targetTags"]);
         let destinations = &rule["destinationRanges"];
-        rule["network"] == scene.settings.site.network.as_str()
+        rule["network"] == cloud.settings.location.network.as_str()
             && rule["direction"] != "EGRESS"
             && rule["disabled"] != true
-            && (targets.is_empty() || targets.iter().any(|tag| scene.hosts.has_tag(text(tag))))
+            && (targets.is_empty() || targets.iter().any(|tag| cloud.hosts.has_tag(text(tag))))
             && (items(destinations).is_empty() || ranges(destinations).any(|range| range.contains(&address)))
     };
-    scene.world.all("firewalls").map(|(_, rule)| rule).filter(applies).collect()
+    cloud.world.all("firewalls").map(|(_, rule)| rule).filter(applies).collect()
 }
 
 /// An external rule forwards every port between the Service's lowest and highest. These are the nodes' own among
 /// them that a rule such as `default-allow-ssh` would put on the internet, each with that rule's priority.
-pub fn exposed_node_ports(scene: Scene<'_>, wish: &Wish<'_>, ip: &str) -> BTreeMap<u16, u64> {
+pub fn exposed_node_ports(cloud: CloudView<'_>, wish: &Wish<'_>, ip: &str) -> BTreeMap<u16, u64> {
     let intent = wish.intent;
     let is_between = |port: &u16| {
         intent.ports.first() < Some(port) && Some(port) < intent.ports.last() && !intent.ports.contains(port)
@@ -83,22 +83,22 @@ pub fn exposed_node_ports(scene: Scene<'_>, wish: &Wish<'_>, ip: &str) -> BTreeM
     let between =
         NODES_OWN_PORTS.into_iter().flatten().filter(|port| is_between(port) && *port != wish.probe_port());
     let between = Vec::from_iter(between);
-    if between.is_empty() || intent.side == Side::Internal || intent.protocol != "TCP" {
+    if between.is_empty() || intent.scheme == Scheme::Internal || intent.protocol != "TCP" {
         return BTreeMap::new();
     }
     let is_public = |rule: &&Value| {
         !text(&rule["name"]).starts_with("k8s-") && ranges(&rule["sourceRanges"]).any(is_on_internet)
     };
-    let public = Vec::from_iter(in_force(scene, ip).into_iter().filter(is_public));
+    let public = Vec::from_iter(in_force(cloud, ip).into_iter().filter(is_public));
     let first =
         |port| public.iter().filter(|rule| lists(&rule["allowed"], "tcp", port)).map(|it| priority(it)).min();
     between.into_iter().filter_map(|port| Some((port, first(port)?))).collect()
 }
 
 /// A rule that outranks the Service's `own`, and denies one of its ports to all its sources.
-pub fn denial(scene: Scene<'_>, wish: &Wish<'_>, own: &Value, ip: &str) -> Option<Warning> {
+pub fn denial(cloud: CloudView<'_>, wish: &Wish<'_>, own: &Value, ip: &str) -> Option<Warning> {
     let intent = wish.intent;
-    let rules = in_force(scene, ip);
+    let rules = in_force(cloud, ip);
     let denies_all_sources = |rule: &Value| {
         let is_covered = |source: Ipv4Net| ranges(&rule["sourceRanges"]).any(|range| range.contains(&source));
         !items(&rule["denied"]).is_empty() && ranges(&own["sourceRanges"]).all(is_covered)
@@ -126,8 +126,8 @@ pub fn denial(scene: Scene<'_>, wish: &Wish<'_>, own: &Value, ip: &str) -> Optio
 /// A rule that keeps every health check of an internal load balancer from every node.
 ///
 /// A target pool's checks may come through the metadata server, which no rule blocks.
-pub fn probe_denial(scene: Scene<'_>, wish: &Wish<'_>, ip: &str) -> Option<Warning> {
-    if wish.intent.side == Side::External {
+pub fn probe_denial(cloud: CloudView<'_>, wish: &Wish<'_>, ip: &str) -> Option<Warning> {
+    if wish.intent.scheme == Scheme::External {
         return None;
     }
     let port = wish.probe_port();
@@ -136,7 +136,7 @@ pub fn probe_denial(scene: Scene<'_>, wish: &Wish<'_>, ip: &str) -> Option<Warni
         let overlaps = |range: Ipv4Net| probes.iter().any(|it| it.contains(&range) || range.contains(it));
         lists(&rule["allowed"], "tcp", port) && ranges(&rule["sourceRanges"]).any(overlaps)
     };
-    let first_allowing = possibly_in_force(scene, ip).into_iter().filter(allows_some).map(priority).min()?;
+    let first_allowing = possibly_in_force(cloud, ip).into_iter().filter(allows_some).map(priority).min()?;
     let denies_all = |rule: &&Value| {
         let targets = BTreeSet::from_iter(texts(&rule["targetTags"]));
         let is_covered = |probe: &Ipv4Net| ranges(&rule["sourceRanges"]).any(|range| range.contains(probe));
@@ -144,9 +144,9 @@ pub fn probe_denial(scene: Scene<'_>, wish: &Wish<'_>, ip: &str) -> Option<Warni
         priority(rule) <= first_allowing
             && lists(&rule["denied"], "tcp", port)
             && probes.iter().all(is_covered)
-            && (targets.is_empty() || scene.hosts.are_found_by(&targets))
+            && (targets.is_empty() || cloud.hosts.are_found_by(&targets))
     };
-    let denying = in_force(scene, ip).into_iter().find(denies_all)?;
+    let denying = in_force(cloud, ip).into_iter().find(denies_all)?;
     let message = format!(
         "firewall rule {} denies the health checks on port {port}; narrow it, or give it a priority above \
          {first_allowing}",

@@ -6,53 +6,53 @@ use cloudgate_gce::{Link, Verb};
 use cloudgate_proto::common::v1::Warning;
 use serde_json::{Value, json};
 
-use super::{Plan, Scene, differences, merged};
+use super::{CloudView, Plan, differences, merged};
 use crate::gce::{
     names::Shared,
     world::{items, text},
 };
 
-const MOST_MEMBERS: usize = 1000;
+const MAX_MEMBERS: usize = 1000;
 
 /// With no host at all, the nodes are more likely unknown than gone.
-fn knows_all_nodes(scene: Scene<'_>) -> bool {
-    scene.is_whole && !scene.hosts.serving.is_empty()
+fn knows_all_nodes(cloud: CloudView<'_>) -> bool {
+    cloud.is_whole && !cloud.hosts.serving.is_empty()
 }
 
 /// Whether a member that is none of the hosts must go.
-pub fn is_unwanted(scene: Scene<'_>, instance: &str) -> bool {
+pub fn is_unwanted(cloud: CloudView<'_>, instance: &str) -> bool {
     let name = instance.rsplit('/').next().unwrap_or_default();
-    knows_all_nodes(scene) || scene.hosts.barred.contains(name)
+    knows_all_nodes(cloud) || cloud.hosts.barred.contains(name)
 }
 
-fn is_external(scene: Scene<'_>, group: &Link) -> bool {
-    let prefix = scene.settings.config.external_group_prefix.as_deref();
+fn is_external(cloud: CloudView<'_>, group: &Link) -> bool {
+    let prefix = cloud.settings.config.external_group_prefix.as_deref();
     prefix.is_some_and(|prefix| group.name().starts_with(prefix)) && !group.name().starts_with("k8s-ig--")
 }
 
 /// An installer's groups that hold only nodes. An instance can be in one load-balanced group only, so their
 /// members get their traffic through them.
-fn external_groups(scene: Scene<'_>) -> BTreeSet<Link> {
+fn external_groups(cloud: CloudView<'_>) -> BTreeSet<Link> {
     // While a cluster is installed, this machine is in a group of the control plane, and it never becomes a node.
-    let bootstrap = format!("/{}-bootstrap", scene.settings.config.instance_prefix);
+    let bootstrap = format!("/{}-bootstrap", cloud.settings.config.instance_prefix);
     let is_host = |member: &&str| {
-        scene.settings.site.link(member).is_some_and(|it| scene.hosts.serving.contains_key(&it))
+        cloud.settings.location.link(member).is_some_and(|it| cloud.hosts.serving.contains_key(&it))
     };
     let has_only_hosts = |group: &Link| {
-        let mut members = scene.world.members_of(group);
+        let mut members = cloud.world.members_of(group);
         members.retain(|member| !member.ends_with(&bootstrap));
         !members.is_empty() && members.iter().all(is_host)
     };
-    let groups = scene.world.all("instanceGroups").map(|(link, _)| link);
-    groups.filter(|group| is_external(scene, group) && has_only_hosts(group)).collect()
+    let groups = cloud.world.all("instanceGroups").map(|(link, _)| link);
+    groups.filter(|group| is_external(cloud, group) && has_only_hosts(group)).collect()
 }
 
 /// The hosts that belong in the cluster's own groups. A group's instances must share a subnetwork.
-fn hosts_by_zone(scene: Scene<'_>) -> BTreeMap<&str, BTreeSet<&str>> {
-    let (mut zones, default) = (BTreeMap::<_, BTreeSet<_>>::new(), scene.world.default_subnet.as_ref());
+fn hosts_by_zone(cloud: CloudView<'_>) -> BTreeMap<&str, BTreeSet<&str>> {
+    let (mut zones, default) = (BTreeMap::<_, BTreeSet<_>>::new(), cloud.world.default_subnet.as_ref());
     let elsewhere =
-        BTreeSet::from_iter(external_groups(scene).iter().flat_map(|it| scene.world.members_of(it)));
-    for (link, subnet) in scene.hosts.serving.iter().filter(|(link, _)| !elsewhere.contains(link.as_str())) {
+        BTreeSet::from_iter(external_groups(cloud).iter().flat_map(|it| cloud.world.members_of(it)));
+    for (link, subnet) in cloud.hosts.serving.iter().filter(|(link, _)| !elsewhere.contains(link.as_str())) {
         if subnet.as_ref().zip(default).is_none_or(|(own, default)| own == default.name()) {
             zones.entry(link.zone().unwrap_or_default()).or_default().insert(link.as_str());
         }
@@ -60,13 +60,13 @@ fn hosts_by_zone(scene: Scene<'_>) -> BTreeMap<&str, BTreeSet<&str>> {
     zones
 }
 
-pub fn warning(scene: Scene<'_>) -> Option<Warning> {
-    let (zone, hosts) = hosts_by_zone(scene).into_iter().find(|(_, hosts)| hosts.len() > MOST_MEMBERS)?;
+pub fn warning(cloud: CloudView<'_>) -> Option<Warning> {
+    let (zone, hosts) = hosts_by_zone(cloud).into_iter().find(|(_, hosts)| hosts.len() > MAX_MEMBERS)?;
     let message = format!(
-        "{zone} has {} nodes, and only {MOST_MEMBERS} fit in its instance group and get traffic",
+        "{zone} has {} nodes, and only {MAX_MEMBERS} fit in its instance group and get traffic",
         hosts.len()
     );
-    (!scene.settings.config.leaves_groups).then(|| Warning::new("InstanceGroupFull", message))
+    (!cloud.settings.config.leaves_groups).then(|| Warning::new("InstanceGroupFull", message))
 }
 
 pub fn port_name(port: u16) -> String {
@@ -80,13 +80,13 @@ pub fn set_ports(plan: &mut Plan, link: &Link, group: &Value, ports: Vec<Value>)
     plan.push(link, Verb::Call("setNamedPorts"), vec![body], details);
 }
 
-fn fill(plan: &mut Plan, scene: Scene<'_>, link: &Link, hosts: &BTreeSet<&str>) {
-    let members = scene.world.members_of(link);
+fn fill(plan: &mut Plan, cloud: CloudView<'_>, link: &Link, hosts: &BTreeSet<&str>) {
+    let members = cloud.world.members_of(link);
     let leaving =
-        BTreeSet::from_iter(members.difference(hosts).copied().filter(|member| is_unwanted(scene, member)));
+        BTreeSet::from_iter(members.difference(hosts).copied().filter(|member| is_unwanted(cloud, member)));
     // Members keep their places, so the choice among too many nodes is stable.
     let joining = BTreeSet::from_iter(
-        hosts.difference(&members).copied().take(MOST_MEMBERS.saturating_sub(members.len())),
+        hosts.difference(&members).copied().take(MAX_MEMBERS.saturating_sub(members.len())),
     );
     if !joining.is_empty() {
         plan.move_instances(link, "addInstances", &joining);
@@ -98,20 +98,21 @@ fn fill(plan: &mut Plan, scene: Scene<'_>, link: &Link, hosts: &BTreeSet<&str>) 
 /// The groups to send traffic to, once they are all as they should be. Each gets a name for each of `ports`.
 pub fn want(
     plan: &mut Plan,
-    scene: Scene<'_>,
+    cloud: CloudView<'_>,
     shared: &Shared,
     ports: &BTreeSet<u16>,
 ) -> Option<BTreeSet<Link>> {
-    let (name, world, zones, before) = (shared.group(), scene.world, hosts_by_zone(scene), plan.steps.len());
+    let (name, world, zones, before) = (shared.group(), cloud.world, hosts_by_zone(cloud), plan.steps.len());
     let has_hosts = |group: &Link| zones.contains_key(group.zone().unwrap_or_default());
-    let is_managed = !scene.settings.config.leaves_groups;
+    let is_managed = !cloud.settings.config.leaves_groups;
     let is_ours = |link: &Link| link.name() == name || !is_managed && link.name().starts_with(&name);
     let mut groups = BTreeSet::from_iter(world.all("instanceGroups").map(|(link, _)| link).filter(is_ours));
     if is_managed {
         // The group of a zone that has lost its nodes is only detached, as in stock. Emptying it would write at a
         // takeover, and could take the nodes of the cluster that this one was copied from.
-        groups.retain(|group| has_hosts(group) || !knows_all_nodes(scene) && world.is_used(group));
-        groups.extend(zones.keys().map(|zone| scene.settings.site.zonal(zone, "instanceGroups").at(&name)));
+        groups.retain(|group| has_hosts(group) || !knows_all_nodes(cloud) && world.is_used(group));
+        groups
+            .extend(zones.keys().map(|zone| cloud.settings.location.zonal(zone, "instanceGroups").at(&name)));
     }
     for link in &groups {
         let present = world.get(link).map_or(&[][..], |group| items(&group["namedPorts"]));
@@ -126,7 +127,7 @@ pub fn want(
             Some(_) if is_managed => {
                 fill(
                     plan,
-                    scene,
+                    cloud,
                     link,
                     zones.get(link.zone().unwrap_or_default()).unwrap_or(&BTreeSet::new()),
                 );
@@ -135,26 +136,26 @@ pub fn want(
         }
     }
     groups.retain(|link| match is_managed {
-        true => !world.members_of(link).is_empty() && (has_hosts(link) || scene.hosts.serving.is_empty()),
-        false => !scene.is_whole || zones.is_empty() || has_hosts(link),
+        true => !world.members_of(link).is_empty() && (has_hosts(link) || cloud.hosts.serving.is_empty()),
+        false => !cloud.is_whole || zones.is_empty() || has_hosts(link),
     });
     // Named ports would have to be written to them, and they are somebody else's.
     if ports.is_empty() {
-        groups.extend(external_groups(scene));
+        groups.extend(external_groups(cloud));
     }
     (plan.steps.len() == before).then_some(groups)
 }
 
 /// A backend service's list for these groups. An entry that it has keeps its settings, and a new one gets `new`.
-pub fn backends(scene: Scene<'_>, service: &Link, groups: &BTreeSet<Link>, new: &Value) -> Value {
-    let present = scene.world.get(service).map_or(&[][..], |service| items(&service["backends"]));
+pub fn backends(cloud: CloudView<'_>, service: &Link, groups: &BTreeSet<Link>, new: &Value) -> Value {
+    let present = cloud.world.get(service).map_or(&[][..], |service| items(&service["backends"]));
     let mut groups = groups.clone();
     // Only a list of all nodes can show that a group with members, or one that is unread, has no node.
-    if !knows_all_nodes(scene) {
-        let used = present.iter().filter_map(|entry| scene.settings.site.link(text(&entry["group"])));
+    if !knows_all_nodes(cloud) {
+        let used = present.iter().filter_map(|entry| cloud.settings.location.link(text(&entry["group"])));
         let is_empty =
-            |group: &Link| scene.world.members.get(group).is_some_and(|members| members.is_empty());
-        let is_of_nodes = |group: &Link| group.name().starts_with("k8s-ig--") || is_external(scene, group);
+            |group: &Link| cloud.world.members.get(group).is_some_and(|members| members.is_empty());
+        let is_of_nodes = |group: &Link| group.name().starts_with("k8s-ig--") || is_external(cloud, group);
         groups.extend(used.filter(|group| is_of_nodes(group) && !is_empty(group)));
     }
     let entry = |group: &Link| {

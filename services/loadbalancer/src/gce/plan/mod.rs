@@ -35,13 +35,13 @@ use super::{
 };
 
 /// More than any load balancer takes.
-const MOST_PHASES: usize = 50;
+const MAX_PHASES: usize = 50;
 /// Of a new resource, these say nothing or must not be shown.
 const UNSHOWN: [&str; 4] = ["name", "description", "certificate", "privateKey"];
 
 /// What a planner goes by.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct CloudView<'a> {
     pub settings: &'a Settings,
     pub world: &'a World,
     pub hosts: &'a Hosts,
@@ -196,7 +196,7 @@ pub fn play_out(
     planner: impl Fn(&World) -> Result<Plan, Failure>,
 ) -> Result<Plan, Failure> {
     let mut whole = Plan::default();
-    for _ in 0..MOST_PHASES {
+    for _ in 0..MAX_PHASES {
         let mut plan = planner(world)?;
         whole.absorb(&mut plan);
         if plan.steps.is_empty() {
@@ -210,6 +210,6 @@ pub fn play_out(
     Err(Failure::new(
         tonic::Code::Internal,
         "Internal",
-        format!("the plan has not ended after {MOST_PHASES} phases"),
+        format!("the plan has not ended after {MAX_PHASES} phases"),
     ))
 }

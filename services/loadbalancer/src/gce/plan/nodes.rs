@@ -5,43 +5,43 @@ use std::collections::BTreeSet;
 use cloudgate_gce::Link;
 use serde_json::{Value, json};
 
-use super::{Plan, Scene, backends::fill_pool, firewalls, groups};
+use super::{CloudView, Plan, backends::fill_pool, firewalls, groups};
 use crate::gce::{
-    names::{Names, Shared, Side},
+    names::{Names, Scheme, Shared},
     world::text,
 };
 
 /// A new pool of nodes may bring a new tag.
-fn retag(plan: &mut Plan, scene: Scene<'_>, link: &Link) {
+fn retag(plan: &mut Plan, cloud: CloudView<'_>, link: &Link) {
     // A rule with service accounts takes no tag, and is mended with its Service.
     let has_accounts = |rule: &Value| {
         rule["sourceServiceAccounts"][0].is_string() || rule["targetServiceAccounts"][0].is_string()
     };
-    if scene.world.get(link).is_some_and(|rule| !has_accounts(rule))
-        && let Ok(tags) = firewalls::tags(scene, link, scene.is_whole && !scene.hosts.keeps_leftovers)
+    if cloud.world.get(link).is_some_and(|rule| !has_accounts(rule))
+        && let Ok(tags) = firewalls::tags(cloud, link, cloud.is_whole && !cloud.hosts.keeps_leftovers)
     {
-        plan.want(scene.world, link, json!({"targetTags": tags}), Value::Null);
+        plan.want(cloud.world, link, json!({"targetTags": tags}), Value::Null);
     }
 }
 
 /// What one Service has to itself.
-pub fn own(scene: Scene<'_>, names: &Names) -> Plan {
+pub fn own(cloud: CloudView<'_>, names: &Names) -> Plan {
     let mut plan = Plan::default();
-    if scene.world.has(&names.pool) {
-        fill_pool(&mut plan, scene, &names.pool);
+    if cloud.world.has(&names.pool) {
+        fill_pool(&mut plan, cloud, &names.pool);
     }
-    let probes = Side::BOTH.map(|side| names.probe(&scene.settings.site, side).firewall);
+    let probes = Scheme::BOTH.map(|scheme| names.probe(&cloud.settings.location, scheme).firewall);
     for firewall in [&names.firewall, &names.deny_firewall].into_iter().chain(&probes) {
-        retag(&mut plan, scene, firewall);
+        retag(&mut plan, cloud, firewall);
     }
     plan
 }
 
 /// The groups, and the backend services on them. With no internal Service, the groups are not ours to fill.
-pub fn shared(scene: Scene<'_>, shared: &Shared, services: &[Names]) -> Plan {
-    let (world, mut plan) = (scene.world, Plan::default());
-    for side in Side::BOTH {
-        retag(&mut plan, scene, &shared.probe(&scene.settings.site, side).firewall);
+pub fn shared(cloud: CloudView<'_>, shared: &Shared, services: &[Names]) -> Plan {
+    let (world, mut plan) = (cloud.world, Plan::default());
+    for scheme in Scheme::BOTH {
+        retag(&mut plan, cloud, &shared.probe(&cloud.settings.location, scheme).firewall);
     }
     let own = BTreeSet::from_iter(services.iter().map(|names| &names.backend));
     let is_ours = |(link, service): &(Link, &Value)| {
@@ -50,10 +50,10 @@ pub fn shared(scene: Scene<'_>, shared: &Shared, services: &[Names]) -> Plan {
     };
     let backends = Vec::from_iter(world.all("backendServices").filter(is_ours));
     if !backends.is_empty()
-        && let Some(groups) = groups::want(&mut plan, scene, shared, &BTreeSet::new())
+        && let Some(groups) = groups::want(&mut plan, cloud, shared, &BTreeSet::new())
     {
         for (link, _) in backends {
-            let wanted = groups::backends(scene, &link, &groups, &json!({"balancingMode": "CONNECTION"}));
+            let wanted = groups::backends(cloud, &link, &groups, &json!({"balancingMode": "CONNECTION"}));
             plan.want(world, &link, json!({"backends": wanted}), Value::Null);
         }
     }

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use cloudgate_proto::loadbalancer::v1::{Orphan, Service};
 
 use super::{
-    Scene, ownership,
+    CloudView, ownership,
     sweep::{self, Claims, Sweep},
 };
 use crate::gce::{
-    names::{Names, Shared, Side, base_name},
+    names::{Names, Scheme, Shared, base_name},
     owner::Owner,
     record::Record,
     rule::service_of,
@@ -22,37 +22,37 @@ pub struct Found {
 }
 
 pub fn everything() -> Sweep {
-    Sweep { sides: Side::BOTH.into(), ..Sweep::default() }
+    Sweep { schemes: Scheme::BOTH.into(), ..Sweep::default() }
 }
 
 /// The name of the load balancer that a restored Service is about to take over.
-fn inheritance(scene: Scene<'_>, shared: &Shared, service: &Service) -> Option<String> {
-    let names = Names::of(&scene.settings.site, shared, service);
-    if let Some(record) = Record::of(scene.world, &names) {
+fn inheritance(cloud: CloudView<'_>, shared: &Shared, service: &Service) -> Option<String> {
+    let names = Names::of(&cloud.settings.location, shared, service);
+    if let Some(record) = Record::of(cloud.world, &names) {
         return Some(record.name);
     }
-    let may_be_ours = Owner::by_service(service, scene.settings).is_none_or(|owner| owner == Owner::We);
-    if scene.world.has(&names.rule) || !may_be_ours {
+    let may_be_ours = Owner::by_service(service, cloud.settings).is_none_or(|owner| owner == Owner::We);
+    if cloud.world.has(&names.rule) || !may_be_ours {
         return None;
     }
-    Some(ownership::predecessor(scene, &names).ok()??.name)
+    Some(ownership::predecessor(cloud, &names).ok()??.name)
 }
 
 /// A load balancer is listed once, by the first of its parts.
-pub fn list(scene: Scene<'_>, shared: &Shared, live: &[Service], claims: &Claims) -> Vec<Found> {
-    let world = scene.world;
+pub fn list(cloud: CloudView<'_>, shared: &Shared, live: &[Service], claims: &Claims) -> Vec<Found> {
+    let world = cloud.world;
     let mut seen = BTreeSet::from_iter(live.iter().map(base_name));
     let mut found = Vec::new();
-    for (name, link, resource) in ownership::parts(scene) {
+    for (name, link, resource) in ownership::parts(cloud) {
         if seen.contains(&name) {
             continue;
         }
         let Some(service) = service_of(resource) else { continue };
         seen.insert(name.clone());
-        let names = Names::called(&scene.settings.site, shared, name, service);
+        let names = Names::called(&cloud.settings.location, shared, name, service);
         let mut heirs = live.iter().filter(|it| format!("{}/{}", it.namespace, it.name) == names.service);
-        if ownership::is_this_clusters(scene, &names)
-            && !heirs.any(|heir| inheritance(scene, shared, heir).as_ref() == Some(&names.name))
+        if ownership::is_this_clusters(cloud, &names)
+            && !heirs.any(|heir| inheritance(cloud, shared, heir).as_ref() == Some(&names.name))
         {
             let reason = format!(
                 "with the rest of its load balancer, it was made for Service {}, which is gone",
@@ -64,7 +64,7 @@ pub fn list(scene: Scene<'_>, shared: &Shared, live: &[Service], claims: &Claims
     // The group of a zone that has lost its nodes waits for new ones, and goes with the others.
     let uses_groups =
         world.all("instanceGroups").any(|(link, _)| link.name() == shared.group() && world.is_used(&link));
-    let unused = sweep::plan(scene, shared, &everything(), claims).steps;
+    let unused = sweep::plan(cloud, shared, &everything(), claims).steps;
     for step in unused.into_iter().filter(|step| !uses_groups || step.link.kind() != "instanceGroups") {
         let reason = "it is named after this cluster's id, and no load balancer uses it".into();
         found.push(Found { orphan: Orphan { resource: step.link.to_string(), reason }, names: None });

@@ -4,7 +4,7 @@ use cloudgate_runtime::Failure;
 use tonic::Code;
 
 use super::{
-    Scene,
+    CloudView,
     address::refusal,
     service::{PlanInput, Wish},
 };
@@ -12,7 +12,7 @@ use crate::{
     gce::{
         holders::{self, Claim},
         intent::ADDRESS,
-        names::{Side, TRIAL, is_base_name},
+        names::{Scheme, TRIAL, is_base_name},
         record::Record,
         rule::{ip_of, overlap},
         world::texts,
@@ -50,15 +50,15 @@ fn in_use(ip: &str, holder: &Holder) -> Failure {
 
 /// A machine that has the address, or a load balancer that has nothing but the reservation to keep it by.
 fn sole_holder(input: PlanInput<'_>, ip: &str) -> Option<Holder> {
-    let PlanInput { scene, current, address, .. } = input;
-    if let Some(node) = scene.hosts.addresses.get(ip) {
+    let PlanInput { cloud, current, address, .. } = input;
+    if let Some(node) = cloud.hosts.addresses.get(ip) {
         return Some(Holder::Node(node.clone()));
     }
-    let (link, reserved) = address.reservation(scene, ip)?;
+    let (link, reserved) = address.reservation(cloud, ip)?;
     if let Some(user) = texts(&reserved["users"]).find(|user| !user.contains("/forwardingRules/")) {
         return Some(Holder::Foreign(user.into()));
     }
-    let has = |kind, name: &str| scene.world.has(&scene.settings.site.regional(kind).at(name));
+    let has = |kind, name: &str| cloud.world.has(&cloud.settings.location.regional(kind).at(name));
     let has_backend = |name: &str| has("targetPools", name) || has("backendServices", name);
     let name = link.name();
     let is_between_rules = is_base_name(name)
@@ -71,14 +71,14 @@ fn sole_holder(input: PlanInput<'_>, ip: &str) -> Option<Holder> {
 
 /// The claims that the Service's rule cannot stand beside.
 fn clashes(input: PlanInput<'_>, ip: &str) -> Vec<Claim> {
-    let PlanInput { scene, wish, current, address } = input;
-    let mut claims = holders::claims(scene, &current.own(), ip);
+    let PlanInput { cloud, wish, current, address } = input;
+    let mut claims = holders::claims(cloud, &current.own(), ip);
     let is_there = current.last_rule().is_some_and(|rule| ip_of(rule) == ip);
-    let is_shareable = address.reservation(scene, ip).is_some_and(|(link, reserved)| {
+    let is_shareable = address.reservation(cloud, ip).is_some_and(|(link, reserved)| {
         // What is reserved in a Service's name goes with that Service, so no other may come to depend on it.
         let is_theirs = claims.iter().any(|claim| claim.owner == link.name().trim_end_matches(TRIAL));
         let is_for_sharing =
-            wish.intent.side == Side::External || reserved["purpose"] == "SHARED_LOADBALANCER_VIP";
+            wish.intent.scheme == Scheme::External || reserved["purpose"] == "SHARED_LOADBALANCER_VIP";
         is_for_sharing && (is_there || !is_theirs || !is_base_name(link.name().trim_end_matches(TRIAL)))
     });
     let wanted = wish.rule(&wish.backend);
@@ -91,10 +91,10 @@ pub fn is_free(input: PlanInput<'_>, ip: &str) -> bool {
 }
 
 /// Follows who asks for whose address, from `owner` on, and says whether that ends at this Service.
-fn leads_back(scene: Scene<'_>, wish: &Wish<'_>, owner: &str) -> bool {
-    let rules = scene.settings.site.regional("forwardingRules");
-    let is_proven = |record: &Record| scene.world.has(&rules.at(record.link.name()));
-    let records = Vec::from_iter(Record::all(scene.world).filter(|it| it.is_moving() && is_proven(it)));
+fn leads_back(cloud: CloudView<'_>, wish: &Wish<'_>, owner: &str) -> bool {
+    let rules = cloud.settings.location.regional("forwardingRules");
+    let is_proven = |record: &Record| cloud.world.has(&rules.at(record.link.name()));
+    let records = Vec::from_iter(Record::all(cloud.world).filter(|it| it.is_moving() && is_proven(it)));
     let first = records.iter().find(|record| record.owner() == owner);
     let next = |record: &&Record| records.iter().find(|other| record.asked.as_deref() == Some(other.ip()));
     std::iter::successors(first, next).take(records.len()).any(|record| record.owner() == wish.names.name)
@@ -102,7 +102,7 @@ fn leads_back(scene: Scene<'_>, wish: &Wish<'_>, owner: &str) -> bool {
 
 /// Refuses an address that somebody else has and means to keep.
 pub fn check(input: PlanInput<'_>) -> Result<Option<Wait>, Failure> {
-    let PlanInput { scene, wish, current, address } = input;
+    let PlanInput { cloud, wish, current, address } = input;
     let Some(ip) = &address.ip else { return Ok(None) };
     if let Some(holder) = sole_holder(input, ip) {
         return Err(in_use(ip, &holder));
@@ -117,6 +117,6 @@ pub fn check(input: PlanInput<'_>) -> Result<Option<Wait>, Failure> {
         ip: ip.clone(),
         holder: first.holder.clone(),
         is_occupied: clashes.iter().any(|claim| !claim.is_recorded),
-        is_mutual: clashes.iter().all(|claim| leads_back(scene, wish, &claim.owner)),
+        is_mutual: clashes.iter().all(|claim| leads_back(cloud, wish, &claim.owner)),
     }))
 }

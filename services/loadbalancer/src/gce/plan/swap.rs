@@ -8,20 +8,20 @@ use cloudgate_runtime::Failure;
 use serde_json::Value;
 use tonic::Code;
 
-use super::{Scene, address::refusal, rivals::SWAP_PENDING};
+use super::{CloudView, address::refusal, rivals::SWAP_PENDING};
 use crate::gce::{
     holders::reservation_of,
     intent::ADDRESS,
-    names::{Names, Side},
+    names::{Names, Scheme},
     record::Record,
-    rule::{ip_of, overlap, side_of},
+    rule::{ip_of, overlap, scheme_of},
 };
 
 /// Whether the old rule of `record` could not be put back beside `rule`.
-fn is_in_the_way(scene: Scene<'_>, rule: &Value, record: &Record) -> bool {
+fn is_in_the_way(cloud: CloudView<'_>, rule: &Value, record: &Record) -> bool {
     let is_shareable = || {
-        let reserved = reservation_of(scene.world, rule).and_then(|link| scene.world.get(&link));
-        side_of(rule) == Side::External
+        let reserved = reservation_of(cloud.world, rule).and_then(|link| cloud.world.get(&link));
+        scheme_of(rule) == Scheme::External
             || reserved.is_some_and(|it| it["purpose"] == "SHARED_LOADBALANCER_VIP")
     };
     ip_of(rule) == record.ip()
@@ -29,27 +29,27 @@ fn is_in_the_way(scene: Scene<'_>, rule: &Value, record: &Record) -> bool {
         && (overlap(rule, &record.rule) || !is_shareable())
 }
 
-fn names_of(scene: Scene<'_>, own: &Names, record: &Record) -> Names {
-    own.renamed(&scene.settings.site, record.owner())
+fn names_of(cloud: CloudView<'_>, own: &Names, record: &Record) -> Names {
+    own.renamed(&cloud.settings.location, record.owner())
 }
 
 /// In a shared VPC the firewall rule is an administrator's to write, and nobody waits for it.
-fn has_arrived(scene: Scene<'_>, own: &Names, record: &Record) -> bool {
-    let names = names_of(scene, own, record);
-    let Some(rule) = scene.world.get(&names.rule) else { return false };
-    let is_open = super::firewalls::is_open(scene, &names.firewall, rule);
-    record.asked.as_deref() == Some(ip_of(rule)) && (is_open || scene.settings.site.is_shared_vpc())
+fn has_arrived(cloud: CloudView<'_>, own: &Names, record: &Record) -> bool {
+    let names = names_of(cloud, own, record);
+    let Some(rule) = cloud.world.get(&names.rule) else { return false };
+    let is_open = super::firewalls::is_open(cloud, &names.firewall, rule);
+    record.asked.as_deref() == Some(ip_of(rule)) && (is_open || cloud.settings.location.is_shared_vpc())
 }
 
 /// The Service whose address this one has taken, the one whose address that asks for, and so on.
-fn partners(scene: Scene<'_>, names: &Names) -> Vec<Record> {
+fn partners(cloud: CloudView<'_>, names: &Names) -> Vec<Record> {
     let mut chain = Vec::new();
-    let Some(rule) = scene.world.get(&names.rule) else { return chain };
-    if !Record::of(scene.world, names).is_some_and(|own| own.is_moving() && !own.is_of(rule)) {
+    let Some(rule) = cloud.world.get(&names.rule) else { return chain };
+    if !Record::of(cloud.world, names).is_some_and(|own| own.is_moving() && !own.is_of(rule)) {
         return chain;
     }
-    let mut others = Vec::from_iter(Record::all(scene.world).filter(|other| other.owner() != names.name));
-    let mut next = others.iter().position(|other| is_in_the_way(scene, rule, other));
+    let mut others = Vec::from_iter(Record::all(cloud.world).filter(|other| other.owner() != names.name));
+    let mut next = others.iter().position(|other| is_in_the_way(cloud, rule, other));
     while let Some(index) = next {
         let partner = others.swap_remove(index);
         next =
@@ -64,8 +64,8 @@ fn pending(message: String) -> Failure {
 }
 
 /// Fails while a partner may still have to go back.
-pub fn check_finished(scene: Scene<'_>, names: &Names) -> Result<(), Failure> {
-    match partners(scene, names).iter().find(|partner| !has_arrived(scene, names, partner)) {
+pub fn check_finished(cloud: CloudView<'_>, names: &Names) -> Result<(), Failure> {
+    match partners(cloud, names).iter().find(|partner| !has_arrived(cloud, names, partner)) {
         Some(partner) => {
             Err(pending(format!("waiting for Service {} to get its new address", partner.service)))
         }
@@ -74,11 +74,11 @@ pub fn check_finished(scene: Scene<'_>, names: &Names) -> Result<(), Failure> {
 }
 
 /// Fails if the Service whose address this one has taken needs it back.
-pub fn check_not_called_off(scene: Scene<'_>, names: &Names) -> Result<(), Failure> {
+pub fn check_not_called_off(cloud: CloudView<'_>, names: &Names) -> Result<(), Failure> {
     let has_given_up = |partner: &Record| {
-        !has_arrived(scene, names, partner) && !scene.world.has(&names_of(scene, names, partner).trial_rule)
+        !has_arrived(cloud, names, partner) && !cloud.world.has(&names_of(cloud, names, partner).trial_rule)
     };
-    match partners(scene, names).into_iter().next().filter(has_given_up) {
+    match partners(cloud, names).into_iter().next().filter(has_given_up) {
         Some(partner) => {
             let problem =
                 format!("{} goes back to Service {}, whose edit has failed", partner.ip(), partner.service);
@@ -89,12 +89,12 @@ pub fn check_not_called_off(scene: Scene<'_>, names: &Names) -> Result<(), Failu
 }
 
 /// Fails while a partner is on the address that the old rule of `record` needs.
-pub fn check_vacated(scene: Scene<'_>, names: &Names, record: &Record) -> Result<(), Failure> {
+pub fn check_vacated(cloud: CloudView<'_>, names: &Names, record: &Record) -> Result<(), Failure> {
     let is_there = |other: &Record| {
-        let rule = scene.world.get(&names_of(scene, names, other).rule);
-        other.owner() != names.name && rule.is_some_and(|rule| is_in_the_way(scene, rule, record))
+        let rule = cloud.world.get(&names_of(cloud, names, other).rule);
+        other.owner() != names.name && rule.is_some_and(|rule| is_in_the_way(cloud, rule, record))
     };
-    match Record::all(scene.world).find(is_there) {
+    match Record::all(cloud.world).find(is_there) {
         Some(other) => {
             Err(pending(format!("waiting for Service {} to give {} back", other.service, record.ip())))
         }
@@ -103,7 +103,7 @@ pub fn check_vacated(scene: Scene<'_>, names: &Names, record: &Record) -> Result
 }
 
 /// The forwarding rules that the other Services of a swap have by now.
-pub fn partner_rules(scene: Scene<'_>, names: &Names) -> Vec<Link> {
-    let rules = partners(scene, names).into_iter().map(|record| names_of(scene, names, &record).rule);
-    rules.filter(|rule| scene.world.has(rule)).collect()
+pub fn partner_rules(cloud: CloudView<'_>, names: &Names) -> Vec<Link> {
+    let rules = partners(cloud, names).into_iter().map(|record| names_of(cloud, names, &record).rule);
+    rules.filter(|rule| cloud.world.has(rule)).collect()
 }

@@ -29,8 +29,8 @@ use super::plan::{
 };
 
 /// How often one step may lead a plan, and how many conflicts a request outlasts.
-const MOST_REPEATS: usize = 3;
-const MOST_CONFLICTS: u32 = 8;
+const MAX_REPEATS: usize = 3;
+const MAX_CONFLICTS: u32 = 8;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(250);
 /// Stock polls this often, first after a second and then each time a fifth later.
 const STOCK_POLLS: u32 = 23;
@@ -50,7 +50,7 @@ pub struct Executor {
     pub cloud: OpenStack,
     pub reader: Arc<Reader>,
     /// How long a load balancer may stay pending.
-    pub patience: Duration,
+    pub max_wait: Duration,
     ports: Batcher<Ports>,
     /// A queue for each load balancer that is being written.
     queues: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
@@ -62,7 +62,7 @@ impl Executor {
         let reader = Arc::new(Reader::new(cloud.clone()));
         let polls = config.wait_active_steps.unwrap_or(STOCK_POLLS).clamp(1, 50);
         Self {
-            patience: Duration::from_secs_f64((1.2_f64.powf(polls.into()) - 1.0) / 0.2),
+            max_wait: Duration::from_secs_f64((1.2_f64.powf(polls.into()) - 1.0) / 0.2),
             ports: Batcher::new(Ports { cloud: cloud.clone(), reader: reader.clone() }),
             queues: Mutex::default(),
             started: Instant::now(),
@@ -71,20 +71,20 @@ impl Executor {
         }
     }
 
-    pub async fn study<T>(&self, planner: impl Fn(&World) -> Planned<T>) -> Result<T, Failure> {
-        self.reader.study(&mut World::default(), planner).await
+    pub async fn read_and_plan<T>(&self, planner: impl Fn(&World) -> Planned<T>) -> Result<T, Failure> {
+        self.reader.read_and_plan(&mut World::default(), planner).await
     }
 
     /// Returns the plan that had nothing left to do, with the warnings of all before it.
-    /// After a refusal it takes back what it has done. `patience` is for other people's work on the load balancer.
+    /// After a refusal it takes back what it has done. `max_wait` is for other people's work on the load balancer.
     pub async fn converge(
         &self,
         planner: impl Fn(&World) -> Planned<Plan>,
-        patience: Duration,
+        max_wait: Duration,
         cancel: &CancellationToken,
     ) -> Result<Plan, Failure> {
         let mut progress = Progress::default();
-        let result = self.advance(planner, &mut progress, patience, cancel).await;
+        let result = self.advance(planner, &mut progress, max_wait, cancel).await;
         if result.as_ref().is_err_and(is_refusal) {
             self.roll_back(progress.journal).await;
         }
@@ -95,13 +95,13 @@ impl Executor {
         &self,
         planner: impl Fn(&World) -> Planned<Plan>,
         Progress { turn, journal, warnings }: &mut Progress,
-        patience: Duration,
+        max_wait: Duration,
         cancel: &CancellationToken,
     ) -> Result<Plan, Failure> {
         let mut conflicts = 0;
         let mut tried = Vec::<Change>::new();
         loop {
-            let mut plan = self.study(&planner).await?;
+            let mut plan = self.read_and_plan(&planner).await?;
             plan.warnings.retain(|warning| !warnings.contains(warning));
             warnings.append(&mut plan.warnings);
             if let Some(id) = plan.balancer.as_ref().filter(|_| plan.is_busy || !plan.steps.is_empty()) {
@@ -112,12 +112,12 @@ impl Executor {
                     continue;
                 }
                 if plan.is_busy {
-                    self.wait(id, patience, cancel).await?;
+                    self.wait(id, max_wait, cancel).await?;
                     continue;
                 }
             }
             let Some(first) = plan.steps.first().map(|step| step.change.clone()) else { return Ok(plan) };
-            let result = if tried.iter().filter(|earlier| **earlier == first).count() < MOST_REPEATS {
+            let result = if tried.iter().filter(|earlier| **earlier == first).count() < MAX_REPEATS {
                 self.run(std::mem::take(&mut plan.steps), plan.balancer.as_deref(), journal, cancel).await
             } else {
                 Err(does_not_hold(&first))
@@ -129,7 +129,7 @@ impl Executor {
                 (Err(failure), _) if is_conflict(&failure) && cancel.is_cancelled() => {
                     return Err(Failure::cancelled());
                 }
-                (Err(failure), _) if is_conflict(&failure) && conflicts < MOST_CONFLICTS => {
+                (Err(failure), _) if is_conflict(&failure) && conflicts < MAX_CONFLICTS => {
                     tracing::info!(%failure, "reading again after a conflict");
                     sleep(CONFLICT_PAUSE * conflicts).await;
                     conflicts += 1;
@@ -163,7 +163,7 @@ fn is_conflict(failure: &Failure) -> bool {
 fn does_not_hold(change: &Change) -> Failure {
     let Change { resource, details, .. } = change;
     let message = format!(
-        "{resource} was written {MOST_REPEATS} times, and failed or was changed back each time: {}",
+        "{resource} was written {MAX_REPEATS} times, and failed or was changed back each time: {}",
         details.join(", ")
     );
     Failure::new(Code::Unavailable, "CloudOperationFailed", message)

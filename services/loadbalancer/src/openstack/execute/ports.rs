@@ -20,7 +20,7 @@ use crate::openstack::{
     },
 };
 
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 
 pub struct Ports {
     pub cloud: OpenStack,
@@ -73,7 +73,7 @@ impl Ports {
                 cloud.put::<Value>(&at, &body, "").await.err().map(|error| (port.id, failure(&error)))
             }
         };
-        let results: Vec<_> = stream::iter(ports).map(write).buffer_unordered(MOST_AT_ONCE).collect().await;
+        let results: Vec<_> = stream::iter(ports).map(write).buffer_unordered(MAX_AT_ONCE).collect().await;
         Ok(results.into_iter().flatten().collect())
     }
 }

@@ -28,10 +28,10 @@ use crate::openstack::{
 };
 
 /// Up to this many are asked for one by one, since a whole list is slow in a large project.
-const MOST_SINGLE: usize = 4;
+const MAX_SINGLE: usize = 4;
 /// So that a URL of IDs stays under 4 KiB.
-const MOST_FILTERS: usize = 64;
-const MOST_AT_ONCE: usize = 16;
+const MAX_FILTERS: usize = 64;
+const MAX_AT_ONCE: usize = 16;
 
 type Answers = BTreeMap<String, Result<Answer, Failure>>;
 
@@ -43,7 +43,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(cloud: OpenStack) -> Self {
         let known = Arc::<Mutex<Known>>::default();
-        let slots = Arc::new(Semaphore::new(MOST_AT_ONCE));
+        let slots = Arc::new(Semaphore::new(MAX_AT_ONCE));
         Self { rounds: Batcher::new(Rounds { cloud, slots, known: known.clone() }), known }
     }
 
@@ -66,7 +66,7 @@ impl Reader {
     }
 
     /// Runs a planner, reading what it asks for until it has enough.
-    pub async fn study<T>(
+    pub async fn read_and_plan<T>(
         &self,
         world: &mut World,
         planner: impl Fn(&World) -> Planned<T>,
@@ -138,7 +138,7 @@ impl Rounds {
     async fn read(&self, lookup: &Lookup) -> Answers {
         let Lookup { kind, field, values } = lookup;
         let mut answers = Answers::new();
-        if values.len() > MOST_SINGLE && !matches!(kind, Kind::Member | Kind::Container | Kind::Secret) {
+        if values.len() > MAX_SINGLE && !matches!(kind, Kind::Member | Kind::Container | Kind::Secret) {
             answers = match self.list_many(lookup).await {
                 Ok(all) => sort_out(all, field, values)
                     .into_iter()
@@ -231,7 +231,7 @@ impl Rounds {
             return self.list(*kind, field, &[]).await;
         }
         let (values, mut all) = (Vec::from_iter(values.iter().map(String::as_str)), Vec::new());
-        for some in values.chunks(MOST_FILTERS) {
+        for some in values.chunks(MAX_FILTERS) {
             all.extend(self.list(*kind, field, some).await?);
         }
         // A port can be in the groups of two calls.

@@ -76,7 +76,7 @@ impl Executor {
         if let (Kind::FloatingIp, Write::Update { id, revision, fields }) = (step.kind, &mut step.write)
             && !fields["port_id"].is_null()
         {
-            let floating = self.study(|world| world.get::<FloatingIp>(id)).await?;
+            let floating = self.read_and_plan(|world| world.get::<FloatingIp>(id)).await?;
             let Some(free) = floating.filter(|floating| floating.port_id.is_empty()) else {
                 return Err(Failure::precondition(
                     "AddressInUse",
@@ -89,7 +89,7 @@ impl Executor {
         let is_octavias = step.kind.service() == Service::LoadBalancer;
         self.write(step, &mut Made::new(), &never).await?;
         if is_octavias && let Some(id) = balancer {
-            self.wait(id, self.patience, &never).await?;
+            self.wait(id, self.max_wait, &never).await?;
         }
         Ok(())
     }

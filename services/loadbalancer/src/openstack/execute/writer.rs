@@ -67,7 +67,7 @@ impl Executor {
                 let expected = (!(kind == Kind::Balancer && is_deletion)).then_some(Status::Active);
                 let cancel =
                     if steps.peek().is_some_and(|(_, next)| next.is_urgent) { &never } else { cancel };
-                if self.wait(id, self.patience, cancel).await? != expected || new.is_some() {
+                if self.wait(id, self.max_wait, cancel).await? != expected || new.is_some() {
                     return Ok(false);
                 }
             }
@@ -147,23 +147,23 @@ impl Executor {
     pub(super) async fn wait(
         &self,
         id: &str,
-        patience: Duration,
+        max_wait: Duration,
         cancel: &CancellationToken,
     ) -> Result<Option<Status>, Failure> {
         let began = Instant::now();
-        while began.elapsed() < patience {
+        while began.elapsed() < max_wait {
             // All who wait wake together, and so share a list call.
             let period = if began.elapsed() < SLOW_AFTER { QUICK_POLL } else { SLOW_POLL };
             let past = Duration::from_nanos((self.started.elapsed().as_nanos() % period.as_nanos()) as u64);
             cancel.run_until_cancelled(sleep(period - past)).await.ok_or_else(Failure::cancelled)?;
             let balancer =
-                self.reader.study(&mut World::default(), |world| world.get::<Balancer>(id)).await?;
+                self.reader.read_and_plan(&mut World::default(), |world| world.get::<Balancer>(id)).await?;
             match balancer.map(|balancer| balancer.provisioning_status) {
                 Some(Status::Pending) => {}
                 ended => return Ok(ended),
             }
         }
-        let message = format!("load balancer {id} is still pending after {} s", patience.as_secs());
+        let message = format!("load balancer {id} is still pending after {} s", max_wait.as_secs());
         Err(Failure::new(Code::DeadlineExceeded, "CloudTimedOut", message))
     }
 }

@@ -15,7 +15,7 @@ use ipnet::IpNet;
 
 use self::{
     annotations::{ADDRESS, Annotations, CERTIFICATE, Doubts, ID, INTERNAL, KEEP, SOURCE_RANGES, short},
-    placement::Site,
+    placement::Networks,
 };
 use super::{features::Features, model::is_uuid, names::Names};
 
@@ -54,7 +54,7 @@ pub struct Intent {
     pub asks_internal: Option<bool>,
     pub is_ipv6: bool,
     pub keeps_address: bool,
-    pub site: Site,
+    pub networks: Networks,
     pub ports: Vec<Port>,
     pub health_port: Option<i32>,
     pub sources: BTreeSet<IpNet>,
@@ -134,7 +134,7 @@ impl Intent {
             recorded_address: given.text(ADDRESS),
             published: service.ingress.clone(),
             keeps_address: given.guard(KEEP) || given.doubts.near_miss(KEEP).is_some(),
-            site: Site::read(&mut given, config, is_internal),
+            networks: Networks::read(&mut given, config, is_internal),
             ports: ports(&mut given, config, features, monitor.and(health_port)),
             sources: sources(&mut given, is_ipv6, can_filter),
             connection_limit: given.number("connection-limit", -1, -1..=MAX_NUMBER),

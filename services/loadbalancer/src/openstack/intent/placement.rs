@@ -7,11 +7,11 @@ use super::annotations::{Annotations, short};
 use crate::openstack::model::Subnet;
 
 /// A pattern is parsed before its size is known, and two bytes such as `\w` then take several KiB.
-const MOST_PATTERN_BYTES: usize = 1024;
-const MOST_COMPILED_BYTES: usize = 1 << 20;
+const MAX_PATTERN_BYTES: usize = 1024;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct Networks {
     pub port: Option<String>,
     pub network: Option<String>,
     pub subnet: Option<String>,
@@ -37,7 +37,7 @@ pub struct Matcher {
     tags: Option<(bool, String)>,
 }
 
-impl Site {
+impl Networks {
     /// The order of precedence is stock's, which differs from setting to setting.
     pub fn read(annotations: &mut Annotations<'_>, config: &Balancing, is_internal: bool) -> Self {
         let (global, none) = (&config.placement, Placement::default());
@@ -90,9 +90,9 @@ impl FloatingSubnet {
         }
         let (name, tags) = (placement.floating_subnet.as_deref(), placement.floating_subnet_tags.as_deref());
         name.or(tags)?;
-        if name.is_some_and(|name| name.len() > MOST_PATTERN_BYTES) {
+        if name.is_some_and(|name| name.len() > MAX_PATTERN_BYTES) {
             annotations
-                .refuse("floating-subnet", format!("is longer than the limit of {MOST_PATTERN_BYTES} bytes"));
+                .refuse("floating-subnet", format!("is longer than the limit of {MAX_PATTERN_BYTES} bytes"));
             return None;
         }
         let matcher = Matcher::new(name, tags).map_err(|_| {
@@ -127,8 +127,7 @@ impl Matcher {
     fn new(name: Option<&str>, tags: Option<&str>) -> Result<Self, regex::Error> {
         let compile = |(is_negated, pattern): (bool, &str)| {
             let pattern = pattern.strip_prefix('~').map_or_else(|| glob_as_regex(pattern), Into::into);
-            let whole =
-                RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MOST_COMPILED_BYTES).build();
+            let whole = RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_COMPILED_BYTES).build();
             whole.map(|whole| (is_negated, whole))
         };
         Ok(Self {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{
-    Scene,
+    PlanInput,
     floating::AddressChange,
     machines, sharing,
     step::{Step, compact},
@@ -19,7 +19,7 @@ use crate::openstack::{
     names::PUBLIC_BY_DEFAULT_TAG,
 };
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     pub(super) fn creation(&self, address: &AddressChange) -> Planned<Step> {
         let intent = self.intent;
         let names = &intent.names;
@@ -58,18 +58,19 @@ impl Scene<'_> {
     /// Says where the VIP goes.
     fn place(&self, body: &mut Value) -> Planned {
         let intent = self.intent;
-        let site = &intent.site;
-        if let Some(port) = &site.port {
+        let networks = &intent.networks;
+        if let Some(port) = &networks.port {
             self.check_port(port)?;
             body["vip_port_id"] = json!(port);
-        } else if site.network.is_none() && site.subnet.is_none() {
+        } else if networks.network.is_none() && networks.subnet.is_none() {
             let message =
                 "no node shows which subnet to use: set subnet-id in the config or as an annotation";
             let unknown = || Failure::precondition("SubnetUnknown", message);
-            body["vip_subnet_id"] = self.roster.subnet(intent, self.world)?.ok_or_else(unknown)?.into();
+            body["vip_subnet_id"] =
+                self.request_nodes.subnet(intent, self.world)?.ok_or_else(unknown)?.into();
         } else {
-            body["vip_network_id"] = json!(site.network);
-            body["vip_subnet_id"] = json!(site.subnet);
+            body["vip_network_id"] = json!(networks.network);
+            body["vip_subnet_id"] = json!(networks.subnet);
         }
         let Some(address) = intent.asked_address.filter(|_| intent.is_internal || intent.is_ipv6) else {
             return self.ask_for_lost_vip(body);
@@ -81,7 +82,7 @@ impl Scene<'_> {
         {
             let message = format!(
                 "{address} is in use by {}",
-                sharing::user_of_port(&port.id, self.roster, self.world)?
+                sharing::user_of_port(&port.id, self.request_nodes, self.world)?
             );
             return Err(Failure::precondition("AddressInUse", message).at("spec.loadBalancerIP").into());
         }
@@ -120,7 +121,7 @@ impl Scene<'_> {
         }
         let message = format!(
             "{field}: port {id} is in use by {}",
-            sharing::user_of_port(id, self.roster, self.world)?
+            sharing::user_of_port(id, self.request_nodes, self.world)?
         );
         Err(Failure::precondition("AddressInUse", message).at(&field).into())
     }

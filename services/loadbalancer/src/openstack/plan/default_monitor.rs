@@ -4,27 +4,27 @@
 //! and all traffic stops. A default must not do that to a Service that is served.
 
 use super::{
-    Scene,
-    holding::{Holding, is_published, members_of},
+    PlanInput,
+    owned::{OwnedResources, is_published, members_of},
     ownership,
     world::Planned,
 };
 use crate::openstack::model::Monitor;
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     pub(super) fn withholds_default_monitor(&self) -> Planned<bool> {
-        let Self { intent, holding, .. } = self;
-        if !intent.has_default_monitor || self.is_monitored_on(holding)? || self.opens_health_port()? {
+        let Self { intent, owned, .. } = self;
+        if !intent.has_default_monitor || self.is_monitored_on(owned)? || self.opens_health_port()? {
             return Ok(false);
         }
         if intent.published.is_empty() {
             return self.inherits_unmonitored_pool();
         }
-        if is_published(intent, &holding.balancer, self.world)? {
+        if is_published(intent, &owned.balancer, self.world)? {
             return Ok(true);
         }
         // A Service that moves to another load balancer takes its monitor along.
-        match ownership::find_other(intent, &holding.balancer.id, self.roster, self.world)? {
+        match ownership::find_other(intent, &owned.balancer.id, self.request_nodes, self.world)? {
             Some(former) => Ok(!self.is_monitored_on(&former)?),
             None => Ok(true),
         }
@@ -35,12 +35,12 @@ impl Scene<'_> {
     }
 
     /// Whether the Service's traffic there already depends on such a monitor.
-    fn is_monitored_on(&self, holding: &Holding) -> Planned<bool> {
+    fn is_monitored_on(&self, owned: &OwnedResources) -> Planned<bool> {
         let asks_http = self.intent.ports.iter().any(|port| port.monitor_port.is_some());
-        let mut pools = Vec::from_iter(holding.our_pools());
+        let mut pools = Vec::from_iter(owned.our_pools());
         // In a swap of ports, its pools are without a listener for a while.
         if pools.is_empty() {
-            pools.extend(holding.spare_pools());
+            pools.extend(owned.spare_pools());
         }
         for pool in pools {
             let monitor = self.world.get::<Monitor>(&pool.healthmonitor_id)?;
@@ -54,9 +54,9 @@ impl Scene<'_> {
     /// A Service that is restored has no status, and is served all the same. The pool of a new Service may
     /// still lack its monitor too, but its members have their monitor port from the start.
     fn inherits_unmonitored_pool(&self) -> Planned<bool> {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         let monitored = intent.ports.iter().filter(|port| port.monitor_port.is_some());
-        let pools = monitored.filter_map(|port| holding.pool_of(holding.listener_on(port)?));
+        let pools = monitored.filter_map(|port| owned.pool_of(owned.listener_on(port)?));
         Ok(members_of(pools, self.world)?.iter().any(|member| member.monitor_port.is_none()))
     }
 }

@@ -7,7 +7,7 @@ use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
 use super::{
-    Plan, Scene, sharing,
+    Plan, PlanInput, sharing,
     step::{Edit, Step, Write, compact},
     world::{Planned, World},
 };
@@ -104,11 +104,11 @@ pub fn move_to(floating: &FloatingIp, port: Option<&str>) -> Option<Step> {
     edit.reversible_step(Kind::FloatingIp, &floating.id)
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     /// Sets the plan's address, unless a new one has yet to be given out.
     pub(super) fn address_change(&self, plan: &mut Plan) -> Planned<AddressChange> {
         let intent = self.intent;
-        let vip = &self.holding.balancer.vip_address;
+        let vip = &self.owned.balancer.vip_address;
         plan.address.clone_from(vip);
         let mut change = AddressChange::default();
         if intent.is_ipv6 || vip.contains(':') {
@@ -116,7 +116,7 @@ impl Scene<'_> {
                 Warning::new("LoadBalancerFloatingIPSkipped", "IPv6 has no floating IPs, so the VIP is used");
             plan.warnings.extend((!intent.is_internal).then_some(warning));
         } else {
-            let held = self.holding.floating_ip(self.world)?;
+            let held = self.owned.floating_ip(self.world)?;
             match (self.is_internal(held.as_ref(), plan), held) {
                 (true, held) => change = self.withdrawal(held)?,
                 (false, Some(held)) => plan.address = held.floating_ip_address,
@@ -132,7 +132,7 @@ impl Scene<'_> {
         {
             let taken = at(Some(&asked.to_string()), self.world)?.filter(|other| !other.port_id.is_empty());
             let user = taken
-                .map(|other| sharing::user_of_port(&other.port_id, self.roster, self.world))
+                .map(|other| sharing::user_of_port(&other.port_id, self.request_nodes, self.world))
                 .transpose()?;
             let message = format!(
                 "spec.loadBalancerIP is {asked}{}, but the load balancer keeps {}; take the edit back, or recreate the Service",
@@ -147,13 +147,13 @@ impl Scene<'_> {
     /// `internal-lb` in the config decides for new Services. One that has an address changes sides only if it asks to.
     fn is_internal(&self, held: Option<&FloatingIp>, plan: &mut Plan) -> bool {
         let intent = self.intent;
-        let balancer = &self.holding.balancer;
+        let balancer = &self.owned.balancer;
         let stays = match held {
             Some(held) => intent.is_internal && intent.publishes(&held.floating_ip_address),
             None => {
                 // Without the tag, a removed annotation cannot be told from a changed config.
                 let may_be_by_config =
-                    self.holding.is_owner && balancer.tags.iter().all(|tag| tag != PUBLIC_BY_DEFAULT_TAG);
+                    self.owned.is_owner && balancer.tags.iter().all(|tag| tag != PUBLIC_BY_DEFAULT_TAG);
                 !intent.is_internal && may_be_by_config && intent.publishes(&balancer.vip_address)
             }
         };
@@ -171,8 +171,8 @@ impl Scene<'_> {
 
     fn withdrawal(&self, held: Option<FloatingIp>) -> Planned<AddressChange> {
         let intent = self.intent;
-        let balancer = &self.holding.balancer;
-        let sharers = self.holding.sharers();
+        let balancer = &self.owned.balancer;
+        let sharers = self.owned.sharers();
         if held.is_some() && !sharers.is_empty() {
             let users = sharing::services(sharers);
             let message =
@@ -204,7 +204,7 @@ impl Scene<'_> {
         let user = match rival {
             Some(peer) => format!("Service {}", peer.names.service()),
             None if floating.port_id.is_empty() => return Ok(Some(floating)),
-            None => sharing::user_of_port(&floating.port_id, self.roster, self.world)?,
+            None => sharing::user_of_port(&floating.port_id, self.request_nodes, self.world)?,
         };
         let message = format!("floating IP {asked} is in use by {user}");
         Err(Failure::precondition("AddressInUse", message).at("spec.loadBalancerIP").into())
@@ -212,15 +212,15 @@ impl Scene<'_> {
 
     fn acquire(&self, plan: &mut Plan) -> Planned<Option<Step>> {
         let intent = self.intent;
-        let balancer = &self.holding.balancer;
+        let balancer = &self.owned.balancer;
         let port = &balancer.vip_port_id;
         // It would expose a Service that may be internal. The last guest has inherited the load balancer.
-        let is_heir = self.holding.is_tagged()
-            && self.holding.others.is_empty()
-            && self.holding.sharers().is_empty()
+        let is_heir = self.owned.is_tagged()
+            && self.owned.others.is_empty()
+            && self.owned.sharers().is_empty()
             && is_made_by_provider(&balancer.name, &balancer.tags)
             && !intent.publishes(&balancer.vip_address);
-        if !self.holding.is_owner && !is_heir {
+        if !self.owned.is_owner && !is_heir {
             let owner =
                 service_of(&balancer.name).map(|name| format!(", Service {name},")).unwrap_or_default();
             let message = format!(
@@ -258,8 +258,8 @@ impl Scene<'_> {
 
     /// The configured one, or the first external network with IPv4. A provider's subnets may be hidden.
     fn floating_network(&self) -> Planned<Option<String>> {
-        if self.intent.site.floating_network.is_some() {
-            return Ok(self.intent.site.floating_network.clone());
+        if self.intent.networks.floating_network.is_some() {
+            return Ok(self.intent.networks.floating_network.clone());
         }
         for network in self.world.find::<Network>("router:external", "true")? {
             let visible = self.world.find::<Subnet>("network_id", &network.id)?;
@@ -274,7 +274,7 @@ impl Scene<'_> {
 
     /// The subnets to try in turn. `None` leaves the choice to Neutron.
     fn floating_subnets(&self, network: &str) -> Planned<Vec<Option<String>>> {
-        let (key, subnets): (_, Vec<Subnet>) = match &self.intent.site.floating_subnet {
+        let (key, subnets): (_, Vec<Subnet>) = match &self.intent.networks.floating_subnet {
             FloatingSubnet::Id(id) => ("floating-subnet-id", self.world.find("id", id)?),
             FloatingSubnet::Matching(matcher) if self.intent.asked_address.is_none() => {
                 let all = self.world.find("network_id", network)?;

@@ -6,8 +6,8 @@ use cloudgate_runtime::Failure;
 use serde_json::{Value, json};
 
 use super::{
-    Scene,
-    holding::{Holding, is_trial},
+    PlanInput,
+    owned::{OwnedResources, is_trial},
     stages::Stages,
     step::{Edit, JUST_MADE, Step, compact, linked},
     world::{Planned, Query},
@@ -36,26 +36,26 @@ pub fn deletion(listener: &Listener) -> Step {
 }
 
 /// Octavia keeps the pool of a deleted listener, so the pool goes first. Its members and monitor go with it.
-pub fn removal(holding: &Holding, listener: &Listener) -> impl Iterator<Item = Step> + use<> {
-    let pool = holding.pool_of(listener).map(|pool| Step::delete(Kind::Pool, &pool.id).cutting(true));
+pub fn removal(owned: &OwnedResources, listener: &Listener) -> impl Iterator<Item = Step> + use<> {
+    let pool = owned.pool_of(listener).map(|pool| Step::delete(Kind::Pool, &pool.id).cutting(true));
     pool.into_iter().chain([deletion(listener)])
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     pub(super) fn listener_steps(&self, stages: &mut Stages) -> Planned {
         let mut pools_in_use = BTreeSet::new();
         for (index, port) in self.intent.ports.iter().enumerate() {
             pools_in_use.insert(self.port_steps(index, port, stages)?);
         }
-        let spare = self.holding.spare_pools().filter(|pool| !pools_in_use.contains(&pool.id));
+        let spare = self.owned.spare_pools().filter(|pool| !pools_in_use.contains(&pool.id));
         stages.cleanup.extend(spare.map(|pool| Step::delete(Kind::Pool, &pool.id)));
         Ok(())
     }
 
     /// Returns the id of the pool that is to serve the port.
     fn port_steps(&self, index: usize, port: &Port, stages: &mut Stages) -> Planned<String> {
-        let held = self.holding.listener_on(port);
-        let serving = held.and_then(|listener| self.holding.pool_of(listener));
+        let held = self.owned.listener_on(port);
+        let serving = held.and_then(|listener| self.owned.pool_of(listener));
         let ready = self.fitting_pool(index, port, serving)?;
         // Octavia takes one listener for each port, and cannot change a listener's protocol.
         let kept = held.filter(|listener| listener.protocol == port.listener_protocol);
@@ -99,7 +99,7 @@ impl Scene<'_> {
     }
 
     fn listener_creation(&self, index: usize, port: &Port, body: Value) -> Step {
-        let body = linked(body, "loadbalancer_id", &self.holding.balancer.id);
+        let body = linked(body, "loadbalancer_id", &self.owned.balancer.id);
         let detail = format!("port: (none) -> {} {}", port.listener_protocol, port.number);
         Step::create(Kind::Listener, &self.intent.names.part("listener", index), body)
             .with([detail])
@@ -108,7 +108,7 @@ impl Scene<'_> {
 
     /// What would make the listener again just as it is, on any load balancer.
     pub(super) fn listener_body(&self, listener: &Listener) -> Planned<Value> {
-        let balancer = &self.holding.balancer.id;
+        let balancer = &self.owned.balancer.id;
         let listed = self.world.answer(Query::new(Kind::Listener, "loadbalancer_id", balancer))?;
         let mut all = listed.iter().filter_map(|raw| serde_json::from_str::<Value>(raw.get()).ok());
         let mut held = all.find(|one| one["id"] == listener.id).unwrap_or_default();
@@ -121,7 +121,7 @@ impl Scene<'_> {
 
     /// Deletes a listener and leaves its pool, so that it can be put back just as it was.
     pub(super) fn reversible_removal(&self, listener: &Listener) -> Planned<Step> {
-        let body = linked(self.listener_body(listener)?, "loadbalancer_id", &self.holding.balancer.id);
+        let body = linked(self.listener_body(listener)?, "loadbalancer_id", &self.owned.balancer.id);
         Ok(deletion(listener).undone_by(Some(Step::create(Kind::Listener, &listener.name, body))))
     }
 
@@ -129,16 +129,16 @@ impl Scene<'_> {
     /// Without this, each retry of an edit that Octavia refuses would close the port for a while.
     pub(super) fn trial_steps(&self, index: usize, port: &Port) -> Planned<Vec<Step>> {
         let name = self.intent.names.part(TRIAL, index);
-        let held = self.holding.ours.iter().find(|listener| is_trial(listener) && listener.name == name);
+        let held = self.owned.ours.iter().find(|listener| is_trial(listener) && listener.name == name);
         if let Some(trial) = held.filter(|trial| trial.protocol == port.listener_protocol) {
             let mut edit = self.settings_edit(port, trial)?;
             self.set_sources(trial, &mut edit);
             return Ok(Vec::from_iter(edit.step(Kind::Listener, &trial.id)));
         }
-        let listeners = self.holding.ours.iter().chain(&self.holding.others);
+        let listeners = self.owned.ours.iter().chain(&self.owned.others);
         let wanted = self.intent.ports.iter().map(|port| port.number);
         let taken = BTreeSet::from_iter(listeners.map(|listener| listener.protocol_port).chain(wanted));
-        let mut body = linked(self.new_listener(index, port)?, "loadbalancer_id", &self.holding.balancer.id);
+        let mut body = linked(self.new_listener(index, port)?, "loadbalancer_id", &self.owned.balancer.id);
         body["name"] = name.as_str().into();
         body["admin_state_up"] = false.into();
         body["protocol_port"] = json!((1..=65535).rev().filter(|number| !taken.contains(number)).nth(index));
@@ -212,9 +212,9 @@ impl Scene<'_> {
     /// Everything but the source ranges and the pool.
     fn settings_edit(&self, port: &Port, held: &Listener) -> Planned<Edit> {
         let intent = self.intent;
-        let mut edit = self.holding.upkeep(&held.name, held.provisioning_status);
+        let mut edit = self.owned.upkeep(&held.name, held.provisioning_status);
         if intent.features.tags {
-            edit.set("tags", held.tags.clone(), self.holding.tagged(&held.tags));
+            edit.set("tags", held.tags.clone(), self.owned.tagged(&held.tags));
         }
         edit.set("connection_limit", held.connection_limit, intent.connection_limit);
         if held.insert_headers.get(FORWARDED).is_some_and(|value| value == "true") != port.forwards_client {

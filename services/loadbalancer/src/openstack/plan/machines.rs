@@ -6,7 +6,7 @@ use cloudgate_openstack::ProviderId;
 use cloudgate_proto::loadbalancer::v1::Node;
 
 use super::{
-    Roster,
+    RequestNodes,
     members::has_address,
     world::{Planned, Query, World},
 };
@@ -93,7 +93,7 @@ fn search(node: &Node, address: IpAddr, subnet: Option<&str>, world: &World) -> 
     Ok(ports.into_iter().find(|port| port.device_id == server.id))
 }
 
-impl<'a> Roster<'a> {
+impl<'a> RequestNodes<'a> {
     /// The subnet of the first node's address.
     pub fn subnet(self, intent: &Intent, world: &World) -> Planned<Option<String>> {
         let all = self.nodes.into_iter().flat_map(|nodes| &nodes.items);

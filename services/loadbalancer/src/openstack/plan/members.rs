@@ -18,11 +18,11 @@ use crate::{
     },
 };
 
-const MOST_DETAILS: usize = 10;
+const MAX_DETAILS: usize = 10;
 
 /// The nodes that a request brings.
 #[derive(Clone, Copy, Default)]
-pub struct Roster<'a> {
+pub struct RequestNodes<'a> {
     pub nodes: Option<&'a Nodes>,
     /// Whether `SyncNodes` sent them. Only then does a member go for being absent.
     pub is_whole: bool,
@@ -32,7 +32,7 @@ pub fn has_address(node: &Node, address: IpAddr) -> bool {
     node.internal_ips.iter().chain(&node.external_ips).any(|own| own.parse() == Ok(address))
 }
 
-impl<'a> Roster<'a> {
+impl<'a> RequestNodes<'a> {
     /// Whether or not they get traffic.
     pub fn all(self) -> impl Iterator<Item = &'a Node> {
         self.nodes.into_iter().flat_map(|nodes| [&nodes.items, &nodes.excluded, &nodes.draining]).flatten()
@@ -142,8 +142,8 @@ pub fn steps(intent: &Intent, pool: &str, held: &[Member], wanted: &[Member]) ->
     }
     if !intent.config.serial_api_calls && !steps.is_empty() {
         let mut details = Vec::from_iter(steps.iter().flat_map(|step| step.change.details.clone()));
-        if details.len() > MOST_DETAILS {
-            let more = details.drain(MOST_DETAILS..).count();
+        if details.len() > MAX_DETAILS {
+            let more = details.drain(MAX_DETAILS..).count();
             details.push(format!("and {more} more"));
         }
         let all =

@@ -6,11 +6,11 @@ mod creation;
 mod default_monitor;
 mod effects;
 mod floating;
-mod holding;
 mod listeners;
 mod machines;
 mod members;
 pub mod orphans;
+mod owned;
 mod ownership;
 mod pools;
 mod readiness;
@@ -30,13 +30,13 @@ use tonic::Code;
 
 use self::{
     effects::Purpose,
-    holding::{Holding, is_published},
+    owned::{OwnedResources, is_published},
     ownership::Found,
     step::Step,
     world::{Planned, Query, World},
 };
 pub use self::{
-    members::Roster,
+    members::RequestNodes,
     removal::delete,
     restore::restore,
     swap::{SWAP_PENDING, SWAP_RETRY, is_half_swapped},
@@ -72,10 +72,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn on(holding: &Holding) -> Self {
-        let id = Some(holding.balancer.id.clone()).filter(|id| !id.is_empty());
-        let is_busy = id.is_some() && holding.balancer.provisioning_status == Status::Pending;
-        Self { balancer: id, is_busy, serving: holding.balancer.id.clone(), ..Self::default() }
+    fn on(owned: &OwnedResources) -> Self {
+        let id = Some(owned.balancer.id.clone()).filter(|id| !id.is_empty());
+        let is_busy = id.is_some() && owned.balancer.provisioning_status == Status::Pending;
+        Self { balancer: id, is_busy, serving: owned.balancer.id.clone(), ..Self::default() }
     }
 
     /// Adds steps that may run only once a new reading shows that all before them have worked.
@@ -87,80 +87,81 @@ impl Plan {
 }
 
 /// What every part of a plan is made from. A load balancer that has yet to be made is an empty holding.
-struct Scene<'a> {
+struct PlanInput<'a> {
     intent: &'a Intent,
     world: &'a World,
-    holding: &'a Holding,
-    roster: Roster<'a>,
+    owned: &'a OwnedResources,
+    request_nodes: RequestNodes<'a>,
     /// The subnet of new members.
     member_subnet: Option<String>,
     /// The one that is set, if it does not exist.
     missing_subnet: Option<&'a str>,
 }
 
-pub fn ensure(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Plan> {
+pub fn ensure(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Plan> {
     intent.problem.clone().map_or(Ok(()), Err)?;
-    let holding = match ownership::find(intent, roster, world)? {
-        Found::Held(holding) => holding,
+    let owned = match ownership::find(intent, request_nodes, world)? {
+        Found::Held(owned) => owned,
         Found::Unproven(balancer) => return Err(ownership::conflict(intent, &balancer).into()),
-        Found::Nothing => Box::new(Holding { is_owner: true, ..Holding::default() }),
+        Found::Nothing => Box::new(OwnedResources { is_owner: true, ..OwnedResources::default() }),
     };
     // A Service on another's load balancer leaves it only once the annotation is clearly gone.
     if let Some(refusal) = intent.doubts.near_miss(ID)
-        && let Some(other) = ownership::find_other(intent, &holding.balancer.id, roster, world)?
+        && let Some(other) = ownership::find_other(intent, &owned.balancer.id, request_nodes, world)?
         && is_published(intent, &other.balancer, world)?
     {
         return Err(refusal.into());
     }
-    let mut plan = Plan::on(&holding);
-    if let Some(id) = intent.id.as_ref().filter(|id| **id != holding.balancer.id) {
+    let mut plan = Plan::on(&owned);
+    if let Some(id) = intent.id.as_ref().filter(|id| **id != owned.balancer.id) {
         let message = format!("{}: there is no load balancer {id}", full_name(ID));
         if intent.is_shared() || !floating::was_owner(intent, world)? {
             return Err(Failure::precondition("LoadBalancerNotFound", message).at(&full_name(ID)).into());
         }
         plan.warnings.push(Warning::new("LoadBalancerReplaced", message + ", so the Service gets its own"));
     }
-    if has_failed_unused(intent, &holding, world)? {
+    if has_failed_unused(intent, &owned, world)? {
         let message = format!(
             "load balancer {} went to ERROR before it served, so it was deleted and will be made again; \
              Octavia's logs say why",
-            holding.balancer.id
+            owned.balancer.id
         );
         plan.then_fails = Some(Failure::new(Code::Unavailable, "LoadBalancerFailed", message));
-        plan.steps = removal::demolition(intent, &holding);
+        plan.steps = removal::demolition(intent, &owned);
     } else {
-        holding.check_usable()?;
-        let monitors =
-            holding.our_pools().map(|pool| Query::new(Kind::Monitor, "id", &pool.healthmonitor_id));
-        let members = holding.our_pools().map(|pool| Query::new(Kind::Member, "pool_id", &pool.id));
-        let address = Query::new(Kind::FloatingIp, "port_id", &holding.balancer.vip_port_id);
+        owned.check_usable()?;
+        let monitors = owned.our_pools().map(|pool| Query::new(Kind::Monitor, "id", &pool.healthmonitor_id));
+        let members = owned.our_pools().map(|pool| Query::new(Kind::Member, "pool_id", &pool.id));
+        let address = Query::new(Kind::FloatingIp, "port_id", &owned.balancer.vip_port_id);
         world.need(monitors.chain(members).chain([address, security::group_query(intent)]))?;
-        let scene = Scene::new(intent, &holding, roster, world)?;
-        let unmonitored = scene.withholds_default_monitor()?.then(|| intent.without_monitor());
-        Scene { intent: unmonitored.as_ref().unwrap_or(intent), ..scene }.fill(&mut plan)?;
+        let input = PlanInput::new(intent, &owned, request_nodes, world)?;
+        let unmonitored = input.withholds_default_monitor()?.then(|| intent.without_monitor());
+        PlanInput { intent: unmonitored.as_ref().unwrap_or(intent), ..input }.fill(&mut plan)?;
     }
-    effects::check(intent, Purpose::Serve, &plan, roster, world)?;
+    effects::check(intent, Purpose::Serve, &plan, request_nodes, world)?;
     if plan.moves_address && plan.then_fails.is_none() {
-        leave_former(intent, &mut plan, roster, world)?;
+        leave_former(intent, &mut plan, request_nodes, world)?;
     } else if plan.steps.is_empty() && !plan.is_busy {
-        remove_duplicate(intent, &holding.balancer, &mut plan, roster, world)?;
+        remove_duplicate(intent, &owned.balancer, &mut plan, request_nodes, world)?;
     }
     Ok(plan)
 }
 
-fn has_failed_unused(intent: &Intent, holding: &Holding, world: &World) -> Planned<bool> {
-    let balancer = &holding.balancer;
+fn has_failed_unused(intent: &Intent, owned: &OwnedResources, world: &World) -> Planned<bool> {
+    let balancer = &owned.balancer;
     let was_recorded = intent.id.as_ref().map_or(!intent.published.is_empty(), |id| *id == balancer.id);
     Ok(balancer.provisioning_status == Status::Error
         && !was_recorded
         && !is_published(intent, balancer, world)?
-        && holding.sharers().is_empty()
-        && holding.floating_ip(world)?.is_none())
+        && owned.sharers().is_empty()
+        && owned.floating_ip(world)?.is_none())
 }
 
 /// A Service that moves to another load balancer leaves the old one once the new one serves.
-fn leave_former(intent: &Intent, plan: &mut Plan, roster: Roster<'_>, world: &World) -> Planned {
-    let Some(former) = ownership::find_other(intent, &plan.serving, roster, world)? else { return Ok(()) };
+fn leave_former(intent: &Intent, plan: &mut Plan, request_nodes: RequestNodes<'_>, world: &World) -> Planned {
+    let Some(former) = ownership::find_other(intent, &plan.serving, request_nodes, world)? else {
+        return Ok(());
+    };
     // Octavia takes no write for it. It is reported as an orphan.
     if former.check_usable().is_err() && !former.sharers().is_empty() {
         return Ok(());
@@ -169,7 +170,7 @@ fn leave_former(intent: &Intent, plan: &mut Plan, roster: Roster<'_>, world: &Wo
     // The move can be taken back until the first of them has run.
     leaving.steps.iter_mut().skip(1).for_each(|step| step.is_cleanup = true);
     if plan.steps.is_empty() && !plan.is_busy && !leaving.steps.is_empty() {
-        effects::check(intent, Purpose::Serve, &leaving, roster, world)?;
+        effects::check(intent, Purpose::Serve, &leaving, request_nodes, world)?;
         plan.balancer = leaving.balancer;
         plan.is_busy = leaving.is_busy;
     }
@@ -182,18 +183,18 @@ fn remove_duplicate(
     intent: &Intent,
     serving: &Balancer,
     plan: &mut Plan,
-    roster: Roster<'_>,
+    request_nodes: RequestNodes<'_>,
     world: &World,
 ) -> Planned {
     // Until the Service records its choice, two replicas could each delete the other's.
     if intent.id.as_ref() != Some(&serving.id) || !is_published(intent, serving, world)? {
         return Ok(());
     }
-    let Some(duplicate) = ownership::find_duplicate(intent, serving, roster, world)? else {
+    let Some(duplicate) = ownership::find_duplicate(intent, serving, request_nodes, world)? else {
         return Ok(());
     };
     let mut removal = Plan { serving: plan.serving.clone(), ..removal::leave(intent, &duplicate, world)? };
-    effects::check(intent, Purpose::Serve, &removal, roster, world)?;
+    effects::check(intent, Purpose::Serve, &removal, request_nodes, world)?;
     for step in &mut removal.steps {
         step.is_cleanup = true;
         // Its address was never published.
@@ -207,96 +208,104 @@ fn remove_duplicate(
 
 /// The load balancer that carries the Service's traffic. After a refused edit of `load-balancer-id`, that is
 /// not the one that the Service names.
-fn serving(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Option<Box<Holding>>> {
-    let named = match ownership::find(intent, roster, world)? {
-        Found::Held(holding) => Some(holding),
+fn serving(
+    intent: &Intent,
+    request_nodes: RequestNodes<'_>,
+    world: &World,
+) -> Planned<Option<Box<OwnedResources>>> {
+    let named = match ownership::find(intent, request_nodes, world)? {
+        Found::Held(owned) => Some(owned),
         _ => None,
     };
     let is_settled =
-        |holding: &Holding| !holding.ours.is_empty() && intent.id.as_ref() == Some(&holding.balancer.id);
+        |owned: &OwnedResources| !owned.ours.is_empty() && intent.id.as_ref() == Some(&owned.balancer.id);
     if intent.published.is_empty() || named.as_deref().is_some_and(is_settled) {
         return Ok(named);
     }
-    let but = named.as_ref().map_or("", |holding| &holding.balancer.id);
-    Ok(match ownership::find_other(intent, but, roster, world)? {
+    let but = named.as_ref().map_or("", |owned| &owned.balancer.id);
+    Ok(match ownership::find_other(intent, but, request_nodes, world)? {
         Some(other) if is_published(intent, &other.balancer, world)? => Some(other),
         _ => named,
     })
 }
 
 /// Brings the pools and the security group that exist in line with the nodes, and changes nothing else.
-pub fn follow_nodes(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Plan> {
-    let Some(holding) = serving(intent, roster, world)? else { return Ok(Plan::default()) };
-    let scene = Scene::new(intent, &holding, roster, world)?;
-    let mut plan = Plan::on(&holding);
-    let group = intent.config.manage_security_groups.then(|| scene.group()).transpose()?.flatten();
+pub fn follow_nodes(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Plan> {
+    let Some(owned) = serving(intent, request_nodes, world)? else { return Ok(Plan::default()) };
+    let input = PlanInput::new(intent, &owned, request_nodes, world)?;
+    let mut plan = Plan::on(&owned);
+    let group = intent.config.manage_security_groups.then(|| input.group()).transpose()?.flatten();
     if let Some(group) = &group {
-        plan.steps.extend(scene.attachment(group)?);
+        plan.steps.extend(input.attachment(group)?);
     }
     for port in &intent.ports {
-        if let Some(pool) = holding.listener_on(port).and_then(|listener| holding.pool_of(listener)) {
-            plan.steps.extend(scene.follow_nodes(port, pool)?);
+        if let Some(pool) = owned.listener_on(port).and_then(|listener| owned.pool_of(listener)) {
+            plan.steps.extend(input.follow_nodes(port, pool)?);
         }
     }
     if let Some(group) = &group {
-        plan.steps.extend(scene.detachment(group)?);
+        plan.steps.extend(input.detachment(group)?);
     }
     if plan.steps.is_empty() {
         return Ok(Plan::default());
     }
-    holding.check_usable()?;
-    effects::check(intent, Purpose::Serve, &plan, roster, world)?;
+    owned.check_usable()?;
+    effects::check(intent, Purpose::Serve, &plan, request_nodes, world)?;
     Ok(plan)
 }
 
 /// Reading harms nobody, so here the name is proof enough.
 pub fn current(intent: &Intent, world: &World) -> Planned<GetResponse> {
-    let holding = match ownership::find(intent, Roster::default(), world)? {
-        Found::Held(holding) => *holding,
+    let owned = match ownership::find(intent, RequestNodes::default(), world)? {
+        Found::Held(owned) => *owned,
         Found::Unproven(balancer) if intent.names.foreign_mark(&balancer.tags).is_none() => {
-            Holding { balancer: *balancer, ..Holding::default() }
+            OwnedResources { balancer: *balancer, ..OwnedResources::default() }
         }
         _ => {
             let exists = !world.find::<Group>("name", &intent.names.group())?.is_empty();
             return Ok(GetResponse { exists, ingress: Vec::new() });
         }
     };
-    let floating = holding.floating_ip(world)?.map(|floating| floating.floating_ip_address);
-    let address =
-        Some(floating.unwrap_or(holding.balancer.vip_address)).filter(|address| !address.is_empty());
+    let floating = owned.floating_ip(world)?.map(|floating| floating.floating_ip_address);
+    let address = Some(floating.unwrap_or(owned.balancer.vip_address)).filter(|address| !address.is_empty());
     Ok(GetResponse { exists: true, ingress: Vec::from_iter(address.map(|address| intent.ingress(&address))) })
 }
 
-impl<'a> Scene<'a> {
-    fn new(intent: &'a Intent, holding: &'a Holding, roster: Roster<'a>, world: &'a World) -> Planned<Self> {
-        let site = &intent.site;
-        let vip_subnet = Some(holding.balancer.vip_subnet_id.clone()).filter(|subnet| !subnet.is_empty());
-        let in_use = holding.members(world)?.into_iter().find_map(|member| member.subnet_id);
-        let mut named = site.member_subnet.as_deref();
+impl<'a> PlanInput<'a> {
+    fn new(
+        intent: &'a Intent,
+        owned: &'a OwnedResources,
+        request_nodes: RequestNodes<'a>,
+        world: &'a World,
+    ) -> Planned<Self> {
+        let networks = &intent.networks;
+        let vip_subnet = Some(owned.balancer.vip_subnet_id.clone()).filter(|subnet| !subnet.is_empty());
+        let in_use = owned.members(world)?.into_iter().find_map(|member| member.subnet_id);
+        let mut named = networks.member_subnet.as_deref();
         let mut missing_subnet = None;
         if let Some(subnet) = named.filter(|named| in_use.as_deref().is_some_and(|in_use| in_use != *named)) {
             if !is_uuid(subnet) || world.get::<Subnet>(subnet)?.is_none() {
                 missing_subnet = named.take();
-            } else if site.member_subnet == site.subnet && site.subnet != vip_subnet {
+            } else if networks.member_subnet == networks.subnet && networks.subnet != vip_subnet {
                 // An edit of `subnet-id` cannot move the VIP, so it does not move the members away from it.
                 named = None;
             }
         }
         let member_subnet = match named.map(Into::into).or(in_use) {
-            None if site.network.is_none() => roster.subnet(intent, world)?,
+            None if networks.network.is_none() => request_nodes.subnet(intent, world)?,
             known => known,
         };
         Ok(Self {
             intent,
             world,
-            holding,
-            roster,
+            owned,
+            request_nodes,
             member_subnet: member_subnet.or(vip_subnet),
             missing_subnet,
         })
     }
 
     fn is_new(&self) -> bool {
-        self.holding.balancer.id.is_empty()
+        self.owned.balancer.id.is_empty()
     }
 }

@@ -10,10 +10,10 @@ use cloudgate_proto::{
 use cloudgate_runtime::Failure;
 
 use super::{
-    Plan, Roster,
+    Plan, RequestNodes,
     effects::{self, Purpose},
-    holding::{Holding, members_of},
     machines::Target,
+    owned::{OwnedResources, members_of},
     removal, security,
     step::Step,
     world::{Planned, Query, World},
@@ -59,7 +59,7 @@ impl Search {
     pub fn deletion(&self, resource: &str, nodes: Option<&Nodes>, world: &World) -> Planned<Option<Plan>> {
         let is_it = |(orphan, _): &(Orphan, _)| orphan.resource.eq_ignore_ascii_case(resource);
         let Some((_, leftover)) = self.find(world)?.into_iter().find(is_it) else { return Ok(None) };
-        let roster = Roster { nodes, is_whole: false };
+        let request_nodes = RequestNodes { nodes, is_whole: false };
         let unproven = |why: &str| {
             let message = format!("{resource} {why}, so it is kept{DOUBT}");
             Err(Failure::precondition("OwnerUnproven", message).into())
@@ -69,17 +69,17 @@ impl Search {
         let steps = match leftover {
             Leftover::Share { balancer, service } => {
                 let mut gone = Intent::read(&self.cluster, &service, &self.config, self.features);
-                let holding = Holding::read(&gone, balancer, roster, world)?;
+                let owned = OwnedResources::read(&gone, balancer, request_nodes, world)?;
                 // Whether the address was to be kept is no longer known. It becomes an orphan of its own.
-                gone.keeps_address = holding.sharers().is_empty();
-                if !gone.names.is_marked(&holding.balancer.tags) {
-                    let members = holding.members(world)?;
-                    if !members.is_empty() && roster.target(&members, world)? > Target::MaybeNode {
+                gone.keeps_address = owned.sharers().is_empty();
+                if !gone.names.is_marked(&owned.balancer.tags) {
+                    let members = owned.members(world)?;
+                    if !members.is_empty() && request_nodes.target(&members, world)? > Target::MaybeNode {
                         return unproven(LEADS_ELSEWHERE);
                     }
                 }
-                let plan = removal::leave(&gone, &holding, world)?;
-                effects::check(&gone, Purpose::Delete, &plan, roster, world)?;
+                let plan = removal::leave(&gone, &owned, world)?;
+                effects::check(&gone, Purpose::Delete, &plan, request_nodes, world)?;
                 return Ok(Some(plan));
             }
             Leftover::Address(_) if !self.namesakes_balancers(world)?.is_empty() => {
@@ -91,7 +91,7 @@ impl Search {
                 if is_unused && !self.namesakes_balancers(world)?.is_empty() {
                     return unproven(HAS_NO_MARK);
                 }
-                if !is_unused && !security::is_on_nodes(&group, roster, world)? {
+                if !is_unused && !security::is_on_nodes(&group, request_nodes, world)? {
                     return unproven(LEADS_ELSEWHERE);
                 }
                 security::removal(&group, world)?

@@ -3,9 +3,9 @@
 use cloudgate_runtime::Failure;
 
 use super::{
-    Roster,
-    holding::{Holding, is_described_as_ours, is_published, members_of},
+    RequestNodes,
     machines::Target,
+    owned::{OwnedResources, is_described_as_ours, is_published, members_of},
     world::{Planned, Query, World},
 };
 use crate::openstack::{
@@ -18,43 +18,48 @@ use crate::openstack::{
 };
 
 pub enum Found {
-    Held(Box<Holding>),
+    Held(Box<OwnedResources>),
     /// The Service names it or has its name, but it may be that of another cluster with this cluster's name.
     Unproven(Box<Balancer>),
     Nothing,
 }
 
-pub fn find(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Found> {
+pub fn find(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Found> {
     match world.get::<Balancer>(intent.id.as_deref().unwrap_or_default())? {
         Some(balancer) if balancer.provisioning_status != Status::OtherProject => {
-            by_id(intent, balancer, roster, world)
+            by_id(intent, balancer, request_nodes, world)
         }
         // To a login for the wrong project, the Service's own load balancer looks just the same.
-        Some(balancer) if !roster.is_visible(intent, world)? => {
+        Some(balancer) if !request_nodes.is_visible(intent, world)? => {
             let message = format!("{}: load balancer {} is in another project", full_name(ID), balancer.id);
             Err(Failure::precondition("LoadBalancerNotFound", message).at(&full_name(ID)).into())
         }
-        _ => by_name(intent, roster, world),
+        _ => by_name(intent, request_nodes, world),
     }
 }
 
-fn by_id(intent: &Intent, balancer: Balancer, roster: Roster<'_>, world: &World) -> Planned<Found> {
+fn by_id(
+    intent: &Intent,
+    balancer: Balancer,
+    request_nodes: RequestNodes<'_>,
+    world: &World,
+) -> Planned<Found> {
     if is_namesakes(intent, &balancer) {
         return Ok(Found::Unproven(balancer.into()));
     }
     // A copy of another cluster's manifest has the annotation too.
-    let holding = Holding::read(intent, balancer, roster, world)?;
+    let owned = OwnedResources::read(intent, balancer, request_nodes, world)?;
     let is_made_for_it =
-        holding.balancer.name == intent.names.balancer || is_described_as_ours(intent, &holding.balancer);
-    let is_allowed = if is_made_for_it || holding.is_tagged() {
-        is_proven(intent, &holding, roster, world)?
+        owned.balancer.name == intent.names.balancer || is_described_as_ours(intent, &owned.balancer);
+    let is_allowed = if is_made_for_it || owned.is_tagged() {
+        is_proven(intent, &owned, request_nodes, world)?
     } else {
-        may_join(intent, &holding, roster, world)?
+        may_join(intent, &owned, request_nodes, world)?
     };
-    Ok(if is_allowed { Found::Held(holding) } else { Found::Unproven(holding.balancer.into()) })
+    Ok(if is_allowed { Found::Held(owned) } else { Found::Unproven(owned.balancer.into()) })
 }
 
-fn by_name(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Found> {
+fn by_name(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Found> {
     let names = &intent.names;
     let candidates = [names.balancer.clone(), names.legacy()];
     world.need(candidates.iter().map(|name| Query::new(Kind::Balancer, "name", name)))?;
@@ -69,11 +74,11 @@ fn by_name(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Found>
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         for (_, balancer) in ranked {
-            let holding = Holding::read(intent, balancer, roster, world)?;
-            if *name != names.balancer || is_proven(intent, &holding, roster, world)? {
-                return Ok(Found::Held(holding));
+            let owned = OwnedResources::read(intent, balancer, request_nodes, world)?;
+            if *name != names.balancer || is_proven(intent, &owned, request_nodes, world)? {
+                return Ok(Found::Held(owned));
             }
-            found = Found::Unproven(holding.balancer.into());
+            found = Found::Unproven(owned.balancer.into());
         }
     }
     Ok(found)
@@ -83,9 +88,9 @@ fn by_name(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Found>
 pub fn find_other(
     intent: &Intent,
     but: &str,
-    roster: Roster<'_>,
+    request_nodes: RequestNodes<'_>,
     world: &World,
-) -> Planned<Option<Box<Holding>>> {
+) -> Planned<Option<Box<OwnedResources>>> {
     let names = &intent.names;
     let mut queries = vec![("name", names.balancer.clone()), ("name", names.legacy())];
     queries.extend(intent.features.tags.then(|| ("tags", names.balancer.clone())));
@@ -95,11 +100,11 @@ pub fn find_other(
             if balancer.id == but || is_namesakes(intent, &balancer) {
                 continue;
             }
-            let holding = Holding::read(intent, balancer, roster, world)?;
+            let owned = OwnedResources::read(intent, balancer, request_nodes, world)?;
             // An owner that has left a load balancer to its guests has only lent it its name.
-            let is_on_it = holding.is_tagged() || !holding.ours.is_empty() || holding.sharers().is_empty();
-            if is_on_it && is_proven(intent, &holding, roster, world)? {
-                return Ok(Some(holding));
+            let is_on_it = owned.is_tagged() || !owned.ours.is_empty() || owned.sharers().is_empty();
+            if is_on_it && is_proven(intent, &owned, request_nodes, world)? {
+                return Ok(Some(owned));
             }
         }
     }
@@ -112,9 +117,9 @@ pub fn find_other(
 pub fn find_duplicate(
     intent: &Intent,
     serving: &Balancer,
-    roster: Roster<'_>,
+    request_nodes: RequestNodes<'_>,
     world: &World,
-) -> Planned<Option<Box<Holding>>> {
+) -> Planned<Option<Box<OwnedResources>>> {
     let name = &intent.names.balancer;
     // A name that may have been cut could be another Service's too.
     if cut(format!("{name}_")) == *name || serving.created_at.is_empty() {
@@ -127,13 +132,13 @@ pub fn find_duplicate(
         if !is_later || !is_active || !intent.names.is_marked(&balancer.tags) {
             continue;
         }
-        let holding = Holding::read(intent, balancer, roster, world)?;
-        let is_as_made = holding.ours.iter().all(|listener| holding.is_named_for_us(&listener.name))
-            && holding.others.is_empty()
-            && holding.sharers().is_empty()
-            && holding.floating_ip(world)?.is_none();
+        let owned = OwnedResources::read(intent, balancer, request_nodes, world)?;
+        let is_as_made = owned.ours.iter().all(|listener| owned.is_named_for_us(&listener.name))
+            && owned.others.is_empty()
+            && owned.sharers().is_empty()
+            && owned.floating_ip(world)?.is_none();
         if is_as_made {
-            return Ok(Some(holding));
+            return Ok(Some(owned));
         }
     }
     Ok(None)
@@ -145,15 +150,20 @@ fn is_namesakes(intent: &Intent, balancer: &Balancer) -> bool {
 }
 
 /// Stock marks nothing, but its load balancer has the Service's address or leads to our nodes.
-fn is_proven(intent: &Intent, holding: &Holding, roster: Roster<'_>, world: &World) -> Planned<bool> {
-    let is_unmarkable = !intent.features.tags && holding.pools.is_empty();
-    if intent.names.is_marked(&holding.balancer.tags) || is_unmarkable {
+fn is_proven(
+    intent: &Intent,
+    owned: &OwnedResources,
+    request_nodes: RequestNodes<'_>,
+    world: &World,
+) -> Planned<bool> {
+    let is_unmarkable = !intent.features.tags && owned.pools.is_empty();
+    if intent.names.is_marked(&owned.balancer.tags) || is_unmarkable {
         return Ok(true);
     }
-    let members = holding.members(world)?;
-    let is_named = intent.id.as_ref() == Some(&holding.balancer.id);
-    let is_published = is_published(intent, &holding.balancer, world)?;
-    Ok(match roster.target(&members, world)? {
+    let members = owned.members(world)?;
+    let is_named = intent.id.as_ref() == Some(&owned.balancer.id);
+    let is_published = is_published(intent, &owned.balancer, world)?;
+    Ok(match request_nodes.target(&members, world)? {
         // Whatever its UID and node ports were: a restore from a backup changes both.
         Target::Node => true,
         Target::MaybeNode => {
@@ -166,22 +176,27 @@ fn is_proven(intent: &Intent, holding: &Holding, roster: Roster<'_>, world: &Wor
         Target::OtherMachine => false,
         // All machines were replaced, or a deletion was cut short after it had taken the address or the members.
         Target::Nothing => {
-            let has_lost_address = !intent.published.is_empty() && holding.floating_ip(world)?.is_none();
+            let has_lost_address = !intent.published.is_empty() && owned.floating_ip(world)?.is_none();
             is_published || is_named && (members.is_empty() || has_lost_address)
         }
     })
 }
 
 /// Clusters of different names can share a load balancer. With one name, their Services' tags could be the same.
-fn may_join(intent: &Intent, holding: &Holding, roster: Roster<'_>, world: &World) -> Planned<bool> {
-    let Balancer { name, tags, .. } = &holding.balancer;
+fn may_join(
+    intent: &Intent,
+    owned: &OwnedResources,
+    request_nodes: RequestNodes<'_>,
+    world: &World,
+) -> Planned<bool> {
+    let Balancer { name, tags, .. } = &owned.balancer;
     let mut labels = tags.iter().chain([name]);
     let has_our_name = labels.any(|label| service_in_tag(label, &intent.names.cluster.name).is_some());
     if !has_our_name || intent.names.is_marked(tags) {
         return Ok(true);
     }
     Ok(intent.names.foreign_mark(tags).is_none()
-        && roster.target(&members_of(&holding.pools, world)?, world)? != Target::OtherMachine)
+        && request_nodes.target(&members_of(&owned.pools, world)?, world)? != Target::OtherMachine)
 }
 
 pub fn conflict(intent: &Intent, balancer: &Balancer) -> Failure {

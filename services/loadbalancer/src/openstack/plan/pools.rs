@@ -3,9 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Scene,
-    holding::members_of,
-    members,
+    PlanInput, members,
+    owned::members_of,
     step::{Edit, JUST_MADE, Step, compact, linked},
     world::Planned,
 };
@@ -22,7 +21,7 @@ fn monitor_type(port: &Port) -> &'static str {
     }
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     /// The pool that serves the port, or else a spare one that was made for it, unless a new one is needed.
     pub(super) fn fitting_pool<'p>(
         &'p self,
@@ -31,7 +30,7 @@ impl Scene<'_> {
         serving: Option<&'p Pool>,
     ) -> Planned<Option<&'p Pool>> {
         let name = self.intent.names.part("pool", index);
-        let mut spare = Vec::from_iter(self.holding.spare_pools().filter(|pool| pool.name == name));
+        let mut spare = Vec::from_iter(self.owned.spare_pools().filter(|pool| pool.name == name));
         // One that a listener may be put back with is the last choice, so that it stays as it was.
         let record = self.record()?;
         spare.sort_by_key(|pool| record.as_ref().is_some_and(|record| record.has_pool(&pool.id)));
@@ -54,7 +53,7 @@ impl Scene<'_> {
 
     /// A pool within the tree of a new load balancer.
     pub(super) fn whole_pool(&self, index: usize, port: &Port) -> Value {
-        let members = self.roster.wanted(self.intent, port, self.member_subnet.as_deref(), &[]);
+        let members = self.request_nodes.wanted(self.intent, port, self.member_subnet.as_deref(), &[]);
         let mut pool = self.new_pool(index, port);
         pool["members"] = members.iter().map(members::body).collect();
         pool["healthmonitor"] = self.new_monitor(index, port).into();
@@ -71,7 +70,7 @@ impl Scene<'_> {
     ) -> Planned<Vec<Step>> {
         let mut body = match listener {
             Some(listener) => linked(self.new_pool(index, port), "listener_id", listener),
-            None => linked(self.new_pool(index, port), "loadbalancer_id", &self.holding.balancer.id),
+            None => linked(self.new_pool(index, port), "loadbalancer_id", &self.owned.balancer.id),
         };
         if let Some(old) =
             predecessor.filter(|old| old.protocol == port.pool_protocol && self.keeps_persistence(old))
@@ -89,7 +88,7 @@ impl Scene<'_> {
     /// Once it has lost its listener, only its name shows whose a pool is.
     pub(super) fn pool_claim(&self, index: usize, pool: &Pool) -> Option<Step> {
         let mut edit = Edit::default();
-        if !self.holding.is_named_for_us(&pool.name) {
+        if !self.owned.is_named_for_us(&pool.name) {
             edit.set("name", pool.name.as_str(), self.intent.names.part("pool", index));
         }
         edit.step(Kind::Pool, &pool.id)
@@ -103,7 +102,7 @@ impl Scene<'_> {
         pool: &Pool,
         serving: Option<&Pool>,
     ) -> Planned<Vec<Step>> {
-        let mut edit = self.holding.upkeep(&pool.name, pool.provisioning_status);
+        let mut edit = self.owned.upkeep(&pool.name, pool.provisioning_status);
         edit.set("lb_algorithm", pool.lb_algorithm.as_str(), self.intent.method.as_str());
         if !self.keeps_persistence(pool) {
             edit.set("session_persistence", compact(pool.session_persistence.clone()), self.persistence());
@@ -112,7 +111,7 @@ impl Scene<'_> {
         let members = self.member_steps(port, Some(pool), serving.filter(|old| old.id != pool.id))?;
         match (self.world.get::<Monitor>(&pool.healthmonitor_id)?, self.intent.monitor) {
             (Some(held), Some(timing)) if held.r#type == monitor_type(port) => {
-                let mut edit = self.holding.upkeep(&held.name, held.provisioning_status);
+                let mut edit = self.owned.upkeep(&held.name, held.provisioning_status);
                 edit.set("delay", held.delay, timing.delay);
                 edit.set("timeout", held.timeout, timing.timeout);
                 edit.set("max_retries", held.max_retries, timing.max_retries);
@@ -137,7 +136,7 @@ impl Scene<'_> {
         let mut steps = self.member_steps(&Port { monitor_port, ..port.clone() }, Some(pool), None)?;
         // Octavia takes no member for a pool that has failed.
         if !steps.is_empty() && pool.provisioning_status == Status::Error {
-            steps.splice(..0, self.holding.upkeep(&pool.name, Status::Error).step(Kind::Pool, &pool.id));
+            steps.splice(..0, self.owned.upkeep(&pool.name, Status::Error).step(Kind::Pool, &pool.id));
         }
         Ok(steps)
     }
@@ -149,7 +148,7 @@ impl Scene<'_> {
         predecessor: Option<&Pool>,
     ) -> Planned<Vec<Step>> {
         let known = members_of(predecessor.into_iter().chain(pool), self.world)?;
-        let wanted = self.roster.wanted(self.intent, port, self.member_subnet.as_deref(), &known);
+        let wanted = self.request_nodes.wanted(self.intent, port, self.member_subnet.as_deref(), &known);
         let held = if predecessor.is_some() { members_of(pool, self.world)? } else { known };
         Ok(members::steps(self.intent, pool.map_or(JUST_MADE, |pool| &pool.id), &held, &wanted))
     }

@@ -7,7 +7,7 @@ use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
 use super::{
-    Plan, Scene, floating::AddressChange, holding::members_of, restore::listener_of, stages::Stages,
+    Plan, PlanInput, floating::AddressChange, owned::members_of, restore::listener_of, stages::Stages,
     world::Planned,
 };
 use crate::openstack::{
@@ -23,22 +23,22 @@ const NO_NODE_SELECTED: &str =
 const REMEDY: &str = "a move would change the address, so take the edit back, or recreate the Service";
 const MAX_NAMED_NODES: usize = 5;
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     pub(super) fn check_servable(&self) -> Planned {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         if let Some(subnet) = self.missing_subnet {
             return Err(super::security::missing_subnet(subnet).into());
         }
-        if self.roster.selects_none(intent) && !holding.members(self.world)?.is_empty() {
+        if self.request_nodes.selects_none(intent) && !owned.members(self.world)?.is_empty() {
             return Err(Failure::precondition("NoNodeSelected", NO_NODE_SELECTED).into());
         }
         // The provider decides where source ranges are enforced, and whose addresses the nodes see.
-        let provider = &holding.balancer.provider;
+        let provider = &owned.balancer.provider;
         let is_other = !provider.is_empty() && (provider == "ovn") != intent.features.is_ovn;
         if is_other && (!intent.is_open_to_all() || intent.config.manage_security_groups) {
             let message = format!(
                 "load balancer {} has the provider {provider}, but [LoadBalancer] lb-provider is {:?}",
-                holding.balancer.id, intent.config.provider
+                owned.balancer.id, intent.config.provider
             );
             return Err(Failure::precondition("ProviderMismatch", message).into());
         }
@@ -47,7 +47,7 @@ impl Scene<'_> {
 
     /// A typing error in an annotation looks like its removal. It must not undo what the annotation has done.
     pub(super) fn check_doubts(&self, stages: &Stages, address: &AddressChange) -> Planned {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         let mut steps = [&stages.prepare, &stages.edit, &stages.switch].into_iter().flatten();
         let retunes = steps.any(|step| matches!(step.kind, Kind::Listener | Kind::Pool | Kind::Monitor));
         if let Some(failure) = &intent.doubts.unreadable
@@ -58,12 +58,12 @@ impl Scene<'_> {
         }
         // A listener that an unfinished edit has deleted counts too.
         let recorded = self.record()?.map(|record| record.listeners).unwrap_or_default();
-        let listeners = Vec::from_iter(holding.listeners().cloned().chain(recorded.iter().map(listener_of)));
+        let listeners = Vec::from_iter(owned.listeners().cloned().chain(recorded.iter().map(listener_of)));
         let is_restricted =
             listeners.iter().any(|listener| !listener.is_open_to_all()) || self.restricts_nodes()?;
         let has_tls = listeners.iter().any(|listener| !listener.default_tls_container_ref.is_empty());
         let losses = [
-            (INTERNAL, address.attach.is_some() && intent.publishes(&holding.balancer.vip_address)),
+            (INTERNAL, address.attach.is_some() && intent.publishes(&owned.balancer.vip_address)),
             (SOURCE_RANGES, is_restricted && intent.is_open_to_all()),
             (CERTIFICATE, has_tls && intent.ports.iter().all(|port| port.certificate.is_none())),
         ];
@@ -74,7 +74,7 @@ impl Scene<'_> {
     /// Notes what will still be amiss once the plan has run.
     pub(super) fn judge(&self, plan: &mut Plan) -> Planned {
         let intent = self.intent;
-        if self.roster.selects_none(intent) {
+        if self.request_nodes.selects_none(intent) {
             plan.unserved.push(Warning::new("NoNodeSelected", NO_NODE_SELECTED));
         }
         for port in &intent.ports {
@@ -119,15 +119,15 @@ impl Scene<'_> {
 
     /// Why no traffic can pass this port. What an administrator has disabled stays disabled.
     fn obstacle(&self, port: &Port) -> Planned<Option<Warning>> {
-        let balancer = &self.holding.balancer;
+        let balancer = &self.owned.balancer;
         if port.node_port == 0 {
             let message =
                 format!("port {} has no node port; set spec.allocateLoadBalancerNodePorts", port.number);
             return Ok(Some(Warning::new("NoNodePort", message)));
         }
-        let listener = self.holding.listener_on(port);
-        let pool = listener.and_then(|listener| self.holding.pool_of(listener));
-        let members = self.roster.wanted(self.intent, port, None, &members_of(pool, self.world)?);
+        let listener = self.owned.listener_on(port);
+        let pool = listener.and_then(|listener| self.owned.pool_of(listener));
+        let members = self.request_nodes.wanted(self.intent, port, None, &members_of(pool, self.world)?);
         if members.is_empty() {
             return Ok(Some(Warning::new("NoNodes", format!("port {} leads to no node", port.number))));
         }
@@ -167,40 +167,45 @@ impl Scene<'_> {
 
     /// `None` too if the provider hides its subnets.
     fn unwanted_subnet(&self, floating: &FloatingIp) -> Planned<Option<Subnet>> {
-        let site = &self.intent.site;
-        if !site.chooses_floating_subnet {
+        let networks = &self.intent.networks;
+        if !networks.chooses_floating_subnet {
             return Ok(None);
         }
         let Ok(address) = floating.floating_ip_address.parse::<IpAddr>() else { return Ok(None) };
         let mut subnets = self.world.find::<Subnet>("network_id", &floating.floating_network_id)?.into_iter();
         let held =
             subnets.find(|subnet| subnet.cidr.parse::<IpNet>().is_ok_and(|range| range.contains(&address)));
-        Ok(held.filter(|subnet| !site.floating_subnet.accepts(subnet)))
+        Ok(held.filter(|subnet| !networks.floating_subnet.accepts(subnet)))
     }
 
     /// These count only at creation, since following them would cost the address.
     fn ignored_placement(&self) -> Planned<Option<Warning>> {
-        let Self { intent, holding, .. } = self;
-        if self.is_new() || !holding.is_owner {
+        let Self { intent, owned, .. } = self;
+        if self.is_new() || !owned.is_owner {
             return Ok(None);
         }
-        let balancer = &holding.balancer;
+        let balancer = &owned.balancer;
         let config = &intent.config;
-        let site = &intent.site;
-        let floating = holding.floating_ip(self.world)?;
+        let networks = &intent.networks;
+        let floating = owned.floating_ip(self.world)?;
         let mut settings = vec![
-            ("port-id", &site.port, &None, &balancer.vip_port_id),
+            ("port-id", &networks.port, &None, &balancer.vip_port_id),
             ("flavor-id", &intent.flavor, &config.flavor_id, &balancer.flavor_id),
             ("availability-zone", &intent.zone, &config.availability_zone, &balancer.availability_zone),
         ];
-        if site.port.is_none() {
+        if networks.port.is_none() {
             settings.push((
                 "network-id",
-                &site.network,
+                &networks.network,
                 &config.placement.network_id,
                 &balancer.vip_network_id,
             ));
-            settings.push(("subnet-id", &site.subnet, &config.placement.subnet_id, &balancer.vip_subnet_id));
+            settings.push((
+                "subnet-id",
+                &networks.subnet,
+                &config.placement.subnet_id,
+                &balancer.vip_subnet_id,
+            ));
         }
         if let Some(floating) =
             floating.as_ref().filter(|_| intent.asked_address.is_none() && !intent.is_internal)
@@ -215,7 +220,7 @@ impl Scene<'_> {
             let configured = &config.placement.floating_network_id;
             settings.push((
                 "floating-network-id",
-                &site.floating_network,
+                &networks.floating_network,
                 configured,
                 &floating.floating_network_id,
             ));

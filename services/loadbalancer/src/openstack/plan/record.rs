@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Scene, floating,
+    PlanInput, floating,
     step::{Step, Write},
     world::Planned,
 };
@@ -70,38 +70,38 @@ pub fn exists(names: &Names, balancer: &Balancer) -> bool {
     other_tags(names, balancer).len() < balancer.tags.len()
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     /// Whether the Service can still be served at `address`. An edit that has released the floating IP, or
     /// attached a new one, can only be finished.
     fn can_return_to(&self, address: &str) -> Planned<bool> {
         if !self.intent.publishes(address) {
             return Ok(false);
         }
-        Ok(match self.holding.floating_ip(self.world)? {
+        Ok(match self.owned.floating_ip(self.world)? {
             Some(attached) => attached.floating_ip_address == address,
-            None if address == self.holding.balancer.vip_address => true,
+            None if address == self.owned.balancer.vip_address => true,
             None => floating::loose(self.intent, self.world)?.is_some(),
         })
     }
 
     /// The record, if the Service can go back to it.
     pub(super) fn record(&self) -> Planned<Option<Record>> {
-        let Some(record) = Record::read(&self.intent.names, &self.holding.balancer) else { return Ok(None) };
+        let Some(record) = Record::read(&self.intent.names, &self.owned.balancer) else { return Ok(None) };
         Ok(self.can_return_to(&record.address)?.then_some(record))
     }
 
     /// `None` if there is a record already, or nothing to go back to.
     pub(super) fn record_creation(&self, moves_address: bool) -> Planned<Option<Step>> {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         let Some(address) = intent.published_address() else { return Ok(None) };
-        let is_possible = intent.features.tags && holding.listeners().next().is_some();
+        let is_possible = intent.features.tags && owned.listeners().next().is_some();
         if !is_possible || self.record()?.is_some() || !self.can_return_to(address)? {
             return Ok(None);
         }
         let record = Record {
             address: address.into(),
             moves_address,
-            listeners: holding.listeners().map(|one| self.listener_body(one)).collect::<Planned<_>>()?,
+            listeners: owned.listeners().map(|one| self.listener_body(one)).collect::<Planned<_>>()?,
             rules: self.source_rules()?,
         };
         let detail = "tags: record the listeners, so that they can be put back";
@@ -113,7 +113,7 @@ impl Scene<'_> {
     }
 
     fn write_record(&self, record: Vec<String>, detail: &str) -> Step {
-        let balancer = &self.holding.balancer;
+        let balancer = &self.owned.balancer;
         let tags = [other_tags(&self.intent.names, balancer), record].concat();
         let write = Write::Update { id: balancer.id.clone(), fields: json!({"tags": tags}), revision: None };
         Step::new(Kind::Balancer, Action::Update, &balancer.id, write).with([detail.to_owned()]).fresh()

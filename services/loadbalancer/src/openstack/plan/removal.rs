@@ -3,11 +3,10 @@
 use cloudgate_proto::common::v1::Warning;
 
 use super::{
-    Plan, Roster,
+    Plan, RequestNodes,
     effects::{self, Purpose},
-    floating,
-    holding::Holding,
-    listeners,
+    floating, listeners,
+    owned::OwnedResources,
     ownership::{self, Found},
     record, security,
     step::{Edit, Step, Write},
@@ -19,9 +18,9 @@ use crate::openstack::{
     names::{KEEP_TAG, is_made_by_provider},
 };
 
-pub fn delete(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Plan> {
-    let mut plan = match ownership::find(intent, roster, world)? {
-        Found::Held(holding) => leave(intent, &holding, world)?,
+pub fn delete(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Plan> {
+    let mut plan = match ownership::find(intent, request_nodes, world)? {
+        Found::Held(owned) => leave(intent, &owned, world)?,
         Found::Unproven(balancer) => {
             let message = format!("it was not deleted: {}", ownership::conflict(intent, &balancer));
             Plan { warnings: vec![Warning::new("LoadBalancerConflict", message)], ..Plan::default() }
@@ -32,7 +31,7 @@ pub fn delete(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Pla
     let was_served = intent.recorded_address.is_some() || !intent.published.is_empty();
     if plan.steps.is_empty()
         && was_served
-        && let Some(other) = ownership::find_other(intent, "", roster, world)?
+        && let Some(other) = ownership::find_other(intent, "", request_nodes, world)?
     {
         plan = Plan { warnings: plan.warnings, ..leave(intent, &other, world)? };
     }
@@ -41,33 +40,32 @@ pub fn delete(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Pla
         let loose = floating::loose(intent, world)?;
         plan.steps.extend(loose.and_then(|loose| floating::deletion(intent, &Balancer::default(), &loose)));
     }
-    plan.steps.extend(security::removals(intent, roster, world)?);
-    effects::check(intent, Purpose::Delete, &plan, roster, world)?;
+    plan.steps.extend(security::removals(intent, request_nodes, world)?);
+    effects::check(intent, Purpose::Delete, &plan, request_nodes, world)?;
     Ok(plan)
 }
 
 /// The last Service to leave a load balancer that a provider made takes it along.
-pub fn leave(intent: &Intent, holding: &Holding, world: &World) -> Planned<Plan> {
-    let balancer = &holding.balancer;
-    let mut plan = Plan::on(holding);
+pub fn leave(intent: &Intent, owned: &OwnedResources, world: &World) -> Planned<Plan> {
+    let balancer = &owned.balancer;
+    let mut plan = Plan::on(owned);
     let is_providers = is_made_by_provider(&balancer.name, &balancer.tags);
-    let is_heir = holding.is_tagged() && is_providers && intent.names.foreign_mark(&balancer.tags).is_none();
-    if (holding.is_owner || is_heir) && holding.sharers().is_empty() {
+    let is_heir = owned.is_tagged() && is_providers && intent.names.foreign_mark(&balancer.tags).is_none();
+    if (owned.is_owner || is_heir) && owned.sharers().is_empty() {
         // Afterwards nothing would lead to the address.
-        let floating = match holding.floating_ip(world)? {
+        let floating = match owned.floating_ip(world)? {
             None if !intent.publishes(&balancer.vip_address) => floating::loose(intent, world)?,
             held => held,
         };
         plan.steps.extend(floating.and_then(|floating| floating::disposal(intent, balancer, &floating)));
-        plan.steps.extend(demolition(intent, holding));
+        plan.steps.extend(demolition(intent, owned));
         return Ok(plan);
     }
-    plan.steps.extend(holding.ours.iter().flat_map(|listener| listeners::removal(holding, listener)));
-    plan.steps.extend(holding.spare_pools().map(|pool| Step::delete(Kind::Pool, &pool.id)));
+    plan.steps.extend(owned.ours.iter().flat_map(|listener| listeners::removal(owned, listener)));
+    plan.steps.extend(owned.spare_pools().map(|pool| Step::delete(Kind::Pool, &pool.id)));
     let mut tags = record::other_tags(&intent.names, balancer);
-    tags.retain(|tag| !holding.is_ours(tag));
-    if intent.keeps_address && holding.is_tagged() && is_providers && !tags.iter().any(|tag| tag == KEEP_TAG)
-    {
+    tags.retain(|tag| !owned.is_ours(tag));
+    if intent.keeps_address && owned.is_tagged() && is_providers && !tags.iter().any(|tag| tag == KEEP_TAG) {
         tags.push(KEEP_TAG.into());
     }
     let mut edit = Edit::default();
@@ -76,18 +74,18 @@ pub fn leave(intent: &Intent, holding: &Holding, world: &World) -> Planned<Plan>
     if plan.steps.is_empty() {
         return Ok(Plan::default());
     }
-    holding.check_usable()?;
+    owned.check_usable()?;
     Ok(plan)
 }
 
 /// Octavia takes no other write for a load balancer in `ERROR`, so that one always goes by cascade.
-pub fn demolition(intent: &Intent, holding: &Holding) -> Vec<Step> {
-    let balancer = &holding.balancer;
+pub fn demolition(intent: &Intent, owned: &OwnedResources) -> Vec<Step> {
+    let balancer = &owned.balancer;
     let cascade = intent.config.cascade_delete || balancer.provisioning_status == Status::Error;
     let mut steps = Vec::new();
     if !cascade {
-        steps.extend(holding.pools.iter().map(|pool| Step::delete(Kind::Pool, &pool.id).cutting(true)));
-        let listeners = holding.ours.iter().chain(&holding.others);
+        steps.extend(owned.pools.iter().map(|pool| Step::delete(Kind::Pool, &pool.id).cutting(true)));
+        let listeners = owned.ours.iter().chain(&owned.others);
         steps.extend(listeners.map(|listener| Step::delete(Kind::Listener, &listener.id).cutting(true)));
     }
     let whole =

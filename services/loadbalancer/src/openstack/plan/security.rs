@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::{
-    Roster, Scene, machines,
+    PlanInput, RequestNodes, machines,
     stages::Stages,
     step::{Attachment, Edit, JUST_MADE, Step, Write},
     world::{Planned, Query, World},
@@ -86,9 +86,9 @@ pub fn group_query(intent: &Intent) -> Query {
     }
 }
 
-pub fn is_on_nodes(group: &Group, roster: Roster<'_>, world: &World) -> Planned<bool> {
+pub fn is_on_nodes(group: &Group, request_nodes: RequestNodes<'_>, world: &World) -> Planned<bool> {
     for port in world.find::<Port>("security_groups", &group.id)? {
-        if roster.owner_of(&port, world)?.is_some() {
+        if request_nodes.owner_of(&port, world)?.is_some() {
             return Ok(true);
         }
     }
@@ -97,10 +97,10 @@ pub fn is_on_nodes(group: &Group, roster: Roster<'_>, world: &World) -> Planned<
 
 /// The Service's groups under another name: made for it before a restore gave it a new UID, or renamed by hand.
 /// A namesake in another cluster has the same description, but other machines.
-fn inherited(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Vec<Group>> {
+fn inherited(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Vec<Group>> {
     let mut groups = Vec::new();
     for group in world.find::<Group>("description", &intent.names.group_description())? {
-        if group.name != intent.names.group() && is_on_nodes(&group, roster, world)? {
+        if group.name != intent.names.group() && is_on_nodes(&group, request_nodes, world)? {
             groups.push(group);
         }
     }
@@ -112,22 +112,22 @@ pub fn removal(group: &Group, world: &World) -> Planned<Vec<Step>> {
     Ok(attach(&group.id, ports, false).into_iter().chain([Step::delete(Kind::Group, &group.id)]).collect())
 }
 
-pub fn removals(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<Vec<Step>> {
+pub fn removals(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<Vec<Step>> {
     let mut groups = world.find::<Group>("name", &intent.names.group())?;
     if intent.config.manage_security_groups {
-        groups.extend(inherited(intent, roster, world)?);
+        groups.extend(inherited(intent, request_nodes, world)?);
     }
     let each = groups.iter().map(|group| removal(group, world));
     Ok(each.collect::<Planned<Vec<_>>>()?.concat())
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     /// Adds the steps that open ports, and returns those that close ports.
     pub(super) fn security_steps(&self, stages: &mut Stages) -> Planned<Vec<Step>> {
         let intent = self.intent;
         let names = &intent.names;
         if !intent.config.manage_security_groups {
-            stages.cleanup.extend(removals(intent, self.roster, self.world)?);
+            stages.cleanup.extend(removals(intent, self.request_nodes, self.world)?);
             return Ok(Vec::new());
         }
         let group = self.group()?.unwrap_or_else(|| {
@@ -247,7 +247,7 @@ impl Scene<'_> {
             groups = self.world.find("name", &name)?;
         }
         if groups.is_empty() {
-            groups = inherited(intent, self.roster, self.world)?;
+            groups = inherited(intent, self.request_nodes, self.world)?;
         }
         Ok(groups.into_iter().min_by(|one, other| one.id.cmp(&other.id)))
     }
@@ -255,7 +255,7 @@ impl Scene<'_> {
     /// Traffic comes from the subnet of each member. With ovn, it keeps its client's address.
     fn openings(&self, subnet_of_new: &str) -> Planned<BTreeSet<Opening>> {
         let intent = self.intent;
-        let in_use = self.holding.members(self.world)?.into_iter().filter_map(|member| member.subnet_id);
+        let in_use = self.owned.members(self.world)?.into_iter().filter_map(|member| member.subnet_id);
         let mut ranges = BTreeSet::new();
         for id in BTreeSet::from_iter(in_use.chain([subnet_of_new.to_owned()])) {
             match self.world.get::<Subnet>(&id)?.and_then(|subnet| subnet.cidr.parse::<IpNet>().ok()) {
@@ -278,8 +278,11 @@ impl Scene<'_> {
 
     /// Puts the group on each port that has a member's address.
     pub(super) fn attachment(&self, group: &Group) -> Planned<Option<Step>> {
-        let ports =
-            machines::ports_of(&self.roster.chosen(self.intent), self.member_subnet.as_deref(), self.world)?;
+        let ports = machines::ports_of(
+            &self.request_nodes.chosen(self.intent),
+            self.member_subnet.as_deref(),
+            self.world,
+        )?;
         let lacking = ports.into_values().filter(|port| {
             port.port_security_enabled != Some(false) && !port.security_groups.contains(&group.id)
         });
@@ -288,11 +291,12 @@ impl Scene<'_> {
 
     /// Takes the group off machines that have left the cluster, also while no controller was watching.
     pub(super) fn detachment(&self, group: &Group) -> Planned<Option<Step>> {
-        if !self.roster.is_whole || self.roster.nodes.is_none_or(|nodes| nodes.keeps_leftovers) {
+        if !self.request_nodes.is_whole || self.request_nodes.nodes.is_none_or(|nodes| nodes.keeps_leftovers)
+        {
             return Ok(None);
         }
         let ports = self.world.find::<Port>("security_groups", &group.id)?;
-        let left = ports.into_iter().filter(|port| !self.roster.may_use(port));
+        let left = ports.into_iter().filter(|port| !self.request_nodes.may_use(port));
         Ok(attach(&group.id, left.map(|port| port.id).collect(), false))
     }
 
@@ -301,7 +305,7 @@ impl Scene<'_> {
         if !self.intent.config.manage_security_groups {
             return Ok(Vec::new());
         }
-        let chosen = self.roster.chosen(self.intent);
+        let chosen = self.request_nodes.chosen(self.intent);
         let ports = machines::ports_of(&chosen, self.member_subnet.as_deref(), self.world)?;
         let missing = chosen.into_iter().filter(|(address, _)| !ports.contains_key(address));
         Ok(missing.map(|(_, node)| node.name.as_str()).collect())

@@ -14,7 +14,7 @@
 use cloudgate_proto::common::v1::Warning;
 
 use super::{
-    Plan, Scene, floating::AddressChange, holding::is_trial, listeners, record, step::Step, world::Planned,
+    Plan, PlanInput, floating::AddressChange, listeners, owned::is_trial, record, step::Step, world::Planned,
 };
 use crate::openstack::model::Kind;
 
@@ -32,7 +32,7 @@ pub struct Stages {
     pub moves_address: bool,
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     pub(super) fn fill(&self, plan: &mut Plan) -> Planned {
         let intent = self.intent;
         self.check_servable()?;
@@ -47,13 +47,13 @@ impl Scene<'_> {
         let mut label = if self.is_new() { Some(self.creation(&address)?) } else { self.label(&address) };
         let mut rename = None;
         // The load balancer's old name is what tells that its parts have yet to be renamed.
-        if let Some(former) = &self.holding.former_tag {
+        if let Some(former) = &self.owned.former_tag {
             let message = format!("{former} is renamed to {}, after the cluster", intent.names.balancer);
             plan.warnings.push(Warning::new("LoadBalancerRename", message));
             rename = label.take();
         }
         stages.prepare.extend(label);
-        let is_exposing = address.attach.is_some() && !self.holding.ours.is_empty();
+        let is_exposing = address.attach.is_some() && !self.owned.ours.is_empty();
         let closes = self.security_steps(&mut stages)?;
         if !self.is_new() || intent.config.serial_api_calls {
             self.listener_steps(&mut stages)?;
@@ -79,7 +79,7 @@ impl Scene<'_> {
     fn record_steps(&self, stages: &mut Stages, is_exposing: bool, is_swapping: bool) -> Planned {
         let is_needed = is_swapping || !stages.switch.is_empty() || is_exposing && !stages.edit.is_empty();
         let creation = if is_needed { self.record_creation(stages.moves_address)? } else { None };
-        if creation.is_some() || record::exists(&self.intent.names, &self.holding.balancer) {
+        if creation.is_some() || record::exists(&self.intent.names, &self.owned.balancer) {
             // Once the old address is beyond recall, the record is a leftover like any other.
             let is_cleanup = creation.is_none() && self.record()?.is_none();
             stages.commit = Some(Step { is_cleanup, ..self.record_removal() });
@@ -90,19 +90,17 @@ impl Scene<'_> {
 
     /// A port that the Service gives up must not be seen on a public address that it gets in the same edit.
     fn close_stale_ports(&self, rules: Vec<Step>, is_exposing: bool, stages: &mut Stages) -> Planned {
-        let holding = self.holding;
-        for listener in holding.stale_listeners(self.intent) {
+        let owned = self.owned;
+        for listener in owned.stale_listeners(self.intent) {
             if is_exposing {
                 stages.switch.push(self.reversible_removal(listener)?);
-                stages
-                    .cleanup
-                    .extend(holding.pool_of(listener).map(|pool| Step::delete(Kind::Pool, &pool.id)));
+                stages.cleanup.extend(owned.pool_of(listener).map(|pool| Step::delete(Kind::Pool, &pool.id)));
             } else {
-                stages.cleanup.extend(listeners::removal(holding, listener));
+                stages.cleanup.extend(listeners::removal(owned, listener));
             }
         }
         if is_exposing { &mut stages.switch } else { &mut stages.cleanup }.extend(rules);
-        let trials = holding.ours.iter().filter(|listener| is_trial(listener));
+        let trials = owned.ours.iter().filter(|listener| is_trial(listener));
         stages.cleanup.extend(trials.map(|trial| Step::delete(Kind::Listener, &trial.id)));
         Ok(())
     }

@@ -13,10 +13,10 @@ use std::time::Duration;
 use cloudgate_runtime::Failure;
 
 use super::{
-    Plan, Roster, Scene,
+    Plan, PlanInput, RequestNodes,
     floating::AddressChange,
-    holding::{Holding, is_trial, tag_of},
     listeners,
+    owned::{OwnedResources, is_trial, tag_of},
     record::Record,
     restore::listener_of,
     serving,
@@ -43,17 +43,17 @@ fn pending(message: String) -> Failure {
 }
 
 /// Whether the Service or a sharer has given up a port for the other, and is served on neither.
-pub fn is_half_swapped(intent: &Intent, roster: Roster<'_>, world: &World) -> Planned<bool> {
-    let Some(holding) = serving(intent, roster, world)? else { return Ok(false) };
+pub fn is_half_swapped(intent: &Intent, request_nodes: RequestNodes<'_>, world: &World) -> Planned<bool> {
+    let Some(owned) = serving(intent, request_nodes, world)? else { return Ok(false) };
     let is_off_its_port = |giver: &Intent, taker: &Intent| {
-        holding.given_up_by(giver).iter().any(|old| wants(taker, old)) && !holding.has_moved(giver)
+        owned.given_up_by(giver).iter().any(|old| wants(taker, old)) && !owned.has_moved(giver)
     };
     let all = || intent.peers.iter().chain([intent]);
     Ok(all()
         .any(|giver| all().any(|taker| taker.names.uid != giver.names.uid && is_off_its_port(giver, taker))))
 }
 
-impl Holding {
+impl OwnedResources {
     /// With its trials.
     fn listeners_of<'a>(&'a self, service: &'a Intent) -> impl Iterator<Item = &'a Listener> {
         let all = self.ours.iter().chain(&self.others);
@@ -78,28 +78,28 @@ impl Holding {
     }
 }
 
-impl Scene<'_> {
+impl PlanInput<'_> {
     /// A sharer that has given up a port for this Service, directly or along a ring, and has yet to get its new one.
     /// Fails if one of them never will, so that this Service goes back to its old ports.
     pub(super) fn sharer_on_its_way(&self) -> Planned<Option<&Intent>> {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         let mut takers = vec![*intent];
         let mut on_its_way = None;
         let mut visited = 0;
         while let Some(taker) = takers.get(visited).copied() {
             visited += 1;
             for giver in &intent.peers {
-                let Some(old) = holding.given_up_by(giver).into_iter().find(|old| wants(taker, old)) else {
+                let Some(old) = owned.given_up_by(giver).into_iter().find(|old| wants(taker, old)) else {
                     continue;
                 };
                 if takers.iter().any(|known| known.names.uid == giver.names.uid) {
                     continue;
                 }
                 takers.push(giver);
-                if holding.has_moved(giver) {
+                if owned.has_moved(giver) {
                     continue;
                 }
-                let has_trial = holding.listeners_of(giver).any(is_trial);
+                let has_trial = owned.listeners_of(giver).any(is_trial);
                 if !has_trial || giver.problem.is_some() || wants(giver, &old) {
                     let message = format!(
                         "Service {} cannot move to its new port, and needs port {} back",
@@ -122,11 +122,11 @@ impl Scene<'_> {
         address: AddressChange,
         plan: &mut Plan,
     ) -> Planned {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         Stages { commit: None, cleanup: Vec::new(), ..stages }.assemble(address, plan);
         let is_awaited = |old: &&Listener| intent.peers.iter().any(|peer| wants(peer, old));
-        for old in holding.stale_listeners(intent).filter(is_awaited) {
-            let claim = holding.pool_of(old).and_then(|pool| self.pool_claim(0, pool));
+        for old in owned.stale_listeners(intent).filter(is_awaited) {
+            let claim = owned.pool_of(old).and_then(|pool| self.pool_claim(0, pool));
             plan.then(claim.into_iter().chain([self.reversible_removal(old)?]));
         }
         if plan.steps.is_empty() {
@@ -138,14 +138,14 @@ impl Scene<'_> {
 
     /// What the Service can do about the `clash` with a sharer. Never empty: with nothing to do, it fails.
     pub(super) fn swap_steps(&self, clash: String) -> Planned<Vec<Step>> {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         let pending = pending(format!("{clash}, which is about to leave it"));
         let partners = self.leaving_sharers().unwrap_or_default();
         let are_proven = partners.iter().all(|partner| self.has_trial(partner));
         let is_awaited = |listener: &&Listener| partners.iter().any(|partner| wants(partner, listener));
-        let Some(awaited) = holding.stale_listeners(intent).find(is_awaited) else {
+        let Some(awaited) = owned.stale_listeners(intent).find(is_awaited) else {
             // Once a port has been given up the ring is open, and only the trials show that the swap goes on.
-            let is_under_way = holding.ours.iter().any(is_trial) && !partners.is_empty() && are_proven;
+            let is_under_way = owned.ours.iter().any(is_trial) && !partners.is_empty() && are_proven;
             return Err(if is_under_way { pending } else { Failure::precondition("PortInUse", clash) }.into());
         };
         let mut steps = Vec::from_iter(self.record_creation(false)?);
@@ -153,7 +153,7 @@ impl Scene<'_> {
         steps.extend(self.proof_steps()?.into_iter().map(|step| step.undone_by(None)));
         if steps.is_empty() && are_proven {
             // Its pool stays, for the listener to be put back with.
-            steps.extend(holding.pool_of(awaited).and_then(|pool| self.pool_claim(0, pool)));
+            steps.extend(owned.pool_of(awaited).and_then(|pool| self.pool_claim(0, pool)));
             steps.push(listeners::deletion(awaited));
         }
         if steps.is_empty() { Err(pending.into()) } else { Ok(steps) }
@@ -164,7 +164,7 @@ impl Scene<'_> {
         let mut pools = Vec::new();
         let mut trials = Vec::new();
         for (index, port) in self.intent.ports.iter().enumerate() {
-            if self.holding.listener_on(port).is_none() {
+            if self.owned.listener_on(port).is_none() {
                 pools.extend(match self.fitting_pool(index, port, None)? {
                     Some(pool) => self.pool_upkeep(index, port, pool, None)?,
                     None => self.pool_creation(index, port, None, None)?,
@@ -176,23 +176,23 @@ impl Scene<'_> {
     }
 
     fn has_trial(&self, sharer: &Intent) -> bool {
-        self.holding.others.iter().any(|listener| {
+        self.owned.others.iter().any(|listener| {
             is_trial(listener)
                 && listener.provisioning_status == Status::Active
-                && tag_of(listener, &self.holding.balancer) == Some(&sharer.names.balancer)
+                && tag_of(listener, &self.owned.balancer) == Some(&sharer.names.balancer)
         })
     }
 
     /// The sharers that this Service waits for, and those that they wait for in turn.
     /// `None` if one of them means to keep its port, or has another reason to be refused.
     fn leaving_sharers(&self) -> Option<Vec<&Intent>> {
-        let Self { intent, holding, .. } = self;
+        let Self { intent, owned, .. } = self;
         let mut waiting = vec![*intent];
         let mut visited = 0;
         while let Some(service) = waiting.get(visited).copied() {
             visited += 1;
-            for listener in holding.others.iter().filter(|listener| wants(service, listener)) {
-                let tag = tag_of(listener, &holding.balancer)?;
+            for listener in owned.others.iter().filter(|listener| wants(service, listener)) {
+                let tag = tag_of(listener, &owned.balancer)?;
                 if tag == service.names.balancer {
                     continue;
                 }

@@ -23,7 +23,7 @@ use super::plan::{Entry, Job, Limits, Results, Wish, is_for, plan};
 use crate::azure::session::Outcome;
 
 /// After this many the fault is taken to be the machine's, which may only be written twelve times in a burst.
-const MOST_REFUSALS: u32 = 8;
+const MAX_REFUSALS: u32 = 8;
 
 type Ticket = batch::Ticket<Job, Option<u64>>;
 pub type Culprits = Arc<Mutex<Quarantine<Entry>>>;
@@ -98,7 +98,7 @@ impl Committing {
             if let Err(Unsettled::Arm(error)) = &written
                 && let Some(limit) = stated_limit(error).filter(|_| !error.after_acceptance)
             {
-                self.limits.most_disks = Some(limit);
+                self.limits.max_disks = Some(limit);
                 (written, added) = self.write(&jobs).await;
             }
             let error = match written {
@@ -125,7 +125,7 @@ impl Committing {
                 self.take_back(added).await;
             }
             refusals += 1;
-            if refusals > MOST_REFUSALS {
+            if refusals > MAX_REFUSALS {
                 part.into_iter().for_each(|ticket| ticket.answer(Err(failure(&error))));
             } else if let Some(culprit) = parts.refused(part, |ticket| names(&error, &ticket.job)) {
                 let failure = match self.record(&culprit.job) {

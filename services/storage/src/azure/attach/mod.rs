@@ -44,7 +44,7 @@ pub struct Attacher {
 }
 
 fn limits(session: Session<'_>) -> Limits {
-    Limits { most_disks: None, is_stack: session.settings.is_stack }
+    Limits { max_disks: None, is_stack: session.settings.is_stack }
 }
 
 /// The machine in a node's provider ID, if it has one.
@@ -143,12 +143,12 @@ impl Attacher {
         // Held from now on, so that a write waits a moment for requests that are still reading their disk.
         let _expected = self.queue(session, &machine);
         let (id, disk) = disk::read(session.arm, &request.handle).await?;
-        if let Some(problem) = disk::unsupported_access(request.access.as_slice(), disk.most_holders()) {
+        if let Some(problem) = disk::unsupported_access(request.access.as_slice(), disk.max_holders()) {
             return Err(Failure::invalid("access", problem).into());
         }
         let mut others = disk.holders();
         others.retain(|holder| MachineId::of(holder).as_ref() != Some(&machine));
-        if let Some(other) = others.first().filter(|_| others.len() as u64 >= disk.most_holders()) {
+        if let Some(other) = others.first().filter(|_| others.len() as u64 >= disk.max_holders()) {
             let message = format!("disk {} is attached to {other}", id.name());
             return Err(Failure::precondition(ATTACHED_ELSEWHERE, message).into());
         }
@@ -204,7 +204,7 @@ fn entry(id: &ResourceId, disk: &Disk, context: &mut Parameters) -> Result<Entry
     let caching = match context.choice("cachingMode", class::CACHING_MODES)? {
         _ if !has_cache => "None",
         // Azure refuses a host cache on a shared disk.
-        None if disk.most_holders() > 1 => "None",
+        None if disk.max_holders() > 1 => "None",
         mode => mode.unwrap_or("ReadOnly"),
     };
     let is_accelerated =

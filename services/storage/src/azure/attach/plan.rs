@@ -45,7 +45,7 @@ pub type Results = Vec<Result<Option<u64>, Failure>>;
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// How many data disks the machine's size takes, if a refusal has said so.
-    pub most_disks: Option<usize>,
+    pub max_disks: Option<usize>,
     pub is_stack: bool,
 }
 
@@ -148,7 +148,7 @@ impl Draft<'_> {
     }
 
     fn free_lun(&self, avoid: &BTreeSet<u64>) -> Result<u64, Failure> {
-        let has_room = self.limits.most_disks.is_none_or(|most| self.disks.len() < most);
+        let has_room = self.limits.max_disks.is_none_or(|most| self.disks.len() < most);
         // A LUN that this write frees is still in use while it runs.
         let used: BTreeSet<u64> = self.host.data_disks.iter().chain(&self.disks).filter_map(lun).collect();
         (0..LUNS).find(|lun| has_room && !used.contains(lun) && !avoid.contains(lun)).ok_or_else(|| {
@@ -199,7 +199,7 @@ mod tests {
                     false => Wish::Detach { force: false },
                 },
             }));
-            let (id, limits) = (MachineId::Single("m".into()), Limits { most_disks: None, is_stack: true });
+            let (id, limits) = (MachineId::Single("m".into()), Limits { max_disks: None, is_stack: true });
             let Next::Write(write, results) = plan(&id, Some(&host(&before)), &jobs, limits) else { return Ok(()) };
             let after = host(&write.body["properties"]["storageProfile"]["dataDisks"]);
             prop_assert_eq!(after.data_disks.iter().filter_map(lun).collect::<BTreeSet<_>>().len(), after.data_disks.len());

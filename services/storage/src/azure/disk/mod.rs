@@ -60,10 +60,10 @@ pub async fn read(arm: &Arm, handle: &str) -> Outcome<(ResourceId, Disk)> {
     Ok((id, disk))
 }
 
-pub fn unsupported_access(accesses: &[Access], most_holders: u64) -> Option<&'static str> {
+pub fn unsupported_access(accesses: &[Access], max_holders: u64) -> Option<&'static str> {
     accesses.iter().filter(|access| access.many_nodes).find_map(|access| match access.block {
         false => Some("several nodes can use a disk only as a block device"),
-        true => (most_holders < 2).then_some("several nodes can use a disk only if maxShares is over 1"),
+        true => (max_holders < 2).then_some("several nodes can use a disk only if maxShares is over 1"),
     })
 }
 
@@ -82,7 +82,7 @@ pub async fn get(arm: &Arm, request: GetVolumeRequest) -> Outcome<GetVolumeRespo
     let (id, disk) = read(arm, &request.handle).await?;
     Ok(GetVolumeResponse {
         volume: Some(shown(&id, &disk, request.context)),
-        unsupported_access: unsupported_access(&request.accesses, disk.most_holders())
+        unsupported_access: unsupported_access(&request.accesses, disk.max_holders())
             .unwrap_or_default()
             .into(),
     })

@@ -17,7 +17,7 @@ const UNKNOWN_VOLUME: &str = "(unknown)";
 /// Starts the key of each later volume that has the share.
 const SHARER: &str = "cloudgate_sharer_";
 /// Metadata holds 8 KiB. Further sharers get one key for all, which is never removed.
-const MOST_SHARERS: usize = 64;
+const MAX_SHARERS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Marks(BTreeMap<String, String>);
@@ -76,7 +76,7 @@ impl Marks {
         if self.get(&key).is_some() {
             return self;
         }
-        if self.sharers() < MOST_SHARERS {
+        if self.sharers() < MAX_SHARERS {
             self.0.insert(key, volume.into());
         } else {
             self.0.insert(format!("{SHARER}more"), "true".into());

@@ -31,7 +31,7 @@ impl Interfaces {
     /// which the pool does not list until someone repairs it.
     ///
     /// A scale-in deletes hundreds of instances, so their sets are listed rather than each of them read.
-    async fn half_in(
+    async fn spec_of_family(
         &self,
         known: &Known,
         pool: &ResourceId,
@@ -79,7 +79,7 @@ impl Interfaces {
     }
 
     /// Returns a Warning for each that could not leave. `present` is what the pool lists.
-    pub(super) async fn see_off(
+    pub(super) async fn remove_departed(
         &self,
         known: &mut Known,
         pool: &ResourceId,
@@ -101,9 +101,9 @@ impl Interfaces {
         absent.retain(|holder| !known.seen_out.contains(&(pool.clone(), holder.clone())));
 
         let mut warnings = Vec::new();
-        let half_in = self.half_in(known, pool, &absent, &mut warnings).await;
+        let spec_of_family = self.spec_of_family(known, pool, &absent, &mut warnings).await;
         for (holders, change) in
-            [(&leaving & present, Change::Leave(pool)), (half_in, Change::Withdraw(pool))]
+            [(&leaving & present, Change::Leave(pool)), (spec_of_family, Change::Withdraw(pool))]
         {
             for (holder, result) in self.change_all(holders, change, is_abandoned).await {
                 match result {

@@ -16,7 +16,7 @@ use cloudgate_azure::{
     compute::{Machine, MachineId, WITH_INSTANCE_VIEW},
     network::Balancer,
 };
-use cloudgate_common::patience::Patience;
+use cloudgate_common::retry_budget::RetryBudget;
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::{
     Failure,
@@ -39,7 +39,7 @@ use crate::azure::{
 
 pub const STILL_IN_POOL: &str = "NodeStillInPool";
 const WRITES_AT_ONCE: usize = 16;
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 
 /// A machine that is no instance of a uniform scale set.
 struct Single {
@@ -99,7 +99,7 @@ impl Known {
         }
     }
 
-    fn note_look(&mut self, pool_and_holder: (ResourceId, Holder), problem: Option<&Failure>) {
+    fn note_read(&mut self, pool_and_holder: (ResourceId, Holder), problem: Option<&Failure>) {
         match problem.filter(|problem| problem.detail().reason == NOT_IN_POOL) {
             Some(problem) => self.left_out.insert(pool_and_holder, (Instant::now(), problem.clone())),
             None => self.left_out.remove(&pool_and_holder),
@@ -186,7 +186,7 @@ impl Interfaces {
         {
             any_in |= result.is_ok();
             known.seen_out.remove(&(pool.clone(), holder.clone()));
-            known.note_look((pool.clone(), holder.clone()), result.as_ref().err());
+            known.note_read((pool.clone(), holder.clone()), result.as_ref().err());
             if let Some(problem) =
                 result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
             {
@@ -215,12 +215,12 @@ impl Interfaces {
         }
         let mut warnings = Vec::new();
         if prune {
-            warnings = self.see_off(&mut known, &pool, &present, members, is_abandoned).await;
+            warnings = self.remove_departed(&mut known, &pool, &present, members, is_abandoned).await;
         }
         warnings.extend(problems.iter().map(|(who, problem)| {
             Warning::new(NOT_IN_POOL, format!("{who} cannot join the pool: {problem}"))
         }));
-        warnings.truncate(MOST_WARNINGS);
+        warnings.truncate(MAX_WARNINGS);
         Ok(warnings)
     }
 
@@ -259,14 +259,14 @@ impl Interfaces {
         change: Change<'_>,
         is_wanted: impl Fn() -> F,
     ) -> Result<(), Failure> {
-        let mut patience = Patience::default();
+        let mut budget = RetryBudget::default();
         loop {
             let Some((body, etag)) = self.draft(holder, change).await? else { return Ok(()) };
             if !is_wanted().await? {
                 return Ok(());
             }
             let Err(error) = self.write(holder, &body, etag.as_deref()).await else { return Ok(()) };
-            patience.outlast(error).await.map_err(|error| failure(&error))?;
+            budget.outlast(error).await.map_err(|error| failure(&error))?;
         }
     }
 

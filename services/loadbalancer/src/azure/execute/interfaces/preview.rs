@@ -6,7 +6,7 @@ use cloudgate_azure::{ResourceId, compute::MachineId, network::Pool};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-use super::{Interfaces, MOST_WARNINGS, NOT_IN_POOL, failure};
+use super::{Interfaces, MAX_WARNINGS, NOT_IN_POOL, failure};
 use crate::azure::{
     intent::members::Members,
     plan::interfaces::{Change, Holder, Moves},
@@ -14,7 +14,7 @@ use crate::azure::{
 
 /// Only a read of its own shows whether a machine can join, and that changes when it is started or repaired.
 /// So previews read this many in turn. One that has never been read is taken to be able to.
-const MOST_READS: usize = 8;
+const MAX_READS: usize = 8;
 
 impl Interfaces {
     /// Also warns of machines that a sync would skip, which are no difference that it could mend.
@@ -36,13 +36,13 @@ impl Interfaces {
             Some(((id.clone(), holder), node))
         });
         let absent = Vec::from_iter(absent);
-        let mut by_last_look = Vec::from_iter(absent.iter().map(|(key, _)| key));
-        by_last_look.sort_by_key(|key| known.left_out.get(key).map(|(at, _)| *at));
-        for key @ (_, holder) in by_last_look.into_iter().take(MOST_READS) {
+        let mut by_last_read = Vec::from_iter(absent.iter().map(|(key, _)| key));
+        by_last_read.sort_by_key(|key| known.left_out.get(key).map(|(at, _)| *at));
+        for key @ (_, holder) in by_last_read.into_iter().take(MAX_READS) {
             match self.draft(holder, Change::Join(id)).await.err() {
                 // A failed read says nothing about the machine.
                 Some(problem) if problem.detail().reason != NOT_IN_POOL => {}
-                problem => known.note_look(key.clone(), problem.as_ref()),
+                problem => known.note_read(key.clone(), problem.as_ref()),
             }
         }
         let (mut moves, mut problems) = (Moves::default(), Vec::new());
@@ -60,7 +60,7 @@ impl Interfaces {
                     usize::from(matches!(self.draft(&model, Change::Join(id)).await, Ok(Some(_))));
             }
         }
-        warnings.extend(problems.into_iter().take(MOST_WARNINGS));
+        warnings.extend(problems.into_iter().take(MAX_WARNINGS));
         let leaving = self.leavers(&mut known, members, &present).await.map_err(|error| failure(&error))?;
         moves.leaving = leaving.intersection(&present).count();
         Ok(moves)

@@ -12,8 +12,8 @@ use crate::azure::{
     guard,
     intent::{MeantSources, Ports, Transport, members::Members},
     plan::{
-        Situation, Step,
-        holdings::Holdings,
+        PlanInput, Step,
+        owned::OwnedResources,
         pools,
         security_rules::{
             PROBES, Rule, ServiceEdit, Shape, Verdict, Wanted, allowed_ports, family_of, intact_shape,
@@ -39,24 +39,24 @@ struct Repair<'a> {
 
 /// The next step, until none is left.
 pub fn undo_hand_edits<'a>(
-    situation: &'a Situation<'a>,
+    input: &'a PlanInput<'a>,
     meant: &'a MeantSources,
 ) -> Result<Option<Step>, Failure> {
-    let repair = Repair::new(situation, meant)?;
+    let repair = Repair::new(input, meant)?;
     // A widened rule may have lost the addresses that show whose it is, so it gets them back first.
     let step = match repair.planner.edit(repair.narrowing()?)? {
         Some(step) => Some(step),
         None => repair.planner.edit(repair.restoring()?)?,
     };
-    guard::check(situation, &repair.planner.holdings, step.as_slice())?;
+    guard::check(input, &repair.planner.owned, step.as_slice())?;
     Ok(step)
 }
 
 impl<'a> Repair<'a> {
-    fn new(situation: &'a Situation<'a>, meant: &'a MeantSources) -> Result<Self, Failure> {
-        let planner = Planner { situation, holdings: Holdings::of(situation)? };
+    fn new(input: &'a PlanInput<'a>, meant: &'a MeantSources) -> Result<Self, Failure> {
+        let planner = Planner { input, owned: OwnedResources::of(input)? };
         let mut rules = Vec::new();
-        for rule in shared(situation.world.security()?) {
+        for rule in shared(input.world.security()?) {
             let shape = intact_shape(rule).or_else(|| planner.original_shape(rule, meant));
             rules.push((rule, shape));
         }
@@ -64,7 +64,7 @@ impl<'a> Repair<'a> {
     }
 
     fn empty_edit(&self) -> ServiceEdit {
-        ServiceEdit::closing(&self.planner.situation.intent.own.prefix, Vec::new())
+        ServiceEdit::closing(&self.planner.input.intent.own.prefix, Vec::new())
     }
 
     /// Gives single addresses back to the rules whose destinations were widened.
@@ -126,7 +126,7 @@ impl<'a> Repair<'a> {
     /// The ports that no rule of a known purpose opens to clients.
     fn ports_without_rule(&self, destination: &Destination) -> Result<Ports, Failure> {
         let mut ports = destination.ports.clone();
-        for rule in naming(self.planner.situation.world.security()?, &destination.addresses) {
+        for rule in naming(self.planner.input.world.security()?, &destination.addresses) {
             let opened = match self.rules.iter().find(|(known, _)| known.name == rule.name) {
                 Some((_, Some(shape))) if !shape.denies() && shape.sources().ne([PROBES]) => shape.ports(),
                 Some(_) => Ports::new(),
@@ -162,11 +162,11 @@ impl<'a> Repair<'a> {
             }
         }
         if !unknown.is_empty() {
-            let holdings = &self.planner.holdings;
-            let frontends = holdings.seats.iter().filter_map(|seat| seat.address);
-            edit.holds.extend(frontends.map(|address| holdings.hold_on(address)));
-            edit.holds.extend(holdings.hold_on_nodes()?);
-            let all = self.planner.situation.world.security()?.rules.iter().map(|rule| &rule.name);
+            let owned = &self.planner.owned;
+            let frontends = owned.current_frontends.iter().filter_map(|current| current.address);
+            edit.claims.extend(frontends.map(|address| owned.claim_on(address)));
+            edit.claims.extend(owned.claim_on_nodes()?);
+            let all = self.planner.input.world.security()?.rules.iter().map(|rule| &rule.name);
             edit.spared = all.filter(|name| !unknown.contains(name)).cloned().collect();
         }
         edit.only_closes = edit.rules.is_empty();
@@ -175,11 +175,11 @@ impl<'a> Repair<'a> {
 
     /// Whether the rule's ports are those of another Service at the same destination, and none of this one's.
     fn is_for_a_sharer(&self, rule: &Rule, destination: &Destination) -> bool {
-        let holdings = &self.planner.holdings;
+        let owned = &self.planner.owned;
         let others = if destination.are_nodes {
-            holdings.others_node_ports()
+            owned.others_node_ports()
         } else {
-            destination.addresses.iter().flat_map(|address| holdings.others_ports_at(*address)).collect()
+            destination.addresses.iter().flat_map(|address| owned.others_ports_at(*address)).collect()
         };
         matched_ports(&rule.view, &destination.ports).is_empty()
             && !matched_ports(&rule.view, &others).is_empty()
@@ -201,18 +201,18 @@ impl<'a> Repair<'a> {
 impl Planner<'_> {
     /// Each of the Service's addresses, and the nodes if it has rules without floating IP.
     fn served_destinations(&self) -> Result<Vec<Destination>, Failure> {
-        let situation = self.situation;
-        let own = &situation.intent.own;
-        let node_ports = self.holdings.served_node_ports();
-        let ports = &self.holdings.ports_served_by(&own.prefix) - &node_ports;
-        let frontends = self.holdings.seats.iter().filter_map(|seat| seat.address);
+        let input = self.input;
+        let own = &input.intent.own;
+        let node_ports = self.owned.served_node_ports();
+        let ports = &self.owned.ports_served_by(&own.prefix) - &node_ports;
+        let frontends = self.owned.current_frontends.iter().filter_map(|current| current.address);
         let additional = own.additional.iter().copied().filter(|address| own.published.contains(address));
         let at =
             |address| Destination { addresses: [address].into(), ports: ports.clone(), are_nodes: false };
         let mut destinations = Vec::from_iter(frontends.chain(additional).map(at));
         if !node_ports.is_empty() {
-            let mut addresses = pools::addresses(situation.layout, situation.world)?;
-            addresses.extend(situation.members.into_iter().flat_map(Members::addresses));
+            let mut addresses = pools::addresses(input.layout, input.world)?;
+            addresses.extend(input.members.into_iter().flat_map(Members::addresses));
             destinations.push(Destination { addresses, ports: node_ports, are_nodes: true });
         }
         Ok(destinations)
@@ -226,7 +226,7 @@ impl Planner<'_> {
             .into_iter()
             .flat_map(|transport| listed.iter().map(move |port| (transport, *port)));
         let port_sets: [Ports; 2] =
-            [with_each_protocol.collect(), self.holdings.ports_served_by(&self.situation.intent.own.prefix)];
+            [with_each_protocol.collect(), self.owned.ports_served_by(&self.input.intent.own.prefix)];
 
         let mut source_sets = meant.guesses(family);
         source_sets.push(rule.view.sources().map(Into::into).collect());

@@ -17,8 +17,8 @@ use crate::azure::{
     limits::LIMIT_REACHED,
     names::{Interim, RuleName},
     plan::{
-        Situation, Step,
-        holdings::Holdings,
+        PlanInput, Step,
+        owned::OwnedResources,
         preview,
         security_rules::{
             Rule, ServiceEdit, Shape, Verdict, Wanted, allowed_ports, managed, matched_ports, naming,
@@ -27,27 +27,28 @@ use crate::azure::{
 };
 
 /// The step that closes what was opened for an edit which the load balancer has not taken.
-pub fn after_refusal(situation: &Situation<'_>) -> Result<Option<Step>, Failure> {
-    let planner = Planner { situation, holdings: Holdings::of(situation)? };
+pub fn after_refusal(input: &PlanInput<'_>) -> Result<Option<Step>, Failure> {
+    let planner = Planner { input, owned: OwnedResources::of(input)? };
     let step = planner.open_ahead(Vec::new())?;
-    guard::check(situation, &planner.holdings, step.as_slice())?;
+    guard::check(input, &planner.owned, step.as_slice())?;
     Ok(step)
 }
 
 impl Planner<'_> {
     /// `frontends` are those of the addresses that the Service is going to have which are known already.
     pub(super) fn open_first(&self, goal: &Goal, frontends: &[IpAddr]) -> Result<Option<Step>, Failure> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         // One that changes sides is served on the old side until the new one is complete.
-        if !self.holdings.seats.iter().any(|seat| seat.site.kind == own.kind) {
+        if !self.owned.current_frontends.iter().any(|frontend| frontend.balancer_id.kind == own.kind) {
             return Ok(None);
         }
         // A private address that was never published goes back to the subnet if its write is taken back.
         let is_lasting =
-            |address: &IpAddr| own.published.contains(address) || !self.situation.world.is_private(address);
+            |address: &IpAddr| own.published.contains(address) || !self.input.world.is_private(address);
         let frontends = &Vec::from_iter(frontends.iter().copied().filter(is_lasting));
-        let group = self.situation.world.security()?;
-        let current = BTreeSet::from_iter(self.holdings.seats.iter().filter_map(|seat| seat.address));
+        let group = self.input.world.security()?;
+        let current =
+            BTreeSet::from_iter(self.owned.current_frontends.iter().filter_map(|frontend| frontend.address));
         let mut next = Vec::new();
         for wanted in self.whole_edit(Some(goal), frontends, false)?.rules {
             // If only the address changes, Azure has accepted this very rule before.
@@ -71,7 +72,7 @@ impl Planner<'_> {
 
     /// Opens `next`. Whatever else was opened ahead of time goes, unless it carries traffic by now.
     fn open_ahead(&self, next: Vec<Wanted>) -> Result<Option<Step>, Failure> {
-        let prefix = &self.situation.intent.own.prefix;
+        let prefix = &self.input.intent.own.prefix;
         let mut edit = ServiceEdit::closing(prefix, Vec::new());
         edit.only_closes = next.is_empty();
         edit.rules = next.into_iter().map(|wanted| wanted.ahead_of_time(prefix)).collect();
@@ -80,19 +81,19 @@ impl Planner<'_> {
                 || edit.rules.iter().any(|wanted| rule.is_named(wanted.name()))
                 || self.carries_traffic(rule)
         };
-        let own_rules = prefix.entries(&self.situation.world.security()?.rules);
+        let own_rules = prefix.entries(&self.input.world.security()?.rules);
         edit.spared = own_rules.filter(stays).map(|rule| rule.name.clone()).collect();
         edit.drops_own_rules = true;
         self.edit(edit)
     }
 
     fn carries_traffic(&self, rule: &Rule) -> bool {
-        let prefix = &self.situation.intent.own.prefix;
+        let prefix = &self.input.intent.own.prefix;
         let named = rule.view.addresses();
-        let mut served = &self.holdings.served_node_ports() | &self.holdings.recorded_node_ports();
-        let frontends = self.holdings.seats.iter().filter_map(|seat| seat.address);
+        let mut served = &self.owned.served_node_ports() | &self.owned.recorded_node_ports();
+        let frontends = self.owned.current_frontends.iter().filter_map(|frontend| frontend.address);
         for address in frontends.filter(|address| named.contains(address)) {
-            let own = self.holdings.ports_served_at(address).filter(|(name, _)| prefix.owns(name));
+            let own = self.owned.ports_served_at(address).filter(|(name, _)| prefix.owns(name));
             served.extend(own.map(|(_, port)| port));
         }
         !matched_ports(&rule.view, &served).is_empty()
@@ -100,8 +101,8 @@ impl Planner<'_> {
 
     /// The part of a rule that can be made now without changing who reaches the Service.
     fn on_unused_ports(&self, wanted: &Wanted, frontends: &[IpAddr]) -> Result<Vec<Wanted>, Failure> {
-        let own = &self.situation.intent.own;
-        let group = self.situation.world.security()?;
+        let own = &self.input.intent.own;
+        let group = self.input.world.security()?;
         let ports = match wanted.shape {
             Shape::DenyAll(_) => own.guarded_ports().clone(),
             Shape::Ports { .. } => wanted.shape.ports(),
@@ -114,13 +115,13 @@ impl Planner<'_> {
         let none = BTreeSet::new();
         let mut next = Vec::new();
         for &address in wanted.addresses.iter().filter(|address| frontends.contains(address)) {
-            let served = self.holdings.ports_served_at(address).map(|(_, port)| port).collect();
+            let served = self.owned.ports_served_at(address).map(|(_, port)| port).collect();
             let address = BTreeSet::from([address]);
             next.extend(
                 unused(&address, served).into_iter().filter_map(|shape| Wanted::new(shape, &address, &none)),
             );
         }
-        let served = &self.holdings.served_node_ports() | &self.holdings.others_node_ports();
+        let served = &self.owned.served_node_ports() | &self.owned.others_node_ports();
         let on_nodes = unused(&wanted.nodes, served).into_iter();
         next.extend(on_nodes.filter_map(|shape| Wanted::new(shape, &none, &wanted.nodes)));
         Ok(next)
@@ -128,8 +129,8 @@ impl Planner<'_> {
 
     /// Only Azure knows which service tags exist. One that no rule has yet is tried on a reserved address.
     fn untried_tags(&self, goal: &Goal, next: &[Wanted]) -> Result<Vec<Wanted>, Failure> {
-        let own = &self.situation.intent.own;
-        let lasting = managed(self.situation.world.security()?).filter(|rule| !own.prefix.owns(&rule.name));
+        let own = &self.input.intent.own;
+        let lasting = managed(self.input.world.security()?).filter(|rule| !own.prefix.owns(&rule.name));
         let tried = lasting.flat_map(|rule| rule.view.sources());
         let tried = tried.chain(next.iter().flat_map(|wanted| wanted.shape.sources())).chain(["Internet"]);
         let tried = BTreeSet::from_iter(tried.map(str::to_ascii_lowercase));

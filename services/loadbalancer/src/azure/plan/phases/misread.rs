@@ -10,8 +10,8 @@ use crate::azure::{
     intent::{Goal, Restriction},
     layout::Kind,
     plan::security_rules::{
-        Admitted, Hold, Rule, Shape, Verdict, altered, family_of, intact_shape, managed, reaches_unnamed,
-        shared,
+        Admitted, Rule, RuleClaim, Shape, Verdict, altered, family_of, intact_shape, managed,
+        reaches_unnamed, shared,
     },
 };
 
@@ -27,21 +27,23 @@ impl Planner<'_> {
     }
 
     fn would_lift(&self, goal: &Goal, restriction: Restriction, planned: &[IpAddr]) -> Result<bool, Failure> {
-        let own = &self.situation.intent.own;
-        let mut seats = self.holdings.seats.iter();
+        let own = &self.input.intent.own;
+        let mut current_frontends = self.owned.current_frontends.iter();
         Ok(match restriction {
             Restriction::Internal => {
-                own.kind == Kind::Public && !seats.any(|seat| seat.site.kind == Kind::Public)
+                own.kind == Kind::Public
+                    && !current_frontends.any(|current| current.balancer_id.kind == Kind::Public)
             }
             Restriction::Subnet => {
                 let plain = |family| own.prefix.frontend(None) + own.suffix(family);
-                seats.any(|seat| {
-                    own.prefix.owns(&seat.frontend.name)
-                        && !own.families.iter().any(|family| seat.frontend.is_named(&plain(*family)))
+                current_frontends.any(|current| {
+                    own.prefix.owns(&current.frontend.name)
+                        && !own.families.iter().any(|family| current.frontend.is_named(&plain(*family)))
                 })
             }
             Restriction::Port(port) => {
-                let mut rules = seats.flat_map(|seat| own.prefix.entries(&seat.balancer.rules));
+                let mut rules =
+                    current_frontends.flat_map(|current| own.prefix.entries(&current.balancer.rules));
                 !rules.any(|rule| rule.view.frontend_port == Some(port))
             }
             Restriction::Sources => {
@@ -55,7 +57,8 @@ impl Planner<'_> {
             Restriction::Link => false,
             Restriction::DenyOthers => self.would_stop_denying(goal)?,
             Restriction::StaysInternal => {
-                let was_internal = seats.any(|seat| seat.site.kind == Kind::Internal);
+                let was_internal =
+                    current_frontends.any(|current| current.balancer_id.kind == Kind::Internal);
                 was_internal && self.would_lift(goal, Restriction::Internal, planned)?
             }
             Restriction::StaysLimited => {
@@ -64,7 +67,7 @@ impl Planner<'_> {
                 was_limited && self.would_lift(goal, Restriction::Sources, planned)?
             }
             Restriction::Address => {
-                let mut addresses = seats.filter_map(|seat| seat.address);
+                let mut addresses = current_frontends.filter_map(|current| current.address);
                 addresses.any(|address| own.published.contains(&address) && !planned.contains(&address))
             }
         })
@@ -74,19 +77,20 @@ impl Planner<'_> {
         Ok(!goal.access.deny_others && self.current_shapes()?.iter().any(Shape::denies))
     }
 
-    fn current_holds(&self) -> Result<Vec<Hold>, Failure> {
-        let frontends = BTreeSet::from_iter(self.holdings.seats.iter().filter_map(|seat| seat.address));
-        let mut holds = Vec::from_iter(frontends.iter().map(|address| self.holdings.hold_on(*address)));
-        holds.extend(self.holdings.hold_on_nodes()?);
-        Ok(holds)
+    fn current_claims(&self) -> Result<Vec<RuleClaim>, Failure> {
+        let frontends =
+            BTreeSet::from_iter(self.owned.current_frontends.iter().filter_map(|current| current.address));
+        let mut claims = Vec::from_iter(frontends.iter().map(|address| self.owned.claim_on(*address)));
+        claims.extend(self.owned.claim_on_nodes()?);
+        Ok(claims)
     }
 
     /// Whether an edit by hand hides what the security group was meant to do for the Service.
     fn has_edited_rule(&self) -> Result<bool, Failure> {
-        let group = self.situation.world.security()?;
-        let holds = self.current_holds()?;
+        let group = self.input.world.security()?;
+        let claims = self.current_claims()?;
         let concerns_it = |rule: &Rule| {
-            let mut addresses = holds.iter().flat_map(|hold| &hold.addresses);
+            let mut addresses = claims.iter().flat_map(|claim| &claim.addresses);
             addresses
                 .any(|address| rule.view.addresses().contains(address) || reaches_unnamed(rule, *address))
         };
@@ -96,10 +100,10 @@ impl Planner<'_> {
 
     /// What the security group does for the Service now. A deny rule counts even if it was edited by hand.
     fn current_shapes(&self) -> Result<Vec<Shape>, Failure> {
-        let served = self.holdings.ports_served_by(&self.situation.intent.own.prefix);
-        let holds = self.current_holds()?;
+        let served = self.owned.ports_served_by(&self.input.intent.own.prefix);
+        let claims = self.current_claims()?;
         let mut shapes = Vec::new();
-        for rule in managed(self.situation.world.security()?) {
+        for rule in managed(self.input.world.security()?) {
             let by_name = || {
                 let family = family_of(rule);
                 let mut denying =
@@ -110,11 +114,11 @@ impl Planner<'_> {
             let is_for = |address: &IpAddr| {
                 rule.view.addresses().contains(address) || shape.denies() && reaches_unnamed(rule, *address)
             };
-            let mut here = holds.iter().filter(|hold| hold.addresses.iter().any(is_for));
-            let is_own = here.any(|hold| match shape {
-                Shape::DenyAll(_) => hold.others_denied.is_empty(),
+            let mut here = claims.iter().filter(|claim| claim.addresses.iter().any(is_for));
+            let is_own = here.any(|claim| match shape {
+                Shape::DenyAll(_) => claim.others_denied.is_empty(),
                 Shape::Ports { .. } => {
-                    !shape.ports().is_disjoint(&(&(&hold.own_ports | &served) - &hold.others_ports))
+                    !shape.ports().is_disjoint(&(&(&claim.own_ports | &served) - &claim.others_ports))
                 }
             });
             if is_own {

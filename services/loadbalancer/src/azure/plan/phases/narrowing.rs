@@ -10,21 +10,20 @@ use crate::azure::{
     layout::Family,
     names::{self, RuleName},
     plan::{
-        pools,
+        choice, pools,
         security_rules::{
             Narrowing, Rule, ServiceEdit, Shape, Verdict, allowed_ports, denies, intact_shape, is_widened,
             matched_ports, naming, reaches_unnamed,
         },
-        sites,
     },
 };
 
 impl Planner<'_> {
     /// One for each widened rule that the Service is in, or that reaches it.
     pub(super) fn narrowings(&self, edit: &ServiceEdit) -> Result<Vec<Narrowing>, Failure> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         let mut narrowings = Vec::new();
-        for rule in self.situation.world.security()?.rules.iter() {
+        for rule in self.input.world.security()?.rules.iter() {
             let name = RuleName::of(&rule.name);
             if !matches!(name, Some(RuleName::Hashed | RuleName::DenyAll | RuleName::OlderShared))
                 || !is_widened(rule)
@@ -32,9 +31,9 @@ impl Planner<'_> {
                 continue;
             }
             let named = rule.view.addresses();
-            let mut held = edit.holds.iter().flat_map(|hold| &hold.addresses);
+            let mut held = edit.claims.iter().flat_map(|claim| &claim.addresses);
             let is_reached = held.any(|address| named.contains(address) || reaches_unnamed(rule, *address));
-            let own_ports = own.guarded_ports() | &self.holdings.ports_served_by(&own.prefix);
+            let own_ports = own.guarded_ports() | &self.owned.ports_served_by(&own.prefix);
             let has_own_ports = !matched_ports(&rule.view, &own_ports).is_empty();
             // Such a name has no hash, so an administrator may have chosen it.
             let concerns_it = if name == Some(RuleName::OlderShared) {
@@ -51,13 +50,13 @@ impl Planner<'_> {
 
     /// The widened rules that only a load-balancing rule which is about to go still shows to be the Service's.
     pub(super) fn narrowings_of_dropped_ports(&self) -> Result<Vec<Narrowing>, Failure> {
-        let intent = self.situation.intent;
-        let mut dropped = self.holdings.ports_served_by(&intent.own.prefix);
+        let intent = self.input.intent;
+        let mut dropped = self.owned.ports_served_by(&intent.own.prefix);
         if intent.goal.is_some() {
             dropped = &dropped - intent.own.guarded_ports();
         }
         let mut narrowings = Vec::new();
-        for rule in self.situation.world.security()?.rules.iter() {
+        for rule in self.input.world.security()?.rules.iter() {
             if RuleName::of(&rule.name) != Some(RuleName::Hashed) || !is_widened(rule) {
                 continue;
             }
@@ -69,10 +68,10 @@ impl Planner<'_> {
                 continue;
             }
             // One that still carries the Service's traffic is found by its destination, once that has ended.
-            let mut destinations = self.holdings.proven();
-            if !ports.is_disjoint(&self.holdings.served_node_ports()) {
-                destinations.extend(pools::addresses(self.situation.layout, self.situation.world)?);
-                destinations.extend(self.situation.members.into_iter().flat_map(Members::addresses));
+            let mut destinations = self.owned.proven();
+            if !ports.is_disjoint(&self.owned.served_node_ports()) {
+                destinations.extend(pools::addresses(self.input.layout, self.input.world)?);
+                destinations.extend(self.input.members.into_iter().flat_map(Members::addresses));
             }
             if !destinations.iter().any(|address| reaches_unnamed(rule, *address)) {
                 narrowings.extend(self.narrowing(rule)?);
@@ -96,22 +95,22 @@ impl Planner<'_> {
         rule: &Rule,
         shape: Option<&Shape>,
     ) -> Result<Option<Narrowing>, Failure> {
-        let situation = self.situation;
+        let input = self.input;
         let mut dependants = BTreeSet::new();
         // A range of ports would show nothing, and must not stay open on the nodes.
         let ports = shape.map(Shape::ports).or_else(|| allowed_ports(&rule.view)).unwrap_or_default();
-        if !ports.is_disjoint(&self.holdings.others_node_ports()) {
-            if situation.members.is_none() && situation.layout.settings.pools_hold_interfaces {
+        if !ports.is_disjoint(&self.owned.others_node_ports()) {
+            if input.members.is_none() && input.layout.settings.pools_hold_interfaces {
                 return Ok(None);
             }
-            dependants.extend(pools::addresses(situation.layout, situation.world)?);
-            dependants.extend(situation.members.into_iter().flat_map(Members::addresses));
+            dependants.extend(pools::addresses(input.layout, input.world)?);
+            dependants.extend(input.members.into_iter().flat_map(Members::addresses));
         }
-        let frontends = situation.world.sites(situation.layout)?.flat_map(|(_, one)| one.frontends.iter());
+        let frontends = input.world.own_balancers(input.layout)?.flat_map(|(_, one)| one.frontends.iter());
         // Nobody uses the address of a trial, and nothing would take it out again.
         let frontends = frontends.filter(|frontend| !names::is_trial(&frontend.name));
-        for address in frontends.filter_map(|frontend| situation.world.address_of(&frontend.view)) {
-            let ports = self.holdings.others_ports_at(address);
+        for address in frontends.filter_map(|frontend| input.world.address_of(&frontend.view)) {
+            let ports = self.owned.others_ports_at(address);
             let is_dependant = match shape {
                 Some(shape) => self.may_depend_on(shape, address, &ports)?,
                 None => self.is_only_way_in(rule, address, &ports)?,
@@ -127,7 +126,7 @@ impl Planner<'_> {
     /// Whether some of the `ports` of a frontend would be closed but for a rule whose purpose is not known.
     fn is_only_way_in(&self, rule: &Rule, address: IpAddr, ports: &Ports) -> Result<bool, Failure> {
         let only = BTreeSet::from([address]);
-        let named = naming(self.situation.world.security()?, &only);
+        let named = naming(self.input.world.security()?, &only);
         let others = named.filter(|other| other.name != rule.name);
         let opened: Ports = others.filter_map(|other| allowed_ports(&other.view)).flatten().collect();
         let allows = matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)));
@@ -138,7 +137,7 @@ impl Planner<'_> {
 
     /// Azure's default rules let the virtual network reach a private address, unless a rule denies that.
     pub(super) fn is_closed_without_rule(&self, address: IpAddr) -> Result<bool, Failure> {
-        let world = self.situation.world;
+        let world = self.input.world;
         let only = BTreeSet::from([address]);
         Ok(!world.is_private(&address) || naming(world.security()?, &only).any(|rule| denies(&rule.view)))
     }
@@ -146,9 +145,9 @@ impl Planner<'_> {
     /// What a rule with edited ports or protocol was made for, if its name fits the ports of some Service.
     pub(super) fn shape_by_name(&self, rule: &Rule) -> Option<Shape> {
         let verdict = Verdict::of(&rule.view)?;
-        let balancers = self.situation.world.sites(self.situation.layout).ok()?;
-        let services = BTreeSet::from_iter(balancers.flat_map(|(_, balancer)| sites::served_by(balancer)));
-        let ports = services.iter().map(|service| self.holdings.ports_served_by(service));
+        let balancers = self.input.world.own_balancers(self.input.layout).ok()?;
+        let services = BTreeSet::from_iter(balancers.flat_map(|(_, balancer)| choice::served_by(balancer)));
+        let ports = services.iter().map(|service| self.owned.ports_served_by(service));
         let mut shapes =
             ports.flat_map(|ports| Family::BOTH.map(|family| verdict.on(family, &ports))).flatten();
         shapes.find(|shape| rule.is_named(&shape.name()))
@@ -158,13 +157,12 @@ impl Planner<'_> {
     /// Service knows which, so until then it stays closed. But one that is leaving the address has closed its rules
     /// already, and would not come back for this one.
     fn may_allow_nobody(&self, address: IpAddr, ports: &Ports) -> bool {
-        let users = self.holdings.others_on(address);
-        let is_on_two = |service| {
-            self.holdings.balancers.iter().filter(|(_, one)| sites::is_on(one, service)).count() > 1
-        };
+        let users = self.owned.others_on(address);
+        let is_on_two =
+            |service| self.owned.balancers.iter().filter(|(_, one)| choice::is_on(one, service)).count() > 1;
         !ports.is_empty()
-            && self.situation.world.is_private(&address)
-            && self.holdings.open_ports_at(address).is_disjoint(ports)
+            && self.input.world.is_private(&address)
+            && self.owned.open_ports_at(address).is_disjoint(ports)
             && !users.iter().any(is_on_two)
     }
 
@@ -176,13 +174,13 @@ impl Planner<'_> {
         ports: &Ports,
     ) -> Result<bool, Failure> {
         let only = BTreeSet::from([address]);
-        let named = naming(self.situation.world.security()?, &only).filter_map(intact_shape);
+        let named = naming(self.input.world.security()?, &only).filter_map(intact_shape);
         let mut allowing = named.filter(|own| !own.denies() && !own.ports().is_disjoint(ports));
         let lets_in_all = |shape: &Shape| shape.sources().eq(["Internet"]);
         let has_its_ports = matches!(shape, Shape::DenyAll(_)) || !shape.ports().is_disjoint(ports);
         if shape.denies() {
             // Its allow rules may have been edited too.
-            let is_restricted = naming(self.situation.world.security()?, &only).any(|rule| {
+            let is_restricted = naming(self.input.world.security()?, &only).any(|rule| {
                 intact_shape(rule).is_none()
                     && !denies(&rule.view)
                     && !matched_ports(&rule.view, ports).is_empty()
@@ -193,7 +191,7 @@ impl Planner<'_> {
                     || self.may_allow_nobody(address, ports)
                     || allowing.any(|own| !lets_in_all(&own))));
         }
-        let is_unlikely = self.situation.world.is_private(&address) && lets_in_all(shape);
+        let is_unlikely = self.input.world.is_private(&address) && lets_in_all(shape);
         Ok(has_its_ports && !is_unlikely && allowing.all(|own| own.ports().is_disjoint(&shape.ports())))
     }
 }

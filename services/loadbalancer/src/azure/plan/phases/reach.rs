@@ -31,23 +31,23 @@ impl Planner<'_> {
         self.check_unbalanced_ports(goal, planned)?;
         self.check_ports_of_strayed_rules(planned)?;
         self.check_ports_of_deleted_rules(goal, planned)?;
-        let Err(refusal) = self.holdings.check_additional(planned) else { return Ok(None) };
-        let holds = Vec::from_iter(self.holdings.hold_on_misplaced_nodes()?);
-        let closing = self.edit(ServiceEdit::closing(&self.situation.intent.own.prefix, holds))?;
+        let Err(refusal) = self.owned.check_additional(planned) else { return Ok(None) };
+        let claims = Vec::from_iter(self.owned.claim_on_misplaced_nodes()?);
+        let closing = self.edit(ServiceEdit::closing(&self.input.intent.own.prefix, claims))?;
         closing.map(Some).ok_or(refusal)
     }
 
     /// A port stays its Service's while its rule has been moved to another frontend by hand.
     fn check_ports_of_strayed_rules(&self, planned: &[IpAddr]) -> Result<(), Failure> {
-        let situation = self.situation;
-        let own = &situation.intent.own;
+        let input = self.input;
+        let own = &input.intent.own;
         for &address in planned.iter().filter(|address| !own.published.contains(address)) {
-            for peer in situation.live_peers().map(|peer| &peer.footprint) {
-                if !peer.published.contains(&address) || !self.holdings.is_pinned_by(peer, address) {
+            for peer in input.live_peers().map(|peer| &peer.footprint) {
+                if !peer.published.contains(&address) || !self.owned.is_pinned_by(peer, address) {
                     continue;
                 }
-                let here = self.holdings.frontends_with(address);
-                let rules = self.holdings.rules().map(|(_, rule)| rule);
+                let here = self.owned.frontends_with(address);
+                let rules = self.owned.rules().map(|(_, rule)| rule);
                 let strayed = rules.filter(|rule| {
                     peer.prefix.owns(&rule.name) && !here.iter().any(|name| rule.view.uses(name))
                 });
@@ -66,28 +66,27 @@ impl Planner<'_> {
 
     /// It also stays its Service's while its rule has been deleted by hand, which leaves a probe or a security rule.
     fn check_ports_of_deleted_rules(&self, goal: &Goal, planned: &[IpAddr]) -> Result<(), Failure> {
-        let situation = self.situation;
-        let own = &situation.intent.own;
-        let wanted = goal.halves.iter().flat_map(|half| &half.rules.rules);
+        let input = self.input;
+        let own = &input.intent.own;
+        let wanted = goal.family_specs.iter().flat_map(|spec| &spec.rules.rules);
         let wanted: Ports = wanted.map(|rule| (rule.transport, rule.port)).collect();
         for &address in planned.iter().filter(|address| !own.published.contains(address)) {
-            let mut others = self.holdings.others_on(address);
-            let frontends = self.holdings.frontends_with(address).into_iter();
-            others.extend(frontends.filter_map(|frontend| self.holdings.other_service(frontend)));
-            for other in others.difference(&situation.intent.gone) {
-                let peer = clashes::peer(situation, other).map(|peer| &peer.footprint);
-                let mut traces = self.holdings.ports_of_unused_probes(other);
+            let mut others = self.owned.others_on(address);
+            let frontends = self.owned.frontends_with(address).into_iter();
+            others.extend(frontends.filter_map(|frontend| self.owned.other_service(frontend)));
+            for other in others.difference(&input.intent.gone) {
+                let peer = clashes::peer(input, other).map(|peer| &peer.footprint);
+                let mut traces = self.owned.ports_of_unused_probes(other);
                 // A security rule may be this Service's own. After a refusal, a controller sends the other along.
-                if peer.is_some() || situation.intent.peers_are_complete {
-                    traces.extend(self.holdings.open_ports_at(address));
+                if peer.is_some() || input.intent.peers_are_complete {
+                    traces.extend(self.owned.open_ports_at(address));
                 }
-                let mut ports = &(&wanted & &traces) - &self.holdings.frontend_ports_at(address);
+                let mut ports = &(&wanted & &traces) - &self.owned.frontend_ports_at(address);
                 if let Some(peer) = peer {
                     ports.retain(|port| peer.ports.contains(port) && peer.published.contains(&address));
                 }
                 // Its rule is not deleted if it has moved along with it.
-                for rule in self.holdings.rules().map(|(_, rule)| &rule.name).filter(|rule| other.owns(rule))
-                {
+                for rule in self.owned.rules().map(|(_, rule)| &rule.name).filter(|rule| other.owns(rule)) {
                     ports.retain(|(transport, port)| !names::is_rule_for(rule, transport.in_names(), *port));
                 }
                 if let Some((transport, port)) = ports.first() {
@@ -100,20 +99,18 @@ impl Planner<'_> {
 
     /// A port without a load-balancing rule clashes with nothing on the load balancer, but is opened all the same.
     fn check_unbalanced_ports(&self, goal: &Goal, planned: &[IpAddr]) -> Result<(), Failure> {
-        let own = &self.situation.intent.own;
-        let balanced = goal.halves.iter().flat_map(|half| &half.rules.rules);
+        let own = &self.input.intent.own;
+        let balanced = goal.family_specs.iter().flat_map(|spec| &spec.rules.rules);
         let unbalanced = &own.ports - &balanced.map(|rule| (rule.transport, rule.port)).collect();
         if !own.floating || unbalanced.is_empty() {
             return Ok(());
         }
         let opened = with_wildcards(&unbalanced);
         for &address in planned {
-            for (rule, port) in
-                self.holdings.ports_served_at(address).filter(|(_, port)| opened.contains(port))
+            for (rule, port) in self.owned.ports_served_at(address).filter(|(_, port)| opened.contains(port))
             {
-                let Some(other) = self.holdings.other_service(rule) else { continue };
-                let holder =
-                    self.holdings.peer_named(&other).unwrap_or(Holder::Foreign(format!("rule {rule}")));
+                let Some(other) = self.owned.other_service(rule) else { continue };
+                let holder = self.owned.peer_named(&other).unwrap_or(Holder::Foreign(format!("rule {rule}")));
                 let message = format!("spec.ports: port {} of {address} is in use by {holder}", port.1);
                 return Err(Failure::precondition(BEYOND_SERVICE, message).at("spec.ports"));
             }

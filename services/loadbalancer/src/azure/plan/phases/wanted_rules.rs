@@ -10,9 +10,9 @@ use crate::azure::{
     intent::{Goal, Ports, Rule, Transport},
     layout::Family,
     plan::{
+        assignment::PoolAssignment,
         pools,
-        rosters::Rosters,
-        security_rules::{Hold, PROBES, ServiceEdit, Shape, Verdict, Wanted, wholly_denied},
+        security_rules::{PROBES, RuleClaim, ServiceEdit, Shape, Verdict, Wanted, wholly_denied},
     },
 };
 
@@ -40,9 +40,9 @@ impl Planner<'_> {
         frontends: &[IpAddr],
         keeps_deny_all: bool,
     ) -> Result<ServiceEdit, Failure> {
-        let own = &self.situation.intent.own;
-        let mut edit = ServiceEdit::closing(&own.prefix, self.holdings.holds_on_addresses()?);
-        edit.holds.extend(self.holdings.hold_on_nodes()?);
+        let own = &self.input.intent.own;
+        let mut edit = ServiceEdit::closing(&own.prefix, self.owned.claims_on_addresses()?);
+        edit.claims.extend(self.owned.claim_on_nodes()?);
         edit.drops_own_rules = true;
         if let Some(goal) = goal {
             edit.only_closes = false;
@@ -52,14 +52,14 @@ impl Planner<'_> {
             if !own.floating {
                 (open.nodes, elsewhere) = self.nodes(goal)?;
             }
-            mark_in_use(&mut edit.holds, &open.addresses, own.floating, &elsewhere);
+            mark_in_use(&mut edit.claims, &open.addresses, own.floating, &elsewhere);
             edit.rules.extend(open.rules(|family| {
                 let verdicts = goal.access.sources(family).into_iter().map(Verdict::Allow);
                 verdicts.flat_map(|verdict| verdict.on(family, own.guarded_ports())).collect()
             }));
             self.deny(goal, &open, keeps_deny_all, &mut edit)?;
             self.deny_on_other_path(goal, frontends, &mut edit)?;
-            edit.holds.iter_mut().for_each(|hold| keep(hold, &edit.rules));
+            edit.claims.iter_mut().for_each(|claim| keep(claim, &edit.rules));
         }
         edit.narrowings = self.narrowings(&edit)?;
         Ok(edit)
@@ -78,25 +78,25 @@ impl Planner<'_> {
         keeps_deny_all: bool,
         edit: &mut ServiceEdit,
     ) -> Result<(), Failure> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         let denies = goal.access.deny_others;
-        let denied = wholly_denied(self.situation.world.security()?);
+        let denied = wholly_denied(self.input.world.security()?);
         let mut whole = Destinations { addresses: open.addresses.clone(), ..Default::default() };
         let mut by_port = Destinations { nodes: open.nodes.clone(), ..Default::default() };
-        for hold in &mut edit.holds {
-            let is_shared_and_private = !hold.others_ports.is_empty()
-                && hold.addresses.iter().all(|address| self.situation.world.is_private(address));
-            if !hold.is_in_use || !hold.are_nodes && !is_shared_and_private {
+        for claim in &mut edit.claims {
+            let is_shared_and_private = !claim.others_ports.is_empty()
+                && claim.addresses.iter().all(|address| self.input.world.is_private(address));
+            if !claim.is_in_use || !claim.are_nodes && !is_shared_and_private {
                 continue;
             }
-            let suits_all = !hold.are_nodes && denies && !hold.has_open_user;
-            hold.keeps_deny_all = suits_all || keeps_deny_all && (hold.keeps_deny_all || denies);
-            let staying = if hold.keeps_deny_all { &hold.addresses & &denied } else { BTreeSet::new() };
-            if hold.are_nodes {
+            let suits_all = !claim.are_nodes && denies && !claim.has_open_user;
+            claim.keeps_deny_all = suits_all || keeps_deny_all && (claim.keeps_deny_all || denies);
+            let staying = if claim.keeps_deny_all { &claim.addresses & &denied } else { BTreeSet::new() };
+            if claim.are_nodes {
                 by_port.nodes = &by_port.nodes - &staying;
             } else if staying.is_empty() {
-                whole.addresses = &whole.addresses - &hold.addresses;
-                by_port.addresses.extend(&hold.addresses);
+                whole.addresses = &whole.addresses - &claim.addresses;
+                by_port.addresses.extend(&claim.addresses);
             }
         }
         if !denies {
@@ -119,14 +119,15 @@ impl Planner<'_> {
         frontends: &[IpAddr],
         edit: &mut ServiceEdit,
     ) -> Result<(), Failure> {
-        let own = &self.situation.intent.own;
+        let own = &self.input.intent.own;
         let Some(family) = self.family_on_other_path(goal) else { return Ok(()) };
         let mut path = Destinations::default();
         let allowing = goal.access.sources(family).into_iter().map(Verdict::Allow);
         let mut shapes = Vec::new();
         if own.floating {
             path.nodes = self.nodes(goal)?.0;
-            let rules = goal.halves.iter().flat_map(|half| &half.rules.rules).filter(|rule| !rule.floats());
+            let rules =
+                goal.family_specs.iter().flat_map(|spec| &spec.rules.rules).filter(|rule| !rule.floats());
             let sent_to =
                 |rule: &Rule| Some((rule.transport, u16::try_from(rule.properties.backend_port?).ok()?));
             let ports: Ports = rules.filter_map(sent_to).collect();
@@ -141,20 +142,20 @@ impl Planner<'_> {
         }
         edit.rules
             .extend(shapes.into_iter().filter_map(|shape| Wanted::new(shape, &path.addresses, &path.nodes)));
-        for hold in &mut edit.holds {
-            hold.is_in_use |=
-                if hold.are_nodes { own.floating } else { hold.addresses.is_subset(&path.addresses) };
+        for claim in &mut edit.claims {
+            claim.is_in_use |=
+                if claim.are_nodes { own.floating } else { claim.addresses.is_subset(&path.addresses) };
         }
         Ok(())
     }
 
     /// Only if the Service denies, since otherwise the path makes no difference.
     fn family_on_other_path(&self, goal: &Goal) -> Option<Family> {
-        let floats = self.situation.intent.own.floating;
+        let floats = self.input.intent.own.floating;
         // An HA rule for IPv6 sends every port to the nodes, and those are not the Service's to deny.
         let differs = |rule: &Rule| rule.floats() != floats && (rule.floats() || rule.port != 0);
-        let half = goal.halves.iter().find(|half| half.rules.rules.iter().any(differs))?;
-        goal.access.deny_others.then_some(half.family)
+        let spec = goal.family_specs.iter().find(|spec| spec.rules.rules.iter().any(differs))?;
+        goal.access.deny_others.then_some(spec.family)
     }
 
     /// None if the Service lets nobody in, or lets the probes in anyway.
@@ -163,71 +164,72 @@ impl Planner<'_> {
         if sources.is_empty() || sources.iter().flatten().any(|source| source.eq_ignore_ascii_case(PROBES)) {
             return Ports::new();
         }
-        let halves = goal.halves.iter().filter(|half| half.family == family);
-        let probes = halves.flat_map(|half| half.rules.probes.values());
+        let specs = goal.family_specs.iter().filter(|spec| spec.family == family);
+        let probes = specs.flat_map(|spec| spec.rules.probes.values());
         let ports = probes.filter_map(|probe| Some((Transport::Tcp, u16::try_from(probe.port).ok()?)));
-        &ports.collect() & &self.situation.intent.own.node_ports
+        &ports.collect() & &self.input.intent.own.node_ports
     }
 
     /// The nodes that get the Service's traffic, and those that are known not to.
     pub(super) fn nodes(&self, goal: &Goal) -> Result<(BTreeSet<IpAddr>, BTreeSet<IpAddr>), Failure> {
-        let situation = self.situation;
-        let layout = situation.layout;
-        let members = situation.members.filter(|members| members.named().next().is_some());
-        let rosters = members.map(|members| Rosters::new(layout, situation.world, members)).transpose()?;
+        let input = self.input;
+        let layout = input.layout;
+        let members = input.members.filter(|members| members.named().next().is_some());
+        let assignment =
+            members.map(|members| PoolAssignment::new(layout, input.world, members)).transpose()?;
         let mut nodes = BTreeSet::new();
         let mut elsewhere = BTreeSet::new();
         let empty = Pool::default();
         for id in self.pools(goal) {
-            let pool = pools::find(layout, &id, situation.world)?.map_or(&empty, |(_, pool)| &pool.view);
+            let pool = pools::find(layout, &id, input.world)?.map_or(&empty, |(_, pool)| &pool.view);
             let is_fixed = layout.is_node_pool(&id.name)
-                && layout.settings.is_preconfigured(id.site.kind)
+                && layout.settings.is_preconfigured(id.balancer_id.kind)
                 && pool.addresses().next().is_some();
-            match &rosters {
-                Some(rosters) if !is_fixed => {
-                    let roster = rosters.of(&id, pool, &goal.hosts);
-                    nodes.extend(roster.named.keys());
-                    elsewhere.extend(&roster.elsewhere);
+            match &assignment {
+                Some(assignment) if !is_fixed => {
+                    let pool_members = assignment.of(&id, pool, &goal.hosts);
+                    nodes.extend(pool_members.named.keys());
+                    elsewhere.extend(&pool_members.elsewhere);
                 }
                 _ => nodes.extend(pool.addresses()),
             }
         }
         // While an excluded node is still in a pool, the sync that takes it out closes its rules.
         if let Some(members) = members.filter(|members| !members.barred.is_empty()) {
-            let in_use = &(&pools::addresses(layout, situation.world)? | &nodes) | &members.lingering;
+            let in_use = &(&pools::addresses(layout, input.world)? | &nodes) | &members.lingering;
             elsewhere.extend(&members.barred - &in_use);
         }
-        let frontends = pools::frontend_addresses(layout, situation.world)?;
+        let frontends = pools::frontend_addresses(layout, input.world)?;
         Ok((&nodes - &frontends, &elsewhere - &frontends))
     }
 }
 
 /// The nodes that belong `elsewhere` get a hold of their own, which is not in use.
 fn mark_in_use(
-    holds: &mut Vec<Hold>,
+    claims: &mut Vec<RuleClaim>,
     addresses: &BTreeSet<IpAddr>,
     floats: bool,
     elsewhere: &BTreeSet<IpAddr>,
 ) {
     let mut unused = None;
-    for hold in holds.iter_mut() {
-        if hold.are_nodes && !elsewhere.is_empty() {
-            unused = Some(Hold { addresses: elsewhere.clone(), ..hold.clone() });
-            hold.addresses = &hold.addresses - elsewhere;
+    for claim in claims.iter_mut() {
+        if claim.are_nodes && !elsewhere.is_empty() {
+            unused = Some(RuleClaim { addresses: elsewhere.clone(), ..claim.clone() });
+            claim.addresses = &claim.addresses - elsewhere;
         }
-        hold.is_in_use = if hold.are_nodes { !floats } else { hold.addresses.is_subset(addresses) };
+        claim.is_in_use = if claim.are_nodes { !floats } else { claim.addresses.is_subset(addresses) };
     }
-    holds.extend(unused);
+    claims.extend(unused);
 }
 
 /// Lets a hold that is in use keep the rules that are wanted on its addresses.
-fn keep(hold: &mut Hold, rules: &[Wanted]) {
-    if !hold.is_in_use {
+fn keep(claim: &mut RuleClaim, rules: &[Wanted]) {
+    if !claim.is_in_use {
         return;
     }
-    let is_here = |wanted: &&Wanted| match hold.are_nodes {
+    let is_here = |wanted: &&Wanted| match claim.are_nodes {
         true => !wanted.nodes.is_empty(),
-        false => hold.addresses.is_subset(&wanted.addresses),
+        false => claim.addresses.is_subset(&wanted.addresses),
     };
-    hold.kept = rules.iter().filter(is_here).map(|wanted| wanted.shape.clone()).collect();
+    claim.kept = rules.iter().filter(is_here).map(|wanted| wanted.shape.clone()).collect();
 }

@@ -17,13 +17,14 @@ use cloudgate_runtime::Failure;
 
 use self::{play::Stage, risks::Risks};
 use super::{
-    Departed, Fill, MAX_PHASES, Memory, Needs, Next, Situation, Step, World, current, defect,
+    DeletingServices, Fill, MAX_PHASES, Memory, Needs, Next, PlanInput, Step, World,
+    choice::{self, Bookings},
+    current, defect,
     interfaces::{self, Moves},
     next, node_rules,
     phases::NO_BACKENDS,
     pools::{self, PoolId},
     security_rules::Edit,
-    sites::{self, Bookings},
 };
 use crate::azure::{
     intent::{Hosts, Intent, members::Members},
@@ -50,7 +51,7 @@ fn is_placeholder(address: IpAddr) -> bool {
 pub struct Rehearsal<'a> {
     layout: &'a Layout,
     members: Option<&'a Members>,
-    departed: &'a Departed,
+    deleting: &'a DeletingServices,
     world: World,
     placeholders: u32,
     /// For pools of interfaces, what has yet to be reported.
@@ -61,24 +62,32 @@ impl<'a> Rehearsal<'a> {
     pub fn new(
         layout: &'a Layout,
         members: Option<&'a Members>,
-        departed: &'a Departed,
+        deleting: &'a DeletingServices,
         world: &World,
     ) -> Self {
-        Self { layout, members, departed, world: world.clone(), placeholders: 0, moves: BTreeMap::new() }
+        Self { layout, members, deleting, world: world.clone(), placeholders: 0, moves: BTreeMap::new() }
     }
 
     /// A Service that would be refused leaves the world as it was.
     pub fn service(&mut self, intent: &Intent, needs: &Needs) -> Result<PlanResult, Failure> {
         let fresh = Memory { is_preview: true, ..Memory::default() };
-        let (layout, members, departed) = (self.layout, self.members, self.departed);
-        let site = sites::choose(layout, intent, &self.world, &mut Bookings::new())?;
-        let start =
-            Situation { layout, intent, site, members, departed, needs, world: &self.world, memory: &fresh };
+        let (layout, members, deleting) = (self.layout, self.members, self.deleting);
+        let balancer_id = choice::choose(layout, intent, &self.world, &mut Bookings::new())?;
+        let start = PlanInput {
+            layout,
+            intent,
+            balancer_id,
+            members,
+            deleting,
+            needs,
+            world: &self.world,
+            memory: &fresh,
+        };
         let (mut stage, mut memory) =
             (Stage::new(layout, members, &self.world, self.placeholders), fresh.clone());
         for _ in 0..MAX_PHASES {
             let (addresses, warnings, mut unserved) =
-                match next(&Situation { world: &stage.world, memory: &memory, ..start })? {
+                match next(&PlanInput { world: &stage.world, memory: &memory, ..start })? {
                     Next::Done { addresses, warnings, unserved } => (addresses, warnings, unserved),
                     Next::Steps(steps) => {
                         steps.into_iter().try_for_each(|step| stage.play(step, &mut memory))?;
@@ -88,15 +97,13 @@ impl<'a> Rehearsal<'a> {
             let mut held = current(&start)?.1.into_iter().chain(intent.own.published.iter().copied());
             let loses_address = held.any(|address| !addresses.contains(&address));
             let mut changes = self.keep(stage.finish(), loses_address)?;
-            for (goal, half) in
-                intent.goal.iter().flat_map(|goal| goal.halves.iter().map(move |half| (goal, half)))
+            for (goal, spec) in
+                intent.goal.iter().flat_map(|goal| goal.family_specs.iter().map(move |spec| (goal, spec)))
             {
-                changes.extend(
-                    self.joins(
-                        PoolId::of_service(layout, site, &intent.own, &goal.hosts, half.family),
-                        false,
-                    )?,
-                );
+                changes.extend(self.joins(
+                    PoolId::of_service(layout, balancer_id, &intent.own, &goal.hosts, spec.family),
+                    false,
+                )?);
             }
             // The copy of the world does not show the machines that would join a pool of interfaces.
             let may_be_filled =
@@ -146,7 +153,7 @@ impl<'a> Rehearsal<'a> {
 
     /// Machines join a pool of interfaces by writes to themselves, which the copy of the world does not hold.
     fn joins(&mut self, id: PoolId, prune: bool) -> Result<Option<Change>, Failure> {
-        let members = self.members.filter(|_| !self.layout.settings.is_preconfigured(id.site.kind));
+        let members = self.members.filter(|_| !self.layout.settings.is_preconfigured(id.balancer_id.kind));
         let Some(((_, pool), members)) = pools::find(self.layout, &id, &self.world)?.zip(members) else {
             return Ok(None);
         };

@@ -15,11 +15,12 @@ use crate::azure::{
     intent::members::Members,
     layout::{Family, Kind, Layout},
     plan::{
-        Fill, Memory, Shared, Step, World, addresses, defect,
+        Fill, Memory, Shared, Step, World, addresses,
+        assignment::PoolAssignment,
+        defect,
         links::LinkStep,
         placement,
         pools::{self, PoolId},
-        rosters::Rosters,
     },
 };
 
@@ -99,24 +100,26 @@ impl<'a> Stage<'a> {
                 self.world.to_mut().security = Ok(after);
                 memory.confirmed.insert(Shared::Security);
             }
-            Step::Place { site, placement, .. } => {
-                let mut after =
-                    placement.applied(layout, site, &placement::base(layout, site, &self.world)?)?;
+            Step::Place { balancer_id, placement, .. } => {
+                let mut after = placement.applied(
+                    layout,
+                    balancer_id,
+                    &placement::base(layout, balancer_id, &self.world)?,
+                )?;
                 after.shell.state = State::Succeeded;
                 let frontends = after.frontends.clone();
-                for frontend in frontends
-                    .iter()
-                    .filter(|frontend| site.kind == Kind::Internal && frontend.view.private_address.is_none())
-                {
+                for frontend in frontends.iter().filter(|frontend| {
+                    balancer_id.kind == Kind::Internal && frontend.view.private_address.is_none()
+                }) {
                     let mut json = frontend.to_value().map_err(defect)?;
                     json["properties"]["privateIPAddress"] = self.allocate(frontend.view.is_private_ipv6());
                     after.frontends.put(&json).map_err(defect)?;
                 }
                 self.replace_balancer(
-                    layout.balancer(site),
-                    Some(after).filter(|after| !placement::is_spent(layout, site, after)),
+                    layout.balancer(balancer_id),
+                    Some(after).filter(|after| !placement::is_spent(layout, balancer_id, after)),
                 );
-                memory.confirmed.insert(Shared::Balancer(site));
+                memory.confirmed.insert(Shared::Balancer(balancer_id));
             }
             Step::Fill(fill) => {
                 self.fill(&fill, false)?;
@@ -126,8 +129,8 @@ impl<'a> Stage<'a> {
                 self.migrate(&pool)?;
                 memory.confirmed.insert(Shared::Migration(pool));
             }
-            Step::LookFor(_) => return Err(defect("a preview cannot read by name")),
-            Step::LookAtLinks => return Err(defect("Private Link Services were not read")),
+            Step::ReadByName(_) => return Err(defect("a preview cannot read by name")),
+            Step::ReadLinks => return Err(defect("Private Link Services were not read")),
             Step::Link(_, LinkStep::OpenSubnet(subnet)) => {
                 drop(self.world.to_mut().subnets.insert(subnet.id.clone(), Ok(Some(subnet))))
             }
@@ -149,7 +152,7 @@ impl<'a> Stage<'a> {
                 .pools
                 .put(&json!({"name": pool.name, "properties": {"migrated": true}}))
                 .map_err(defect)?;
-            self.replace_balancer(self.layout.balancer(id.site), Some(balancer));
+            self.replace_balancer(self.layout.balancer(id.balancer_id), Some(balancer));
         }
         Ok(())
     }
@@ -161,13 +164,14 @@ impl<'a> Stage<'a> {
         else {
             return Ok(());
         };
-        let roster = Rosters::new(layout, &self.world, members)?.of(&fill.pool, &pool.view, &fill.hosts);
+        let pool_members =
+            PoolAssignment::new(layout, &self.world, members)?.of(&fill.pool, &pool.view, &fill.hosts);
         let joining =
-            if fill.joins { pools::missing(layout, &pool.view, &roster, prune) } else { Vec::new() };
-        if let Some(json) = pools::edited(layout, pool, &roster, &joining, prune)? {
+            if fill.joins { pools::missing(layout, &pool.view, &pool_members, prune) } else { Vec::new() };
+        if let Some(json) = pools::edited(layout, pool, &pool_members, &joining, prune)? {
             let mut balancer = balancer.clone();
             balancer.pools.put(&json).map_err(defect)?;
-            self.replace_balancer(layout.balancer(fill.pool.site), Some(balancer));
+            self.replace_balancer(layout.balancer(fill.pool.balancer_id), Some(balancer));
         }
         Ok(())
     }

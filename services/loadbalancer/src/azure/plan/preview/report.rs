@@ -33,14 +33,15 @@ pub fn changes(
 ) -> Result<Vec<Change>, Failure> {
     let mut report = Report { changes: Vec::new(), risks };
     report.resources([before, after].map(|world| world.addresses.values().flatten().flatten().collect()));
-    for site in layout.sites() {
-        let id = layout.balancer(site);
+    for balancer_id in layout.balancer_ids() {
+        let id = layout.balancer(balancer_id);
         report.shell(
             id,
             [before.balancer(id)?, after.balancer(id)?]
                 .map(|balancer| balancer.map(|balancer| &balancer.shell)),
         );
-        let (old, new) = (placement::base(layout, site, before)?, placement::base(layout, site, after)?);
+        let (old, new) =
+            (placement::base(layout, balancer_id, before)?, placement::base(layout, balancer_id, after)?);
         report.list(&id.join(Balancer::FRONTENDS), &old.frontends, &new.frontends);
         report.list(&id.join(Balancer::RULES), &old.rules, &new.rules);
         report.list(&id.join(Balancer::PROBES), &old.probes, &new.probes);

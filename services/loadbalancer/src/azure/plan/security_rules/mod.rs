@@ -2,11 +2,11 @@
 //! differ only as its destinations, so ownership is mostly of a destination and not of a rule. The exceptions
 //! are named after their Service: interim rules, and those of an older stock.
 
+mod claim;
 mod crowding;
 mod flipped;
 mod foreign;
 mod group;
-mod hold;
 mod nodes;
 mod older;
 mod reading;
@@ -18,11 +18,11 @@ use std::{
     net::IpAddr,
 };
 
+pub use claim::RuleClaim;
 use cloudgate_azure::network::{SecurityGroup, State};
 use cloudgate_runtime::Failure;
 pub use flipped::let_in_by_hand;
 pub use foreign::{Clients, Traffic, has_foreign_deny_rule};
-pub use hold::Hold;
 pub use nodes::{Backends, NodeEdit, node_port_pools};
 pub use reading::{
     Rule, allowed_ports, denies, family_of, intact_shape, listed_ports, managed, matched_ports, naming,
@@ -117,7 +117,7 @@ impl Wanted {
 pub struct ServiceEdit {
     prefix: Prefix,
     pub narrowings: Vec<Narrowing>,
-    pub holds: Vec<Hold>,
+    pub claims: Vec<RuleClaim>,
     pub rules: Vec<Wanted>,
     /// Whether the rules that are named after the Service go, apart from the `spared`.
     pub drops_own_rules: bool,
@@ -135,11 +135,11 @@ pub struct ServiceEdit {
 }
 
 impl ServiceEdit {
-    pub fn closing(prefix: &Prefix, holds: Vec<Hold>) -> Self {
+    pub fn closing(prefix: &Prefix, claims: Vec<RuleClaim>) -> Self {
         Self {
             prefix: prefix.clone(),
             narrowings: Vec::new(),
-            holds,
+            claims,
             rules: Vec::new(),
             drops_own_rules: false,
             spared: BTreeSet::new(),
@@ -185,7 +185,7 @@ impl ServiceEdit {
         }
         // Its name proves a rule the Service's for good, so there is never a reason to close it early.
         let stays = |rule: &Rule| is_spared(rule) || self.prefix.owns(&rule.name);
-        self.holds.iter().try_for_each(|hold| hold.close(group, stays))
+        self.claims.iter().try_for_each(|claim| claim.close(group, stays))
     }
 }
 

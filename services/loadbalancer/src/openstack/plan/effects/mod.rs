@@ -11,8 +11,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 use serde_json::Value;
 
 use super::{
-    Plan, Roster,
-    holding::{is_described_as_ours, tag_of},
+    Plan, RequestNodes,
+    owned::{is_described_as_ours, tag_of},
     step::{Step, Write},
     world::{Planned, Query, World, parse},
 };
@@ -31,7 +31,13 @@ pub enum Purpose {
     Delete,
 }
 
-pub fn check(intent: &Intent, purpose: Purpose, plan: &Plan, roster: Roster<'_>, world: &World) -> Planned {
+pub fn check(
+    intent: &Intent,
+    purpose: Purpose,
+    plan: &Plan,
+    request_nodes: RequestNodes<'_>,
+    world: &World,
+) -> Planned {
     if plan.steps.is_empty() {
         return Ok(());
     }
@@ -39,7 +45,7 @@ pub fn check(intent: &Intent, purpose: Purpose, plan: &Plan, roster: Roster<'_>,
     let mut reading = Reading {
         intent,
         plan,
-        roster,
+        request_nodes,
         world,
         balancer: seen(id, world).unwrap_or_default(),
         listeners: world.find("loadbalancer_id", id)?,
@@ -101,7 +107,7 @@ fn text(value: &Value) -> &str {
 struct Reading<'a> {
     intent: &'a Intent,
     plan: &'a Plan,
-    roster: Roster<'a>,
+    request_nodes: RequestNodes<'a>,
     world: &'a World,
     /// The one that is written to, with its parts. Empty if there is none yet.
     balancer: Balancer,
@@ -353,7 +359,7 @@ impl Reading<'_> {
     /// A group is on all the nodes, so one of them stands for the rest.
     fn open_nodes(&mut self, rule: &Value) {
         let Some((address, node)) =
-            self.roster.all().find_map(|node| Some((self.intent.address_of(node)?, node)))
+            self.request_nodes.all().find_map(|node| Some((self.intent.address_of(node)?, node)))
         else {
             return;
         };

@@ -73,8 +73,14 @@ fn refusal(intent: &Intent, purpose: Purpose, step: Step, services: &[&str]) -> 
         Plan { steps: vec![step], balancer: Some("lb".into()), serving: "lb".into(), ..Plan::default() };
     let node = Node { name: "node-0".into(), internal_ips: vec!["10.0.0.2".into()], ..Node::default() };
     let nodes = Nodes { items: vec![node], ..Nodes::default() };
-    match check(intent, purpose, &plan, Roster { nodes: Some(&nodes), is_whole: false }, &world(services))
-        .err()?
+    match check(
+        intent,
+        purpose,
+        &plan,
+        RequestNodes { nodes: Some(&nodes), is_whole: false },
+        &world(services),
+    )
+    .err()?
     {
         Halt::Fails(failure) => Some(failure.detail().reason.clone()),
         Halt::Needs(queries) => panic!("the guard asks for {queries:?}"),
