@@ -28,7 +28,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode> {
-    let (gateway, give_up) = (args.gateway.channel()?, Instant::now() + args.wait);
+    let gateway = args.gateway.channel()?;
+    let give_up = Instant::now() + args.wait;
     let persist = async |capability| loop {
         let attempt = timeout(ATTEMPT_TIMEOUT, check(&gateway, capability)).await;
         match attempt.unwrap_or_else(|_| Err(format!("no answer in {ATTEMPT_TIMEOUT:?}"))) {

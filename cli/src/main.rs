@@ -86,7 +86,8 @@ async fn run(Cli { command, metrics_listen, health_listen, log_format }: Cli) ->
     if let Some(address) = metrics_listen {
         metrics::serve(address).map_err(|error| anyhow!("--metrics-listen {address}: {error}"))?;
     }
-    let (stop, probes) = (shutdown::on_signal()?, Probes::default());
+    let stop = shutdown::on_signal()?;
+    let probes = Probes::default();
     if let Some(address) = health_listen {
         probes.serve(address, stop.clone()).await.context("--health-listen")?;
     }

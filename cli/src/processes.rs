@@ -125,8 +125,10 @@ impl Stack {
             }
             bound => bound?,
         };
-        let (gateway, stop) = (address_of(&front)?, CancellationToken::new());
-        let (mut upstreams, mut servers) = (Vec::new(), Vec::new());
+        let gateway = address_of(&front)?;
+        let stop = CancellationToken::new();
+        let mut upstreams = Vec::new();
+        let mut servers = Vec::new();
         for capability in capabilities {
             // Its port is as open to this machine as the gateway's.
             let back = Listener::bind(ANY_LOOPBACK_PORT, false).await?.read_only(read_only);
@@ -167,7 +169,8 @@ pub async fn standalone(
     capabilities.extend(options.service_controller.then_some(Capability::Loadbalancer));
     let stack = Stack::start(&*connected, &capabilities, &listen, options.read_only, &stop).await?;
     let kubernetes = flags.connect(true).await?;
-    let (channel, mut served) = (Channel::new(&stack.gateway), Ok(()));
+    let channel = Channel::new(&stack.gateway);
+    let mut served = Ok(());
     control(kubernetes, channel, options, stop, async { served = stack.stop().await }).await?;
     served
 }

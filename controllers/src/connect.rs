@@ -33,8 +33,8 @@ pub async fn connect(
     credentials: Credentials,
 ) -> Result<Connection, Error> {
     // As in stock, an empty flag is an unset one.
-    let (kubeconfig, server) =
-        (kubeconfig.filter(|path| !path.as_os_str().is_empty()), server.filter(|url| !url.is_empty()));
+    let kubeconfig = kubeconfig.filter(|path| !path.as_os_str().is_empty());
+    let server = server.filter(|url| !url.is_empty());
     let source = kubeconfig.map(|path| format!("{}: ", path.display())).unwrap_or_default();
     let failed = |error: &dyn std::error::Error| {
         // A YAML error goes on to quote the file, which holds keys.

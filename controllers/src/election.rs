@@ -118,7 +118,8 @@ impl Election {
     }
 
     async fn claim(&mut self) -> kube::Result<Claim> {
-        let (began, name) = (Instant::now(), &self.options.name);
+        let began = Instant::now();
+        let name = &self.options.name;
         let existing = self.leases.get_opt(name).await?;
         let mut spec = existing.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let unchanged_since = self

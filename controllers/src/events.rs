@@ -62,8 +62,8 @@ pub struct Events {
 impl Events {
     /// The task ends once every `Events` is dropped and the queues are empty.
     pub fn start(client: Client) -> (Self, AbortOnDropHandle<()>) {
-        let ((warnings, urgent), (routine, rest)) =
-            (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
+        let (warnings, urgent) = mpsc::channel(QUEUE_LENGTH);
+        let (routine, rest) = mpsc::channel(QUEUE_LENGTH);
         count("Warning", "dropped", 0);
         let events = Self { warnings, routine, write_priority: WritePriority::default() };
         let write_priority = events.write_priority.clone();
@@ -107,7 +107,8 @@ fn count(severity: &'static str, result: &'static str, events: u64) {
 }
 
 async fn send_all(client: &Client, mut queue: mpsc::Receiver<Traced>, write_priority: Option<WritePriority>) {
-    let (mut sent, mut backlog_began) = (HashMap::new(), None);
+    let mut sent = HashMap::new();
+    let mut backlog_began = None;
     while let Some((notice, trace)) = queue.recv().await {
         if let Some(write_priority) = &write_priority {
             write_priority

@@ -144,7 +144,8 @@ pub async fn run(
         if let Some(election) = &mut election {
             return election.acquire().await;
         }
-        let (services, one) = (Api::<Service>::all(client.clone()), ListParams::default().limit(1));
+        let services = Api::<Service>::all(client.clone());
+        let one = ListParams::default().limit(1);
         epoch_of(
             persist("list Services", || services.list_metadata(&one))
                 .await

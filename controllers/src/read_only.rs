@@ -24,10 +24,12 @@ type Latest = Arc<Mutex<Option<Preview>>>;
 /// Runs until it is dropped.
 pub async fn run(client: Client, gateway: Channel, options: Options) {
     tracing::info!("read-only: taking no Lease and writing nothing");
-    let (meter, latest) = (opentelemetry::global::meter("cloudgate"), Latest::default());
+    let meter = opentelemetry::global::meter("cloudgate");
+    let latest = Latest::default();
     export(&meter, &latest);
     let runs = Rounds::new("cloudgate.plan.runs", "Read-only comparisons");
-    let (mut told, mut failures) = (None, 0u32);
+    let mut told = None;
+    let mut failures = 0u32;
     loop {
         let comparing = async {
             let survey = Survey::take(Some(&client), &gateway, &options).await;
@@ -70,7 +72,9 @@ fn tell(preview: &Preview, told: &mut Option<BTreeSet<(String, String)>>) {
     for (about, finding) in findings.difference(&told.take().unwrap_or_default()) {
         tracing::warn!(about, "{finding}");
     }
-    let (changes, errors, orphans) = (preview.count(|_| true), preview.errors(), preview.orphans.len());
+    let changes = preview.count(|_| true);
+    let errors = preview.errors();
+    let orphans = preview.orphans.len();
     tracing::info!(changes, errors, orphans, "compared the cluster with the cloud");
     *told = Some(findings);
 }

@@ -33,7 +33,8 @@ pub async fn list<K>(client: &Client, is_needed: bool, slim: impl Fn(&mut K)) ->
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {
-    let (api, mut all) = (Api::<K>::all(client.clone()), Vec::new());
+    let api = Api::<K>::all(client.clone());
+    let mut all = Vec::new();
     let mut next = is_needed.then(|| ListParams::default().limit(500));
     while let Some(parameters) = next {
         let page = bounded(api.list(&parameters)).await;

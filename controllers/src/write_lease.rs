@@ -137,9 +137,11 @@ impl WriteLease {
             self.state.send_replace(State::Held);
             return std::future::pending().await;
         };
-        let (terms, mut turns) = (self.terms.get_or_init(|| terms), self.turns.subscribe());
+        let terms = self.terms.get_or_init(|| terms);
+        let mut turns = self.turns.subscribe();
         let duration = duration_of(terms) - self.backdating;
-        let (mut renewed_at, mut due) = (Instant::now(), Instant::now());
+        let mut renewed_at = Instant::now();
+        let mut due = Instant::now();
         loop {
             if *turns.borrow_and_update() == 0 {
                 self.idle(&mut turns).await;
@@ -222,7 +224,8 @@ impl WriteLease {
     async fn claim(&self, terms: &Terms) -> Result<Option<String>, Problem> {
         let leases = Api::<Lease>::namespaced(self.client.clone(), &terms.namespace);
         let existing = bounded(leases.get_opt(&terms.name)).await?;
-        let (is_new, now) = (existing.is_none(), Timestamp::now());
+        let is_new = existing.is_none();
+        let now = Timestamp::now();
         let metadata = ObjectMeta { name: Some(terms.name.clone()), ..ObjectMeta::default() };
         let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
         let spec = lease.spec.get_or_insert_default();

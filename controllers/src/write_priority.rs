@@ -54,7 +54,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn others_wait_for_a_lull_but_not_for_ever() {
         for (writes, expected) in [(0, Duration::ZERO), (3, LULL * 5 / 2 + LULL), (1000, MAX_WAIT)] {
-            let (write_priority, began) = (WritePriority::default(), Instant::now());
+            let write_priority = WritePriority::default();
+            let began = Instant::now();
             let rushing = async {
                 for _ in 0..writes {
                     let urgent = write_priority.join();

@@ -44,7 +44,8 @@ fn mutation(inputs: &[Vec<u8>], random: &mut Rng) -> Vec<u8> {
     ];
     let mut input = random.choice(inputs).unwrap().clone();
     for _ in 0..random.usize(1..=3) {
-        let (other, start) = (random.choice(inputs).unwrap(), random.usize(..=input.len()));
+        let other = random.choice(inputs).unwrap();
+        let start = random.usize(..=input.len());
         let end = input.len().min(start + random.usize(..4));
         match random.u8(..4) {
             0 => drop(input.splice(start..end, [random.u8(..)])),

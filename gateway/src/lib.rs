@@ -36,7 +36,8 @@ impl Capability {
 
 /// If the listener has TLS, so have the connections to the services.
 pub async fn serve(listener: Listener, capabilities: Vec<Capability>, stop: CancellationToken) {
-    let (mut names, reporter) = (Vec::new(), HealthReporter::new());
+    let mut names = Vec::new();
+    let reporter = HealthReporter::new();
     let mut router = Routes::default().into_axum_router();
     let mut watchers = tokio::task::JoinSet::new();
     for Capability { service, address, max_calls } in capabilities {

@@ -40,8 +40,8 @@ impl Upstream {
         let shed = meter().u64_counter("cloudgate.gateway.shed");
         let shed = shed.with_description("Calls refused because too many were under way").build();
         shed.add(0, std::slice::from_ref(&label));
-        let (replicas, slots) =
-            (Replicas::new(address, Peer { service, tls }), Semaphore::new(max_calls.into()));
+        let replicas = Replicas::new(address, Peer { service, tls });
+        let slots = Semaphore::new(max_calls.into());
         Self { service, replicas, max_calls, slots: slots.into(), label, shed }
     }
 

@@ -200,7 +200,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn arrivals_during_a_write_share_the_next_and_a_lone_job_waits_for_no_timer() {
-        let (batcher, cancel, start) = (Batcher::new(Echo), CancellationToken::new(), Instant::now());
+        let batcher = Batcher::new(Echo);
+        let cancel = CancellationToken::new();
+        let start = Instant::now();
         let late = async |job| {
             sleep(WRITE / 10 * job).await;
             batcher.submit(job, &cancel).await.unwrap()
@@ -231,7 +233,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn arrivals_during_the_wait_for_a_turn_join_the_batch() {
-        let (batcher, cancel) = (Batcher::new(Waiting), CancellationToken::new());
+        let batcher = Batcher::new(Waiting);
+        let cancel = CancellationToken::new();
         let late = async |job| {
             sleep(WRITE / 10 * job).await;
             batcher.submit(job, &cancel).await.unwrap()
@@ -241,8 +244,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn cancelling_drops_a_queued_job_and_finishes_a_started_one() {
-        let (batcher, cancel, kept) =
-            (Batcher::new(Echo), CancellationToken::new(), CancellationToken::new());
+        let batcher = Batcher::new(Echo);
+        let cancel = CancellationToken::new();
+        let kept = CancellationToken::new();
         let late = async |job, cancel| {
             sleep(WRITE / 10 * job).await;
             batcher.submit(job, cancel).await

@@ -97,7 +97,9 @@ mod tests {
 
     fn bisect(bad: &[u32], names_culprit: bool) -> (Vec<u32>, Vec<u32>, usize) {
         let mut parts = Bisection::new((0..64).collect(), Vec::new());
-        let (mut written, mut culprits, mut writes) = (Vec::new(), Vec::new(), 0);
+        let mut written = Vec::new();
+        let mut culprits = Vec::new();
+        let mut writes = 0;
         while let Some(part) = parts.next_part() {
             writes += 1;
             match part.iter().copied().find(|job| bad.contains(job)) {

@@ -162,7 +162,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_next_request_waits_for_a_write_whose_caller_left() {
-        let (ledger, start) = (Ledger::default(), Instant::now());
+        let ledger = Ledger::default();
+        let start = Instant::now();
         assert!(timeout(SECOND, ledger.run("a", order(1, 1), |_| sleep(SECOND * 5))).await.is_err());
         assert_eq!(ledger.run("a", order(1, 2), async move |_| start.elapsed()).await, Ok(SECOND * 5));
     }

@@ -11,7 +11,8 @@ pub const GRACE: Duration = Duration::from_secs(25);
 
 /// A token that is cancelled by the first signal. A second signal ends the process at once.
 pub fn on_signal() -> io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let token = stop.clone();
     tokio::spawn(async move {

@@ -76,7 +76,8 @@ impl Server {
                     continue;
                 };
                 let _ = socket.set_nodelay(true);
-                let (acceptor, handle) = (acceptor.clone(), handle.clone());
+                let acceptor = acceptor.clone();
+                let handle = handle.clone();
                 connections.spawn(async move {
                     let stream = match acceptor {
                         None => Either::Left(socket),
@@ -112,7 +113,8 @@ where
 }
 
 fn identity(address: SocketAddr) -> Result<(String, TlsAcceptor), Problem> {
-    let (ca_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let ca_key = KeyPair::generate()?;
+    let key = KeyPair::generate()?;
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.distinguished_name.push(DnType::CommonName, "cloudgate simulator CA");

@@ -87,7 +87,8 @@ impl Nodes {
             hold_above_share: share,
             hold_for: self.node_deletion_hold,
         };
-        let (address_period, monitor_period) = (self.node_status_update_frequency, self.node_monitor_period);
+        let address_period = self.node_status_update_frequency;
+        let monitor_period = self.node_monitor_period;
         let extra_labels = labels(&self.node_labels)?;
         Ok(Options { initialise, lifecycle, address_period, monitor_period, safeguards, extra_labels })
     }

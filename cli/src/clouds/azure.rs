@@ -43,7 +43,8 @@ impl Connected for Azure {
         listener: Listener,
         stop: CancellationToken,
     ) -> anyhow::Result<Serving> {
-        let (config, arm) = (&self.config, self.arm.clone());
+        let config = &self.config;
+        let arm = self.arm.clone();
         Ok(match capability {
             Capability::Loadbalancer => Box::pin(cloudgate_loadbalancer::serve(
                 listener,

@@ -73,7 +73,8 @@ impl Connected for Gce {
         listener: Listener,
         stop: CancellationToken,
     ) -> anyhow::Result<Serving> {
-        let (config, compute) = (&self.config, self.compute.clone());
+        let config = &self.config;
+        let compute = self.compute.clone();
         Ok(match capability {
             Capability::Loadbalancer => {
                 Box::pin(cloudgate_loadbalancer::serve(listener, self.balancers(), stop))
@@ -105,9 +106,11 @@ pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<
         !simulation.cancel_overlapping,
         "--cancel-overlapping: Compute Engine always refuses the newer write"
     );
-    let (write_time, page_size) = (simulation.write_time, simulation.page_size.into());
+    let write_time = simulation.write_time;
+    let page_size = simulation.page_size.into();
     let settings = Settings { write_time, page_size, keeps_records: false, ..Settings::default() };
-    let (base_path, simulator) = (settings.base_path, Simulator::new(settings));
+    let base_path = settings.base_path;
+    let simulator = Simulator::new(settings);
     simulator.set_quota("forwardingRules", simulation.public_ip_quota);
     for (index, zone) in (0..simulation.machines).zip(ZONES.iter().cycle()) {
         let instance = simulator.add_instance(&format!("node-{index}"), zone);
@@ -126,7 +129,8 @@ pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<
     let server = Server::start(simulation.listen, simulation.certificate_dir.as_deref(), handle)
         .await
         .with_context(|| format!("cannot listen on {}", simulation.listen))?;
-    let (config, ca) = (gce_conf(&format!("{}{base_path}", server.url())), folder.join("ca.pem"));
+    let config = gce_conf(&format!("{}{base_path}", server.url()));
+    let ca = folder.join("ca.pem");
     let exports = format!("export GCE_METADATA_HOST={} SSL_CERT_FILE='{}'\n", metadata.address, ca.display());
     write_files(folder, &[("ca.pem", &server.ca_pem), ("env", &exports), ("gce.conf", &config)])?;
     tracing::info!("simulating the metadata server; use GCE_METADATA_HOST={}", metadata.address);

@@ -51,7 +51,8 @@ impl Connected for OpenStack {
         listener: Listener,
         stop: CancellationToken,
     ) -> anyhow::Result<Serving> {
-        let (config, client) = (&self.config, self.client.clone());
+        let config = &self.config;
+        let client = self.client.clone();
         Ok(match capability {
             Capability::Loadbalancer => {
                 Box::pin(cloudgate_loadbalancer::serve(listener, Octavia::new(config, client), stop))
@@ -91,7 +92,8 @@ pub async fn metadata(args: &metadata::Args) -> anyhow::Result<Value> {
 pub async fn simulate(simulation: &Simulation, folder: &Path) -> anyhow::Result<Simulated> {
     ensure!(simulation.scale_sets == 0, "--scale-sets: OpenStack has none");
     ensure!(!simulation.cancel_overlapping, "--cancel-overlapping: OpenStack always refuses the newer write");
-    let (write_time, page_size) = (simulation.write_time, simulation.page_size.into());
+    let write_time = simulation.write_time;
+    let page_size = simulation.page_size.into();
     let simulator = Simulator::new(Settings { write_time, page_size, ..Settings::default() });
     for index in 0..simulation.machines {
         simulator.add_server(&format!("node-{index}"))?;

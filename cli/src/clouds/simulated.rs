@@ -21,6 +21,7 @@ pub fn write_files(folder: &Path, files: &[(&str, &str)]) -> anyhow::Result<()> 
 }
 
 pub fn announce(cloud: &str, server: &Server, config: &Path, ca: &Path) {
-    let (config, ca) = (config.display(), ca.display());
+    let config = config.display();
+    let ca = ca.display();
     tracing::info!(url = %server.url(), "simulating {cloud}; use --cloud-config {config} and SSL_CERT_FILE={ca}");
 }

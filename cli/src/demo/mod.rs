@@ -36,7 +36,8 @@ macro_rules! say {
 
 pub async fn run(once: bool, listen: Listen, stop: CancellationToken) -> anyhow::Result<()> {
     let simulator = Simulator::with_cluster(Settings::default())?;
-    let (server, folder) = (simulator.serve(ANY_LOOPBACK_PORT).await?, tempfile::tempdir()?);
+    let server = simulator.serve(ANY_LOOPBACK_PORT).await?;
+    let folder = tempfile::tempdir()?;
     let files = write_config_files(&server, folder.path())?;
     // The user's own AZURE_* variables must play no part.
     let environment = Environment::from_iter([("SSL_CERT_FILE", files.ca.to_string_lossy())]);
@@ -66,7 +67,8 @@ impl Tour {
     async fn walk(&self) -> anyhow::Result<()> {
         say!("Azure is simulated here: each write takes 1 s, and its real rate limits apply.");
         say!("\n1. The Services of examples/services.yaml get addresses.");
-        let (examples, began) = (samples::examples()?, Instant::now());
+        let examples = samples::examples()?;
+        let began = Instant::now();
         for (service, address) in examples.iter().zip(self.ensure_all(&examples).await?) {
             let ports: Vec<String> = service.ports.iter().map(|port| port.port.to_string()).collect();
             say!(
@@ -83,7 +85,8 @@ impl Tour {
         ensure!(self.tally(began)? == 0, "an unchanged request caused a write");
 
         say!("\n3. {CROWD} more Services arrive at once, and share their writes.");
-        let (crowd, began) = (Vec::from_iter((0..CROWD).map(samples::plain)), Instant::now());
+        let crowd = Vec::from_iter((0..CROWD).map(samples::plain));
+        let began = Instant::now();
         self.ensure_all(&crowd).await?;
         self.tally(began)?;
 

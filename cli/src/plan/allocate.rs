@@ -52,7 +52,8 @@ impl Allocator {
     pub fn give_ports(&mut self, spec: &mut ServiceSpec, before: &ServiceSpec) -> anyhow::Result<()> {
         let chosen = |port: Option<i32>| port.filter(|port| *port != 0);
         let text = |text: &Option<String>, default| text.clone().unwrap_or_else(|| String::from(default));
-        let (ports, old) = (spec.ports.get_or_insert_default(), before.ports.as_deref().unwrap_or_default());
+        let ports = spec.ports.get_or_insert_default();
+        let old = before.ports.as_deref().unwrap_or_default();
         let by_number = |old: &ServicePort, new: &ServicePort| {
             old.port == new.port && text(&old.protocol, "TCP") == text(&new.protocol, "TCP")
         };

@@ -91,7 +91,8 @@ pub fn values(metadata: &ObjectMeta, spec: &ServiceSpec) -> anyhow::Result<()> {
             "spec.loadBalancerSourceRanges: {range:?} is not a CIDR range"
         );
     }
-    let (ports, mut names) = (spec.ports.as_deref().unwrap_or_default(), BTreeSet::new());
+    let ports = spec.ports.as_deref().unwrap_or_default();
+    let mut names = BTreeSet::new();
     ensure!(
         !ports.is_empty() || spec.type_.as_deref() != Some("LoadBalancer"),
         "spec.ports: must not be empty"

@@ -43,12 +43,14 @@ impl Manifests {
     pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Self> {
         let mut all = Self::default();
         for path in paths {
-            let (before, mut skipped) = (all.services.len(), BTreeSet::new());
+            let before = all.services.len();
+            let mut skipped = BTreeSet::new();
             for file in files(path, recursive).with_context(|| name_of(path))? {
                 let source = name_of(&file);
                 text_of(&file).and_then(|text| all.add_text(&text, &source, &mut skipped)).context(source)?;
             }
-            let (source, kinds) = (name_of(path), Vec::from_iter(skipped).join(", "));
+            let source = name_of(path);
+            let kinds = Vec::from_iter(skipped).join(", ");
             match (all.services.len() > before, kinds.is_empty()) {
                 (false, true) => bail!("{source}: holds no Service"),
                 (false, false) => bail!("{source}: holds no Service, only {kinds}"),
@@ -78,7 +80,8 @@ impl Manifests {
         ensure!(object.is_object(), "not a Kubernetes object");
         let field =
             |name| object[name].as_str().map(str::to_owned).with_context(|| format!("{name} is not set"));
-        let (kind, version) = (field("kind")?, field("apiVersion")?);
+        let kind = field("kind")?;
+        let version = field("apiVersion")?;
         let is_core = !version.contains('/');
         if let Some(of) = kind.strip_suffix("List").filter(|_| is_core || object["items"].is_array()) {
             let items = serde_json::from_value::<Option<Vec<Value>>>(object["items"].take());
@@ -121,8 +124,8 @@ fn files(path: &Path, recursive: bool) -> anyhow::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        let (path, ending) =
-            (entry.path(), entry.path().extension().map(|ending| ending.to_ascii_lowercase()));
+        let path = entry.path();
+        let ending = entry.path().extension().map(|ending| ending.to_ascii_lowercase());
         if recursive && entry.file_type()?.is_dir() {
             found.extend(files(&path, recursive)?);
         } else if path.is_file()

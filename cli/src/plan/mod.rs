@@ -59,7 +59,8 @@ enum Output {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode> {
-    let (output, colour) = (args.output, args.color);
+    let output = args.output;
+    let colour = args.color;
     let preview = stop.run_until_cancelled(preview(args, &stop)).await.context("interrupted")??;
     let colour = match colour {
         clap::ColorChoice::Auto => ColorChoice::Auto,
@@ -80,7 +81,8 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode
 
 async fn preview(args: Args, stop: &CancellationToken) -> anyhow::Result<Preview> {
     let Args { files, recursive, namespace, no_cluster, target, .. } = args;
-    let (options, has_files) = (target.options()?, !files.is_empty());
+    let options = target.options()?;
+    let has_files = !files.is_empty();
     ensure!(!has_files || options.service_controller, "-f: --controllers leaves the Service controller out");
     // On a thread that nothing waits for, so that a signal ends a wait for standard input.
     let (sender, read) = tokio::sync::oneshot::channel();

@@ -148,7 +148,9 @@ impl Arm {
     ) -> Result<Vec<T>, ArmError> {
         let action = describe("list", collection);
         let unreadable = |cause: &dyn std::fmt::Display| ArmError::unreadable(action.clone(), cause);
-        let (mut items, mut url, mut visited) = (Vec::new(), self.url(collection, query), HashSet::new());
+        let mut items = Vec::new();
+        let mut url = self.url(collection, query);
+        let mut visited = HashSet::new();
         let mut listing = Listing::default();
         while visited.insert(url.clone()) {
             let response = self
@@ -260,7 +262,8 @@ impl Arm {
     /// A link from a reply. It is followed with our token, so it must lead to ARM or a regional host of it.
     pub(crate) fn own_link(&self, link: &str) -> Result<Url, String> {
         let url = self.base.join(link).map_err(|error| format!("it holds a bad link: {error}"))?;
-        let (host, own_host) = (url.host_str().unwrap_or_default(), self.base.host_str().unwrap_or_default());
+        let host = url.host_str().unwrap_or_default();
+        let own_host = self.base.host_str().unwrap_or_default();
         let same_site =
             host.strip_suffix(own_host).is_some_and(|region| region.is_empty() || region.ends_with('.'));
         if same_site && url.scheme() == self.base.scheme() && url.port() == self.base.port() {

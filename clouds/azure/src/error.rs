@@ -68,7 +68,8 @@ impl ArmError {
     /// The error in a reply: an HTTP error, or the 200 of a poll that reports a failed operation.
     pub(crate) fn from_reply(action: String, response: &Response) -> Self {
         let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        let (mut codes, mut messages) = (Vec::new(), Vec::new());
+        let mut codes = Vec::new();
+        let mut messages = Vec::new();
         collect(body.get("error").unwrap_or(&body), &mut codes, &mut messages);
         let status = response.status();
         let overtaken =
@@ -126,7 +127,8 @@ impl ArmError {
 
 /// Gathers codes and messages, outermost first. The deciding code is often among the details.
 fn collect<'a>(error: &'a Value, codes: &mut Vec<&'a str>, messages: &mut Vec<String>) {
-    let (code, message) = (error["code"].as_str(), error["message"].as_str());
+    let code = error["code"].as_str();
+    let message = error["message"].as_str();
     match (code, message) {
         (Some(code), _) if !codes.is_empty() => {
             messages.push(format!("{code}: {}", message.unwrap_or_default()))

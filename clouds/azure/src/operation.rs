@@ -93,7 +93,8 @@ impl Operation {
         let Some((monitor, url)) = self.monitor.take() else { return Ok(()) };
         let mut last_fault = None;
         let following = async {
-            let (mut unasked_wait, mut refused) = (Duration::from_secs(1), 0);
+            let mut unasked_wait = Duration::from_secs(1);
+            let mut refused = 0;
             loop {
                 sleep(self.asked_wait.unwrap_or(unasked_wait).clamp(SHORTEST_WAIT, LONGEST_WAIT)).await;
                 unasked_wait = (unasked_wait * 3 / 2).min(Duration::from_secs(5));

@@ -63,7 +63,8 @@ impl Middleware for StorageWindow {
         }
         let slot = Arc::new(self.0.clone().acquire_owned().await);
         let hold = |time: Duration| {
-            let (slot, elapsed) = (slot.clone(), tokio::time::sleep(time));
+            let slot = slot.clone();
+            let elapsed = tokio::time::sleep(time);
             tokio::spawn(async move {
                 elapsed.await;
                 drop(slot);

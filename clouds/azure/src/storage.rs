@@ -106,7 +106,8 @@ impl Arm {
     }
 
     pub async fn account_keys(&self, account: &ResourceId) -> Result<Vec<Key>, ArmError> {
-        let (action, url) = (describe("read the keys of", account), self.url(&account.join("listKeys"), &[]));
+        let action = describe("read the keys of", account);
+        let url = self.url(&account.join("listKeys"), &[]);
         let response = self.send(&action, Method::POST, &url, None, Default::default()).await?;
         // Not typed, since the error for a wrong type quotes the value.
         let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();

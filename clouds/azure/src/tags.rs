@@ -24,7 +24,8 @@ impl Tags {
 
     /// Reads `a=1,b=2`. Also returns the items that are not `key=value`, which are skipped.
     pub fn parse(list: &str) -> (Self, Vec<&str>) {
-        let (mut tags, mut skipped) = (Self::default(), Vec::new());
+        let mut tags = Self::default();
+        let mut skipped = Vec::new();
         for item in list.split(',').filter(|item| !item.trim().is_empty()) {
             match item.split_once('=') {
                 Some((key, value)) if !key.trim().is_empty() && !value.contains('=') => {

@@ -170,8 +170,10 @@ impl Wire {
             format!("kind,nextPageToken,items({})", query.fields)
         };
         let size = query.page_size.unwrap_or(LARGEST_PAGE).to_string();
-        let (mut items, mut listing, mut token, mut visited) =
-            (Vec::new(), Listing::default(), String::new(), HashSet::new());
+        let mut items = Vec::new();
+        let mut listing = Listing::default();
+        let mut token = String::new();
+        let mut visited = HashSet::new();
         while visited.insert(token.clone()) {
             let query = vec![
                 ("filter", query.filter),
@@ -216,7 +218,8 @@ impl Compute {
             let queued =
                 ServiceBuilder::new().layer(Layer(throttle.clone())).layer(layer(Withdraw { is_write }));
             let stack = retry(queued.service(unthrottled.clone()));
-            let (endpoint, waits) = (config.endpoint.clone(), Semaphore::new(MAX_WAITS));
+            let endpoint = config.endpoint.clone();
+            let waits = Semaphore::new(MAX_WAITS);
             let wire = Wire { endpoint, stack, unthrottled, waits, throttle };
             let location = Location::find(config, &metadata, &wire).await?;
             Ok(Self { wire: wire.into(), location: location.into() })
@@ -255,7 +258,8 @@ impl Compute {
 
     /// The members of a group, which a method of its own lists. One that does not exist has none.
     pub async fn members(&self, group: &Link, method: &str, body: &Value) -> Result<Vec<Value>, ApiError> {
-        let (action, path) = (checked("list the members of", group)?, format!("{group}/{method}"));
+        let action = checked("list the members of", group)?;
+        let path = format!("{group}/{method}");
         let call = Call { body, subject: Some(group), ..Call::new(&action, Method::POST, &path) };
         match self.wire.pages(call, Query::default()).await {
             Err(error) if error.class == ErrorClass::Absent => Ok(Vec::new()),
@@ -276,10 +280,8 @@ impl Compute {
 
     /// The names of the zones of the cluster's region.
     pub async fn zones(&self) -> Result<Vec<String>, ApiError> {
-        let (path, filter) = (
-            format!("projects/{}/zones", self.location.project),
-            format!("name eq {}-[^-]+", self.location.region),
-        );
+        let path = format!("projects/{}/zones", self.location.project);
+        let filter = format!("name eq {}-[^-]+", self.location.region);
         let query = Query { filter: &filter, fields: "name", page_size: None };
         let zones: Vec<Value> = self.wire.pages(Call::new("list zones", Method::GET, &path), query).await?;
         Ok(zones.iter().filter_map(|zone| Some(zone["name"].as_str()?.to_owned())).collect())
@@ -322,7 +324,8 @@ impl Compute {
             ),
             Verb::Call(name) | Verb::CallWith(name, ..) => (*name, Method::POST, format!("{link}/{name}")),
         };
-        let (action, id) = (checked(word, link)?, request_id());
+        let action = checked(word, link)?;
+        let id = request_id();
         let mut query = vec![("requestId", id.as_str())];
         if let Verb::CallWith(_, name, value) = verb {
             query.push((name, value));

@@ -126,13 +126,15 @@ impl Config {
             }
         };
         let is_stack = |text: &str| ["IPV4", "IPV4_IPV6", "IPV6"].contains(&&*text.to_ascii_uppercase());
-        let (features, node_tags) = (global.list("alpha-features"), global.list("node-tags"));
+        let features = global.list("alpha-features");
+        let node_tags = global.list("node-tags");
         if !node_tags.iter().all(|tag| is_name(tag)) {
             return Err(global
                 .problem("node-tags", "must be one network tag, in lower case; repeat the key for more"));
         }
         let has_feature = |name: &str| features.iter().any(|feature| feature.eq_ignore_ascii_case(name));
-        let (leaves_internal, leaves_groups) = (has_feature("ILBSubsets"), has_feature("SkipIGsManagement"));
+        let leaves_internal = has_feature("ILBSubsets");
+        let leaves_groups = has_feature("SkipIGsManagement");
         let mut without_effect = Vec::from_iter(
             ["secondary-range-name", "container-api-endpoint"]
                 .into_iter()

@@ -75,7 +75,8 @@ impl Link {
             [] | [""] => project,
             _ => return None,
         };
-        let (name, kind) = (segments.first()?, segments.get(1)?);
+        let name = segments.first()?;
+        let kind = segments.get(1)?;
         let is_kind = !kind.is_empty() && kind.bytes().all(|byte| byte.is_ascii_alphabetic());
         let is_valid =
             is_project(project) && is_kind && is_name(name) && place.is_none_or(|(_, place)| is_name(place));

@@ -31,7 +31,8 @@ async fn identify(
     if !project.bytes().all(|byte| byte.is_ascii_digit()) {
         return Ok(project);
     }
-    let (action, path) = (format!("look up project {project}"), format!("projects/{project}"));
+    let action = format!("look up project {project}");
+    let path = format!("projects/{project}");
     let call = Call { query: vec![("fields", "name")], ..Call::new(&action, Method::GET, &path) };
     let found: Value = wire.exchange(&call).await.map_err(|error| error.to_string())?;
     let id =

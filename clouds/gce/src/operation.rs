@@ -53,7 +53,9 @@ impl Compute {
         let path = format!("{}/{name}/wait", subject.collection().beside("operations").as_str());
         let waiting = format!("{action}: wait for {name}");
         let following = async {
-            let (_place, mut pace, mut next) = (self.wire.waits.acquire().await, PACE, Instant::now());
+            let _place = self.wire.waits.acquire().await;
+            let mut pace = PACE;
+            let mut next = Instant::now();
             while operation["status"] != "DONE" {
                 sleep_until(next).await;
                 next = Instant::now() + pace;

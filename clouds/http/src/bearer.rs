@@ -53,7 +53,8 @@ impl<S: TokenSource> Bearer<S> {
     /// Waits for a login only when there is no valid token.
     pub async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue, Error> {
         self.shared.session().take_if(|old| rejected.is_some() && old.header.as_ref().ok() == rejected);
-        let (session, now) = (self.shared.session().clone(), Instant::now());
+        let session = self.shared.session().clone();
+        let now = Instant::now();
         match session {
             Some(session) if now < session.renew_at => session.header,
             Some(session) if now < session.expires_at => {
@@ -97,7 +98,8 @@ impl<S: TokenSource> Shared<S> {
             .with_description("Logins to the cloud that failed");
         failures.build().add(login.is_err().into(), &[]);
         // Read only now, since the old token may have been turned down during the login.
-        let (mut session, now) = (self.session(), Instant::now());
+        let mut session = self.session();
+        let now = Instant::now();
         let next = match (login, session.take()) {
             (Ok((header, lifetime)), _) => {
                 let expires_at = now + lifetime;
@@ -210,7 +212,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn renews_early_and_outlasts_a_failed_renewal() {
-        let ((next, seen), bearer) = (scripted(Vec::new()), Bearer::new(TwoTokens::default()));
+        let (next, seen) = scripted(Vec::new());
+        let bearer = Bearer::new(TwoTokens::default());
         for seconds in [0, 3000, 301, 1, 3400, 1] {
             tokio::time::sleep(Duration::from_secs(seconds)).await;
             bearer.call(Request::default(), next.clone()).await.unwrap();

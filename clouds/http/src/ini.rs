@@ -183,7 +183,8 @@ impl Scanner<'_> {
 
     fn header(&mut self) -> Result<(String, Option<String>), &'static str> {
         self.eat('[');
-        let (name, mut subsection) = (self.name(), String::new());
+        let name = self.name();
+        let mut subsection = String::new();
         let has_subsection = self.eat('"');
         if has_subsection {
             self.quoted(&mut subsection)?;
@@ -205,7 +206,8 @@ impl Scanner<'_> {
             return Err("expected key = value");
         }
         self.take_while(char::is_whitespace);
-        let (mut value, mut blanks) = (String::new(), String::new());
+        let mut value = String::new();
+        let mut blanks = String::new();
         while !self.is_at_end_of_statement() {
             value.push_str(&blanks);
             let was_quoted = self.eat('"');

@@ -66,7 +66,8 @@ impl<M: Middleware> tower::Layer<Client> for Layer<M> {
     fn layer(&self, next: Client) -> Client {
         let middleware = self.0.clone();
         Client::new(tower::service_fn(move |request| {
-            let (middleware, next) = (middleware.clone(), next.clone());
+            let middleware = middleware.clone();
+            let next = next.clone();
             async move { middleware.call(request, next).await }
         }))
     }
@@ -111,7 +112,8 @@ mod testing {
 
     /// A transport that gives `replies` in turn and then 200s, and records when each request came.
     pub fn scripted(replies: Vec<Result<Response, Error>>) -> (Client, Seen) {
-        let (seen, start) = (Seen::default(), Instant::now());
+        let seen = Seen::default();
+        let start = Instant::now();
         let record = seen.clone();
         let client = Client::new(tower::service_fn(move |request| {
             let mut record = record.lock().unwrap();

@@ -29,7 +29,9 @@ pub struct Shape {
 impl Shape {
     /// Measures JSON without reading it into memory. An empty object or array counts as two values.
     pub fn of_json(text: &[u8]) -> Result<Self, Excess> {
-        let (mut shape, mut level, mut bytes) = (Self::default(), 0usize, text.iter());
+        let mut shape = Self::default();
+        let mut level = 0usize;
+        let mut bytes = text.iter();
         while let Some(byte) = bytes.next() {
             match byte {
                 b'"' => {
@@ -116,7 +118,8 @@ mod tests {
             (1 << 20, 0, 0, 256, "larger than the limit of 256 MiB"),
             (0, 1_000_000, 0, 5, "over the limit of 5000000 values"),
         ] {
-            let (mut page, mut listing) = (Response::new(vec![0; bytes].into()), Listing::default());
+            let mut page = Response::new(vec![0; bytes].into());
+            let mut listing = Listing::default();
             page.extensions_mut().insert(Shape { values, levels: 1 });
             assert!((0..pages_that_fit).all(|_| listing.add(&page, items).is_ok()));
             assert_eq!(listing.add(&page, items).unwrap_err().to_string(), refusal);

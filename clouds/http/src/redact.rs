@@ -5,7 +5,8 @@ use url::form_urlencoded;
 /// `text` without `secrets`, in any case, as they are or escaped for a form.
 pub fn without(text: &str, secrets: &[&str]) -> String {
     // Marking before replacing leaves nothing of a secret that holds or overlaps another.
-    let (lower, mut hidden) = (text.to_ascii_lowercase(), vec![false; text.len()]);
+    let lower = text.to_ascii_lowercase();
+    let mut hidden = vec![false; text.len()];
     for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
         for form in [(*secret).to_owned(), form_urlencoded::byte_serialize(secret.as_bytes()).collect()] {
             for (start, found) in lower.match_indices(&form.to_ascii_lowercase()) {

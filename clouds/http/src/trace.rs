@@ -38,7 +38,8 @@ impl Middleware for Trace {
             url.path = request.uri().path(),
             http.response.status_code = Empty,
         );
-        let (method, began) = (KeyValue::new("method", request.method().to_string()), Instant::now());
+        let method = KeyValue::new("method", request.method().to_string());
+        let began = Instant::now();
         let reply = send(&next, request).instrument(span.clone()).await;
         let status = reply.as_ref().ok().map(|response| response.status().as_u16());
         span.record("http.response.status_code", status.map(i64::from));

@@ -79,7 +79,8 @@ impl OpenStack {
             .layer(layer(Withdraw::BY_METHOD))
             .layer(Layer(bearer.clone()))
             .service(traced);
-        let (region, interface) = (config.region.clone(), config.interface);
+        let region = config.region.clone();
+        let interface = config.interface;
         Self(Arc::new(Inner {
             retrying: retry(once.clone()),
             once,
@@ -150,7 +151,9 @@ impl OpenStack {
 
     async fn pages<T: DeserializeOwned>(&self, at: &At, key: &str) -> Result<Vec<T>, ApiError> {
         let action = format!("list {at}");
-        let (mut items, mut page, mut visited) = (Vec::new(), at.clone(), HashSet::new());
+        let mut items = Vec::new();
+        let mut page = at.clone();
+        let mut visited = HashSet::new();
         let unreadable = |error: serde_json::Error| ApiError::unreadable(&action, error);
         let mut listing = Listing::default();
         while visited.insert(page.query.clone()) {
@@ -221,7 +224,8 @@ impl OpenStack {
         if at.has_void_segment() {
             return Err(ApiError::new(ErrorClass::Rejected, action, "that is not a valid ID"));
         }
-        let (scope, interface) = (self.scope(action).await?, self.0.interface);
+        let scope = self.scope(action).await?;
+        let interface = self.0.interface;
         let region = self.0.region.as_deref().or_else(|| {
             let first = scope.catalog.first_region(at.service, interface)?;
             Some(self.0.first_regions.get(at.service as usize)?.get_or_init(|| first.into()).as_str())

@@ -65,7 +65,8 @@ impl ApiError {
     }
 
     pub(crate) fn from_reply(action: &str, method: &Method, at: &At, response: &Response) -> Self {
-        let (status, fault) = (response.status(), Fault::of(response));
+        let status = response.status();
+        let fault = Fault::of(response);
         let class = classify(status.as_u16(), fault.as_ref(), method, &at.path);
         let fault = fault.unwrap_or_else(|| Fault { code: String::new(), message: format!("HTTP {status}") });
         let id = |name| cloudgate_http::header(response, name);

@@ -90,7 +90,8 @@ impl Keystone {
             lifetime.and_then(|(end, start)| end.duration_since(start).ok()).unwrap_or(USUAL_LIFETIME);
         let mut latest = self.latest.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !latest.project.id.is_empty() && latest.project.id != scope.project.id {
-            let (old, new) = (&latest.project.id, &scope.project.id);
+            let old = &latest.project.id;
+            let new = &scope.project.id;
             return Err(Error::Login(format!(
                 "the credentials now lead to project {new}, not {old}; restart to use it"
             )));
@@ -126,7 +127,8 @@ fn refusal(access: &Access, response: &Response) -> Error {
         }
         Method::Token(token) => ("token", token, "that it has not expired"),
     };
-    let (status, fault) = (response.status(), Fault::of(response));
+    let status = response.status();
+    let fault = Fault::of(response);
     let said = fault.as_ref().map(|fault| format!(": {}", fault.message)).unwrap_or_default();
     let said = redact::without(&said, &[secret.expose_secret()]);
     let cause = format!("HTTP {status}{}", said.trim_end_matches('.'));

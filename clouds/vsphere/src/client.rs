@@ -54,7 +54,8 @@ impl VCenter {
         let traced = ServiceBuilder::new().layer(layer(Trace)).service(transport);
         let link = Arc::new(Link::new(server.origin.clone(), traced));
         let session = |api| Session::new(api, link.clone(), config.current_credentials(server));
-        let (soap, tagging) = (session(Api::Soap), session(Api::Tagging));
+        let soap = session(Api::Soap);
+        let tagging = session(Api::Tagging);
         Self(Arc::new(Inner {
             server: server.clone(),
             link,
@@ -125,7 +126,8 @@ impl VCenter {
             return Ok((vec![root.clone()], None));
         }
         let tree = self.tree(std::slice::from_ref(root), INTO_FOLDERS, cookie).await?;
-        let (mut found, mut doubt) = (Vec::new(), None);
+        let mut found = Vec::new();
+        let mut doubt = None;
         for wanted in &self.0.server.datacenters {
             match datacenters::find(&tree, root, wanted) {
                 Ok(datacenter) if found.contains(&datacenter) => {}

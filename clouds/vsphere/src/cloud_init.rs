@@ -31,7 +31,8 @@ fn decoded(text: &str) -> Result<Vec<u8>, String> {
 }
 
 fn unzipped(bytes: &[u8]) -> Result<Vec<u8>, String> {
-    let (mut text, mut reader) = (Vec::new(), flate2::read::GzDecoder::new(bytes).take(MAX_BYTES as u64 + 1));
+    let mut text = Vec::new();
+    let mut reader = flate2::read::GzDecoder::new(bytes).take(MAX_BYTES as u64 + 1);
     reader.read_to_end(&mut text).map_err(|_| "has a network that is not gzip")?;
     Ok(text)
 }

@@ -23,7 +23,8 @@ pub struct Reference {
 
 impl Reference {
     pub(crate) fn of(element: &Element) -> Option<Self> {
-        let (kind, id) = (element.kind.clone(), element.text.trim().to_owned());
+        let kind = element.kind.clone();
+        let id = element.text.trim().to_owned();
         (!kind.is_empty() && !id.is_empty()).then_some(Self { kind, id })
     }
 
@@ -133,7 +134,8 @@ impl Query<'_> {
         cookie: &HeaderValue,
         convert: impl Fn(Object) -> Result<T, ApiError>,
     ) -> Result<Vec<T>, ApiError> {
-        let (mut items, mut listing) = (Vec::new(), Listing::default());
+        let mut items = Vec::new();
+        let mut listing = Listing::default();
         if self.from.is_empty() {
             return Ok(items);
         }
@@ -161,7 +163,8 @@ impl Query<'_> {
 /// A reply's objects, and the token for the next page.
 pub fn page(reply: Element) -> Result<(Vec<Object>, String), ApiError> {
     let result = reply.into_child("returnval").unwrap_or_default();
-    let (mut objects, token) = (Vec::new(), result.text_of("token").to_owned());
+    let mut objects = Vec::new();
+    let token = result.text_of("token").to_owned();
     for content in result.children.into_iter().filter(|child| child.name == "objects") {
         let object = Object::of(content)?;
         // Without a session the call succeeds, and every property has this fault.

@@ -85,7 +85,8 @@ impl Session {
 
     /// No login follows it.
     pub async fn close(&self) -> Result<(), ApiError> {
-        let (mut held, link) = (self.login.held.lock().await, &self.login.link);
+        let mut held = self.login.held.lock().await;
+        let link = &self.login.link;
         held.is_closed = true;
         let Some(token) = held.token.take() else { return Ok(()) };
         let token = sensitive(&token)?;

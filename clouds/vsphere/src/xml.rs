@@ -79,7 +79,9 @@ impl Element {
     /// A whole document, or an error: never the part before a cut.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let text = String::from_utf8_lossy(bytes);
-        let (mut reader, mut open, mut count) = (Reader::from_str(&text), Vec::<Self>::new(), 0);
+        let mut reader = Reader::from_str(&text);
+        let mut open = Vec::<Self>::new();
+        let mut count = 0;
         reader.config_mut().expand_empty_elements = true;
         loop {
             let more = match reader.read_event().map_err(malformed)? {

@@ -52,7 +52,8 @@ pub async fn run(client: Client, services: Channel, gateway: Location, connect: 
         let adding = route::add_missing(shared.clone(), options.routed_cidrs.clone());
         tokio::join!(shared.identity.run(client.clone(), None), adding);
     };
-    let (mut of_nodes, mut of_routes) = (Duty::new("initialising Nodes"), Duty::new("adding routes"));
+    let mut of_nodes = Duty::new("initialising Nodes");
+    let mut of_routes = Duty::new("adding routes");
     let initialising = options.nodes.initialise.then(|| {
         let nodes = node::Options { lifecycle: false, ..options.nodes };
         while_on_duty("nodes", of_nodes.subscribe(), move || node::run(new_term(&[]), nodes.clone()))

@@ -152,8 +152,8 @@ impl Controller for Adapter {
                 return Err(Failure::unsupported(field, what).into());
             }
         }
-        let (wanted, keys) =
-            (request.accessibility_requirements.unwrap_or_default(), &self.description()?.claim_annotations);
+        let wanted = request.accessibility_requirements.unwrap_or_default();
+        let keys = &self.description()?.claim_annotations;
         let request = storage::CreateVolumeRequest {
             driver: self.driver.clone(),
             name: named("name", request.name)?,
@@ -211,7 +211,8 @@ impl Controller for Adapter {
     ) -> Reply<ControllerPublishVolumeResponse> {
         self.check_hold().await?;
         let request = call.into_inner();
-        let (handle, node) = (named("volume_id", request.volume_id)?, named("node_id", request.node_id)?);
+        let handle = named("volume_id", request.volume_id)?;
+        let node = named("node_id", request.node_id)?;
         let access = access(&required("volume_capability", request.volume_capability)?)?;
         let request = storage::AttachVolumeRequest {
             driver: self.driver.clone(),
@@ -240,7 +241,8 @@ impl Controller for Adapter {
     ) -> Reply<Unread> {
         self.check_hold().await?;
         let request = call.into_inner();
-        let (handle, node) = (named("volume_id", request.volume_id)?, named("node_id", request.node_id)?);
+        let handle = named("volume_id", request.volume_id)?;
+        let node = named("node_id", request.node_id)?;
         if self.is_still_wanted_on(&handle, &node).await? {
             tracing::info!(handle, node, "leaving a volume attached for another VolumeAttachment");
         } else {

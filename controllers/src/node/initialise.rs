@@ -28,7 +28,8 @@ struct Attempt {
 }
 
 pub async fn run(context: &Context) {
-    let (mut changed, mut attempts) = (context.changed.subscribe(), HashMap::<String, Attempt>::new());
+    let mut changed = context.changed.subscribe();
+    let mut attempts = HashMap::<String, Attempt>::new();
     loop {
         changed.mark_unchanged();
         let mut due = context.nodes();

@@ -84,7 +84,8 @@ mod tests {
     /// Runs one look every 5 s, each finding the first `count` of `all` Nodes in that state.
     /// Returns how many may be deleted after each, or -1 for a hold.
     fn deletions(all: usize, rounds: &[(usize, State)]) -> Vec<i32> {
-        let (seconds, start) = (Duration::from_secs, Instant::now());
+        let seconds = Duration::from_secs;
+        let start = Instant::now();
         let mut judge = Judge::new(Safeguards {
             confirm_after: seconds(5),
             hold_above_count: 3,

@@ -30,8 +30,8 @@ const EAGER_LOOKS: u32 = 12;
 const SLOWER: u32 = 6;
 
 pub async fn run(context: &Context, options: &Options, grace: Duration) {
-    let (mut judge, mut quiet_passes) =
-        (Judge::new(options.safeguards.clone()), HashMap::<String, u32>::new());
+    let mut judge = Judge::new(options.safeguards.clone());
+    let mut quiet_passes = HashMap::<String, u32>::new();
     let meter = opentelemetry::global::meter("cloudgate");
     let held = meter.u64_gauge("cloudgate.node.deletions_held");
     let held = held.with_description("Nodes that look gone and are kept because so many do").build();
@@ -89,7 +89,8 @@ pub async fn run(context: &Context, options: &Options, grace: Duration) {
                 Some(_) => {}
             },
             (Some(State::Gone), Verdict::Hold { gone, is_news: true }) => {
-                let (all, hold) = (current.len(), options.safeguards.hold_for);
+                let all = current.len();
+                let hold = options.safeguards.hold_for;
                 let message = format!(
                     "The machines of {gone} of {all} Nodes look gone at once, so none is deleted for {hold:?}"
                 );
@@ -122,7 +123,8 @@ async fn look(context: &Context, nodes: &[Arc<Tracked>], grace: Duration) -> BTr
         causes.entry(&error.message).or_default().push(&node.node.name);
     }
     for (cause, names) in causes.into_iter().take(MAX_LOGGED_CAUSES) {
-        let (node, others) = (names.first().map(|name| name.as_str()), names.len().saturating_sub(1));
+        let node = names.first().map(|name| name.as_str());
+        let others = names.len().saturating_sub(1);
         tracing::warn!(node, others, "cannot tell whether a machine exists: {cause}");
     }
     let is_young = |node: &Tracked| {

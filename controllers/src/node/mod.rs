@@ -94,7 +94,8 @@ pub(crate) async fn run(Shared { client, gateway, events, identity, .. }: Shared
 }
 
 async fn follow(client: Client, labels: &[String], context: &Context) {
-    let (mut events, mut listing) = (std::pin::pin!(changes::<Node>(client)), BTreeMap::new());
+    let mut events = std::pin::pin!(changes::<Node>(client));
+    let mut listing = BTreeMap::new();
     while let Some(event) = events.next().await {
         let entry = |node: Node| (node.name_any(), Arc::new(Tracked::of(node, labels)));
         match event {

@@ -85,7 +85,8 @@ fn change(node: &Tracked, action: Action, details: Vec<String>) -> Change {
 
 /// What initialising the Node, or refreshing its addresses, would change.
 fn identified(node: &Tracked, metadata: &Metadata) -> Result<Option<Change>, Failure> {
-    let (wanted, mut details) = (addresses::wanted(node, &metadata.addresses)?, Vec::new());
+    let wanted = addresses::wanted(node, &metadata.addresses)?;
+    let mut details = Vec::new();
     if wanted != node.addresses {
         details.push(format!("addresses: {} -> {}", listed(&node.addresses), listed(&wanted)));
     }

@@ -25,8 +25,9 @@ pub struct Tracked {
 
 impl Tracked {
     pub fn of(object: Node, labels: &[String]) -> Self {
-        let (metadata, spec, status) =
-            (object.metadata, object.spec.unwrap_or_default(), object.status.unwrap_or_default());
+        let metadata = object.metadata;
+        let spec = object.spec.unwrap_or_default();
+        let status = object.status.unwrap_or_default();
         let provided_ips =
             metadata.annotations.and_then(|mut all| all.remove(PROVIDED_IPS)).unwrap_or_default();
         let provided_ips = provided_ips.split(',').map(str::trim).filter(|text| !text.is_empty());

@@ -142,7 +142,8 @@ impl Survey {
 
     /// An area that cannot be planned gets an entry with the error, and the others go on.
     pub async fn preview(&self, gateway: &Channel, options: &Options) -> Preview {
-        let (mut preview, nodes) = (Preview::default(), self.nodes.as_deref());
+        let mut preview = Preview::default();
+        let nodes = self.nodes.as_deref();
         let tracked = self.tracked_services();
         let identity = self.check_identity(tracked.as_ref(), gateway, options).await;
         // Nothing happens during a hold, so what is worth showing is what accepting the mismatch would do.

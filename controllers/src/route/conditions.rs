@@ -19,7 +19,8 @@ const MAX_AT_ONCE: usize = 8;
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn keep_in_step(context: &Context) {
-    let (nodes, mut failures) = (Api::<Node>::all(context.shared.client.clone()), 0u32);
+    let nodes = Api::<Node>::all(context.shared.client.clone());
+    let mut failures = 0u32;
     loop {
         match failures {
             0 => context.conditions_due.notified().await,

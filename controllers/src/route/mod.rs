@@ -137,11 +137,13 @@ async fn follow_nodes(context: &Context) {
 
 /// Returns only if the cloud turns out to have no routes.
 async fn keep_in_step(context: &Context, duty: &Duty, mut record: Option<Record>) {
-    let (shared, mut failures) = (&context.shared, 0u32);
+    let shared = &context.shared;
+    let mut failures = 0u32;
     // The first full list of Nodes.
     context.routes_due.notified().await;
     tracing::info!("the route controller has read all Nodes");
-    let (mut settled, mut unmended) = (None, Vec::new());
+    let mut settled = None;
+    let mut unmended = Vec::new();
     loop {
         let has_proof =
             |nodes: &[&str]| nodes.iter().any(|node| lock(&context.store).nodes.contains_key(*node));
@@ -164,7 +166,8 @@ async fn keep_in_step(context: &Context, duty: &Duty, mut record: Option<Record>
             order: Some(shared.sequencer.next()),
             deleted_nodes: deleted_nodes.clone(),
         };
-        let (began, asked) = (Instant::now(), Settled::by(&sent, &request));
+        let began = Instant::now();
+        let asked = Settled::by(&sent, &request);
         let is_check = duty.is_in_charge && deleted_nodes.is_empty() && settled.as_ref() == Some(&asked);
         if is_check && let Some(results) = asked.check(shared, &unmended).instrument(span.clone()).await {
             report(context, &sent, SyncResponse { results, prune_error: None });
@@ -241,7 +244,8 @@ fn report(context: &Context, sent: &[Identity], reply: SyncResponse) -> bool {
     if let Some(error) = &reply.prune_error {
         tracing::warn!("cannot remove a route that no Node needs: {}", error.message);
     }
-    let (mut store, mut is_clean) = (lock(&context.store), reply.prune_error.is_none());
+    let mut store = lock(&context.store);
+    let mut is_clean = reply.prune_error.is_none();
     for (identity, result) in sent.iter().zip(reply.results) {
         is_clean &= result.error.is_none();
         let Some(tracked) = store.unchanged(identity) else { continue };

@@ -76,7 +76,8 @@ fn uuid_in(provider_id: &str) -> Option<&str> {
 
 impl Tracked {
     fn of(node: &Node, labels: &[String]) -> Self {
-        let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
+        let spec = node.spec.as_ref();
+        let status = node.status.as_ref();
         let ranges = spec.and_then(|spec| spec.pod_cidrs.clone()).filter(|ranges| !ranges.is_empty());
         let addresses = status.iter().flat_map(|status| status.addresses.iter().flatten());
         let internal = addresses
@@ -264,7 +265,8 @@ impl NodeStore {
                 due.routes = true;
             }
             Event::Apply(node) => {
-                let (new, earlier) = (Tracked::of(&node, &self.labels), self.nodes.remove(&node.name_any()));
+                let new = Tracked::of(&node, &self.labels);
+                let earlier = self.nodes.remove(&node.name_any());
                 due.routes = earlier.as_ref().is_none_or(|earlier| earlier.identity != new.identity);
                 due.conditions = self.put(new, earlier).correction().is_some();
             }

@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn a_finding_counts_at_once_at_rest_and_otherwise_when_it_outlasts_the_work_that_it_met() {
-        let (mut activity, mut sightings) = (Activity::default(), Sightings::default());
+        let mut activity = Activity::default();
+        let mut sightings = Sightings::default();
         let mut pass = |activity: &Activity, nodes, finding: &str| {
             sightings.begin_pass(activity.ended());
             sightings.confirm(finding.into(), Mark { nodes, attempts: activity.attempts_begun() })

@@ -140,7 +140,8 @@ pub fn picked(object: &impl ResourceExt, keys: &[String]) -> BTreeMap<String, St
 
 /// A Service as the API takes it.
 pub fn describe(object: &Service) -> api::Service {
-    let (metadata, spec) = (&object.metadata, object.spec.clone().unwrap_or_default());
+    let metadata = &object.metadata;
+    let spec = object.spec.clone().unwrap_or_default();
     let annotations = metadata.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED);
     let balancer = object.status.as_ref().and_then(|status| status.load_balancer.as_ref());
     let ingress = balancer.into_iter().flat_map(|balancer| balancer.ingress.iter().flatten());

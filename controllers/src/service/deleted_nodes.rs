@@ -85,8 +85,8 @@ mod tests {
 
     #[test]
     fn a_deleted_node_is_sent_until_a_sync_follows_every_call_that_overlapped_the_first() {
-        let (mut deleted_nodes, earlier) =
-            (DeletedNodes::default(), NodeList { items: named(&["a", "b", "c"]), ..NodeList::default() });
+        let mut deleted_nodes = DeletedNodes::default();
+        let earlier = NodeList { items: named(&["a", "b", "c"]), ..NodeList::default() };
         deleted_nodes.note(
             &earlier,
             &NodeList { items: named(&["a"]), draining: named(&["b"]), ..NodeList::default() },

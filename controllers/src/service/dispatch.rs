@@ -53,7 +53,8 @@ impl Dispatcher {
 }
 
 pub async fn run(mut requests: mpsc::UnboundedReceiver<Pending>, context: &Context) {
-    let (mut calls, mut batch) = (FuturesUnordered::new(), Vec::new());
+    let mut calls = FuturesUnordered::new();
+    let mut batch = Vec::new();
     let mut not_before = Instant::now();
     loop {
         let is_due = not_before <= Instant::now();

@@ -87,7 +87,8 @@ impl Checker<'_> {
             context.nodes.borrow().clone().filter(|set| is_in_step && set.order.sequence == ended.nodes);
         let parts = in_parts(settled.iter().map(item), Message::encoded_len);
         let complete = settled.len() == all.len() && parts.len() == 1;
-        let (mut plan, mut results) = (PlanManyResponse::default(), Vec::new());
+        let mut plan = PlanManyResponse::default();
+        let mut results = Vec::new();
         for items in parts {
             let nodes = nodes.as_ref().map(|set| NodeList { keeps_leftovers, ..set.list.clone() });
             let request = PlanManyRequest { cluster: Some(context.cluster.clone()), items, nodes, complete };
@@ -101,7 +102,8 @@ impl Checker<'_> {
         }
 
         self.sightings.begin_pass(ended);
-        let (begun, mut outcome) = (self.begun(), plan.node_error.map_or(Ok(()), |error| Err(error.into())));
+        let begun = self.begun();
+        let mut outcome = plan.node_error.map_or(Ok(()), |error| Err(error.into()));
         for (settled, result) in settled.iter().zip(results) {
             outcome = outcome.and(self.judge_service(settled, result, begun));
         }
@@ -135,8 +137,8 @@ impl Checker<'_> {
             return Ok(());
         }
         // Attempts for other Services do not touch what is this one's.
-        let (subject, changes) =
-            (settled.current.subject(), self.confirmed(result.changes, Mark { attempts: 0, ..begun }));
+        let subject = settled.current.subject();
+        let changes = self.confirmed(result.changes, Mark { attempts: 0, ..begun });
         for change in &changes {
             self.differences.count("services", format!("{}/{}", subject.namespace, subject.name), change);
             context.events.warning(subject.clone(), DRIFTED, &Differences::message(change));

@@ -100,7 +100,8 @@ pub async fn follow(client: Client, class: Option<&str>, needs: &DescribeRespons
     }
     let mut mirror = Mirror::default();
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));
-    let (mut changed, mut not_before) = (false, Instant::now());
+    let mut changed = false;
+    let mut not_before = Instant::now();
     let mut recheck_at = Instant::now() + record::RECHECK;
     loop {
         tokio::select! {
@@ -145,10 +146,13 @@ async fn update_record(record: &mut Record, list: &NodeList, context: &Context) 
 
 /// Calls `SyncNodes` with each newest list, and again with back-off while any node is left out.
 pub async fn keep_in_step(context: &Context) {
-    let (mut nodes, mut failures, mut is_first) = (context.nodes.subscribe(), 0, true);
+    let mut nodes = context.nodes.subscribe();
+    let mut failures = 0;
+    let mut is_first = true;
     loop {
         let mut pace = tokio::time::sleep(PACE);
-        let (mut retry, mut went_well) = (None, false);
+        let mut retry = None;
+        let mut went_well = false;
         if nodes.borrow_and_update().is_some() && !lock(&context.store).lacks_pool_owners() {
             let cleared = context.clearance(false).granted().await;
             let mut turn = context.write_lease.turn();
@@ -163,8 +167,8 @@ pub async fn keep_in_step(context: &Context) {
                 Err(failure) => Err(failure),
             };
             let synced = synced.inspect_err(|failure| context.note_failure(failure));
-            let (is_answered, asked_wait) =
-                (synced.is_ok(), synced.as_ref().err().map(Failure::wait).unwrap_or_default());
+            let is_answered = synced.is_ok();
+            let asked_wait = synced.as_ref().err().map(Failure::wait).unwrap_or_default();
             let problem = synced.unwrap_or_else(|failure| Some(failure.to_string()));
             span.in_scope(|| report(context, problem.as_deref(), is_first));
             went_well = problem.is_none();

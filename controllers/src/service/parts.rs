@@ -5,7 +5,9 @@ const PART_BYTES: usize = 8 << 20;
 
 /// Keeps the order. There is always one part, even of nothing.
 pub fn in_parts<T>(items: impl IntoIterator<Item = T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
-    let (mut parts, mut part, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut part = Vec::new();
+    let mut bytes = 0;
     for item in items {
         let size = size(&item);
         if bytes + size > PART_BYTES && !part.is_empty() {

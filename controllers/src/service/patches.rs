@@ -100,10 +100,11 @@ impl Patches {
     async fn send(&self, tracked: &Tracked, mut patch: Value) -> Result<(), Failure> {
         let service = &tracked.service;
         patch["metadata"]["uid"] = service.uid.as_str().into();
-        let (services, patch) =
-            (Api::<Service>::namespaced(self.client.clone(), &service.namespace), Patch::Strategic(patch));
+        let services = Api::<Service>::namespaced(self.client.clone(), &service.namespace);
+        let patch = Patch::Strategic(patch);
         let _urgent = self.write_priority.join();
-        let (_slot, parameters) = (self.slots.acquire().await, Default::default());
+        let _slot = self.slots.acquire().await;
+        let parameters = Default::default();
         // The status takes finalizers and annotations too, and is all that stock's own account may patch.
         let patching = services.patch_status(&service.name, &parameters, &patch);
         bounded(patching).await.map(drop).map_err(|Problem { code, message }| {

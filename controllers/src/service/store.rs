@@ -121,7 +121,8 @@ impl ServiceStore {
             Event::Delete(service) => updates.push((key_of(&service), None)),
             Event::Init => self.listing.clear(),
             Event::InitApply(service) => {
-                let (key, tracked) = (key_of(&service), self.related.track(&service));
+                let key = key_of(&service);
+                let tracked = self.related.track(&service);
                 if tracked.is_ours() || self.slots.contains_key(&key) {
                     self.listing.insert(key, tracked);
                 }
@@ -146,7 +147,8 @@ impl ServiceStore {
     }
 
     fn update(&mut self, key: &Key, new: Option<Tracked>) -> Option<Seen> {
-        let (old, new) = (self.current(key), new.map(|new| Arc::new(self.related.complete(new))));
+        let old = self.current(key);
+        let new = new.map(|new| Arc::new(self.related.complete(new)));
         let needs_worker = !self.slots.contains_key(key);
         if old == new || needs_worker && !new.as_deref().is_some_and(Tracked::is_ours) {
             return None;
@@ -319,7 +321,8 @@ impl ServiceStore {
     }
 
     fn settled_one(&self, key: &Key) -> Option<Settled> {
-        let (current, asked) = (self.current(key)?, self.confirmed.get(key)?.clone());
+        let current = self.current(key)?;
+        let asked = self.confirmed.get(key)?.clone();
         let is_settled = current.is_wanted && asked.covers(&current, &self.peers(key, &current));
         is_settled.then(|| Settled { key: key.clone(), current, asked })
     }

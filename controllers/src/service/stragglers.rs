@@ -107,7 +107,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_deletion_waits_only_after_an_ensure_that_may_have_written_unseen() {
-        let (mut stragglers, start) = (Stragglers::default(), Instant::now());
+        let mut stragglers = Stragglers::default();
+        let start = Instant::now();
         stragglers.note_end(None);
         stragglers.note_end(Some(&Failure::invalid("ports", "must be set")));
         stragglers.wait_out().await;

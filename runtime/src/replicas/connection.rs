@@ -52,7 +52,8 @@ impl Connection {
             Some((tls, identity)) => ("https", tls.connect(socket, *identity).await?),
             None => ("http", Box::new(socket)),
         };
-        let (tasks, closed) = (Tasks::default(), CancellationToken::new());
+        let tasks = Tasks::default();
+        let closed = CancellationToken::new();
         let (sender, driver) = http2::Builder::new(tasks.clone())
             .timer(TokioTimer::new())
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -88,7 +89,8 @@ impl tower::Service<Request> for Connection {
     }
 
     fn call(&mut self, mut request: Request) -> Self::Future {
-        let (mut sender, mut uri) = (self.sender.clone(), self.origin.clone().into_parts());
+        let mut sender = self.sender.clone();
+        let mut uri = self.origin.clone().into_parts();
         uri.path_and_query = request.uri().path_and_query().cloned();
         Box::pin(async move {
             *request.uri_mut() = Uri::from_parts(uri)?;

@@ -79,7 +79,8 @@ async fn monitor(shared: Arc<Shared>, index: usize, name: Authority, address: So
 
 /// Returns why the connection is of no more use.
 async fn keep_checking(shared: &Shared, key: Key, connection: Connection) -> String {
-    let (mut client, service) = (HealthClient::new(connection.clone()), shared.peer.service);
+    let mut client = HealthClient::new(connection.clone());
+    let service = shared.peer.service;
     let mut is_reported = false;
     loop {
         let started = match unless_silent(client.check(HealthCheckRequest { service: service.into() })).await

@@ -72,7 +72,8 @@ fn untried(view: &View, tried: &[Connection]) -> Vec<Connection> {
 impl Replicas {
     /// Sends a call that has one request message, within its deadline and as part of the current trace.
     pub async fn send(&self, request: Request, spread: Spread) -> Result<Response, Status> {
-        let (span, deadline) = (telemetry::client_span(request.uri().path()), Deadline::of(&request));
+        let span = telemetry::client_span(request.uri().path());
+        let deadline = Deadline::of(&request);
         let ending = Ending::new(span.clone(), telemetry::end_rpc(&span));
         let sending = async {
             let request = Buffered::read(request, deadline).await?;
@@ -88,7 +89,8 @@ impl Replicas {
     }
 
     async fn send_to_one(&self, request: &Buffered, spread: Spread) -> Result<Response, Status> {
-        let (mut tried, mut fault) = (Vec::new(), None);
+        let mut tried = Vec::new();
+        let mut fault = None;
         while tried.len() < MAX_ATTEMPTS {
             let candidates = self.candidates(spread, &tried).await;
             let turn = if spread == Spread::Any { self.turn.fetch_add(1, Ordering::Relaxed) } else { 0 };

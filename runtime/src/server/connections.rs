@@ -34,8 +34,8 @@ pub(super) async fn accept(socket: TcpListener, tls: Option<Tls>, handler: Handl
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((stream, from)) => {
-                let (serving, refused) =
-                    (serve(stream, tls.clone(), handler.clone(), stop.clone()), refused.clone());
+                let serving = serve(stream, tls.clone(), handler.clone(), stop.clone());
+                let refused = refused.clone();
                 connections.spawn(async move {
                     if let Err(error) = serving.await {
                         refused.add(1, &[]);
@@ -78,7 +78,8 @@ async fn serve(
     let caller: Option<Arc<[Identity]>> =
         tls.as_ref().map(|_| chain.first().map(Identity::all_in).unwrap_or_default().into());
     let service = service_fn(move |request: http::Request<Incoming>| {
-        let (handler, caller) = (handler.clone(), caller.clone());
+        let handler = handler.clone();
+        let caller = caller.clone();
         async move { Ok::<_, Infallible>(handler.handle(caller.as_deref(), request.map(Body::new)).await) }
     });
     let connection = http2::Builder::new(TokioExecutor::new())

@@ -82,9 +82,11 @@ impl Handler {
 
     /// `caller` is `None` without TLS, where callers are not told apart.
     pub async fn handle(self, caller: Option<&[Identity]>, mut request: Request) -> Response {
-        let (span, deadline) = (telemetry::server_span(&request), Deadline::of(&request));
+        let span = telemetry::server_span(&request);
+        let deadline = Deadline::of(&request);
         let path = request.uri().path();
-        let (ending, is_health) = (self.measure(path, &span), call::split(path).0 == call::HEALTH);
+        let ending = self.measure(path, &span);
+        let is_health = call::split(path).0 == call::HEALTH;
         let allowed = span.in_scope(|| {
             caller.map_or(Ok(()), |caller| self.authorise(caller, path))?;
             self.refuse_if_read_only(path)
@@ -141,7 +143,9 @@ impl Handler {
             [("server", self.server), ("capability", capability), ("method", method)]
                 .map(|(key, value)| KeyValue::new(key, value));
         self.active.add(1, &[server.clone(), capability.clone()]);
-        let (this, began, end_span) = (self.clone(), Instant::now(), telemetry::end_rpc(span));
+        let this = self.clone();
+        let began = Instant::now();
+        let end_span = telemetry::end_rpc(span);
         Ending::new(span.clone(), move |code| {
             end_span(code);
             let labels = [server, capability, method, KeyValue::new("code", format!("{code:?}"))];

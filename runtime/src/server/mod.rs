@@ -64,8 +64,8 @@ impl Listener {
         }
         let failed = |error| ServeError::Listen(address, error);
         let socket = TcpListener::bind(address).await.map_err(failed)?;
-        let (address, policy) =
-            (socket.local_addr().map_err(failed)?, |caller, _: &str| caller == Identity::Gateway);
+        let address = socket.local_addr().map_err(failed)?;
+        let policy = |caller, _: &str| caller == Identity::Gateway;
         Ok(Self { socket, address, tls: None, policy, server: "service", is_read_only: false })
     }
 
@@ -96,7 +96,8 @@ impl Listener {
         drain: impl Future<Output = ()>,
         stop: CancellationToken,
     ) {
-        let (health, names) = (HealthReporter::new(), Vec::from_iter(services_with(name)));
+        let health = HealthReporter::new();
+        let names = Vec::from_iter(services_with(name));
         for name in &names {
             health.set_service_status(name, ServingStatus::Serving).await;
         }

@@ -19,7 +19,8 @@ pub struct Probes {
 impl Probes {
     /// Serves for the rest of the process's life, so that a draining process is not taken for dead.
     pub async fn serve(&self, address: SocketAddr, stop: CancellationToken) -> Result<(), ServeError> {
-        let (listener, health) = (Listener::bind(address, true).await?, HealthReporter::new());
+        let listener = Listener::bind(address, true).await?;
+        let health = HealthReporter::new();
         health.set_service_status(READY, ServingStatus::NotServing).await;
         tracing::info!(address = %listener.address, "serving health");
         tokio::spawn(listener.accept(Routes::new(health_server(health.clone())), CancellationToken::new()));

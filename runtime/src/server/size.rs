@@ -83,7 +83,8 @@ impl Schema {
 
     /// Of every message in the body, since those after the first are decoded too.
     fn decoded_bytes(&self, path: &str, mut body: &[u8]) -> usize {
-        let (message, mut total) = (self.requests.get(path).and_then(|name| self.messages.get(name)), 0);
+        let message = self.requests.get(path).and_then(|name| self.messages.get(name));
+        let mut total = 0;
         let mut next = || {
             let (framing, rest) = body.split_first_chunk::<FRAMING_BYTES>()?;
             body = rest;
@@ -126,7 +127,8 @@ mod tests {
     #[test]
     fn the_estimate_is_close_to_what_empty_entries_take_and_counts_every_message() {
         let body = framed(vec![Service::default(); 1000]);
-        let (estimate, real) = (SCHEMA.decoded_bytes(PATH, &body), 1000 * size_of::<Service>());
+        let estimate = SCHEMA.decoded_bytes(PATH, &body);
+        let real = 1000 * size_of::<Service>();
         assert!((real..2 * real).contains(&estimate), "{estimate} for {real}");
         assert_eq!(SCHEMA.decoded_bytes(PATH, &body.repeat(3)), 3 * estimate);
     }

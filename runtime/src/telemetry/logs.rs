@@ -68,7 +68,9 @@ where
         }
         let mut line = String::new();
         self.0.format_event(context, Writer::new(&mut line), event)?;
-        let (line, trace, span) = (line.trim_end(), ids.trace_id(), ids.span_id());
+        let line = line.trim_end();
+        let trace = ids.trace_id();
+        let span = ids.span_id();
         match (self.1, line.strip_suffix('}')) {
             (LogFormat::Json, Some(open)) => {
                 writeln!(writer, r#"{open},"trace_id":"{trace}","span_id":"{span}"}}"#)

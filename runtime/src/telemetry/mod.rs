@@ -44,8 +44,8 @@ impl Drop for Telemetry {
 
 /// Sets up logs and traces for the process. `RUST_LOG` overrides `default_filter`, and filters only logs.
 pub fn init(process: &str, default_filter: &str, format: LogFormat) -> Result<Telemetry, BoxError> {
-    let (mut provider, is_exported) =
-        (SdkTracerProvider::builder().with_resource(resource(process)), export::is_wanted());
+    let mut provider = SdkTracerProvider::builder().with_resource(resource(process));
+    let is_exported = export::is_wanted();
     if variable("OTEL_SPAN_LINK_COUNT_LIMIT").is_none() {
         provider = provider.with_max_links_per_span(MAX_LINKS);
     }

@@ -44,7 +44,8 @@ impl Credentials {
     /// Refuses files that a peer with the same `ca.crt` would refuse, so that they never replace good ones.
     pub fn new(files: Files, serves_as: Option<Identity>) -> Result<Self, FileError> {
         let provider = Arc::new(aws_lc_rs::default_provider());
-        let (chain, roots) = (files.chain.certificates()?, Arc::new(files.authorities.roots()?));
+        let chain = files.chain.certificates()?;
+        let roots = Arc::new(files.authorities.roots()?);
         let own =
             CertifiedKey::from_der(chain.clone(), files.key.key()?, &provider).map_err(
                 |error| match error {

@@ -87,7 +87,8 @@ async fn reload(folder: PathBuf, serves_as: Option<Identity>, current: watch::Se
         expiry.record(current.borrow().expires, &[]);
         failing.record(is_failing.into(), &[]);
         tokio::time::sleep(RELOAD_PERIOD).await;
-        let (folder, old) = (folder.clone(), current.borrow().clone());
+        let folder = folder.clone();
+        let old = current.borrow().clone();
         let read = move || match Files::read(&folder)? {
             same if same == old.files => Ok(None),
             files => Credentials::new(files, serves_as).map(Some),

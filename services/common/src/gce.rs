@@ -86,7 +86,8 @@ pub struct Inventory {
 impl Inventory {
     /// With `multi_project`, a provider ID may name any project.
     pub fn new(config: &Config, compute: Compute, multi_project: bool) -> Self {
-        let (multizone, prefix) = (config.multizone, config.instance_prefix.clone());
+        let multizone = config.multizone;
+        let prefix = config.instance_prefix.clone();
         Self {
             compute,
             multizone,
@@ -124,7 +125,8 @@ impl Inventory {
         provider_id: &str,
         freshness: Freshness,
     ) -> Result<Option<Found>, Failure> {
-        let (location, name) = (self.compute.location(), Instance::name_of(node));
+        let location = self.compute.location();
+        let name = Instance::name_of(node);
         let places = match provider_id {
             "" if !is_name(name) => return Ok(None),
             "" if self.multizone => {

@@ -126,7 +126,8 @@ impl Backend for Gce {
             // Not finding a name proves nothing, since the machine may be in a zone that is not searched.
             return Ok(state_of(&self.found(node, freshness).await?.1));
         }
-        let (link, asking) = (self.inventory.link_of(&node.provider_id)?, self.askers.clone());
+        let link = self.inventory.link_of(&node.provider_id)?;
+        let asking = self.askers.clone();
         tokio::time::sleep(GATHER).await;
         if Arc::strong_count(&asking) - 1 > MAX_SINGLE_READS
             && let Some(instance) = self.inventory.listed(&link, freshness).await?

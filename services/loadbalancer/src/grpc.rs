@@ -77,7 +77,8 @@ impl<B: Backend> LoadBalancers<B> {
 
     /// Call after call brings the same list, and all that are under way share one copy of it.
     fn shared_nodes(&self, list: NodeList, order: Option<Order>) -> Result<Arc<Nodes>, Failure> {
-        let (nodes, mut last) = (validate::nodes(list, order)?, lock(&self.last_nodes));
+        let nodes = validate::nodes(list, order)?;
+        let mut last = lock(&self.last_nodes);
         last.take_if(|last| *last != nodes);
         Ok(last.get_or_insert(nodes).clone())
     }
@@ -88,9 +89,11 @@ impl<B: Backend> LoadBalancers<B> {
         order: Option<Order>,
     ) -> (Outcome, Option<Failure>) {
         let run = async {
-            let (request, backend) = (request?, self.backend.clone());
+            let request = request?;
+            let backend = self.backend.clone();
             cloudgate_common::validate::may_write(&request.cluster, backend.place()).await?;
-            let (service, delete) = (&request.service, request.delete);
+            let service = &request.service;
+            let delete = request.delete;
             let span = tracing::info_span!("apply", service = %format_args!("{}/{}", service.namespace, service.name), delete);
             let key = service.uid.to_ascii_lowercase();
             let work = move |cancel| async move {
@@ -189,7 +192,8 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
 
     async fn sync_nodes(&self, call: Call<SyncNodesRequest>) -> Reply<SyncNodesResponse> {
         let SyncNodesRequest { cluster, nodes, order, services } = call.into_inner();
-        let (cluster, backend) = (validate::cluster(cluster)?, self.backend.clone());
+        let cluster = validate::cluster(cluster)?;
+        let backend = self.backend.clone();
         let nodes = validate::nodes(nodes.ok_or_else(|| Failure::invalid("nodes", "must be set"))?, order)?;
         let services = validate::live(services)?;
         cloudgate_common::validate::may_write(&cluster, backend.place()).await?;
@@ -247,8 +251,9 @@ impl<B: Backend> LoadBalancerService for LoadBalancers<B> {
     async fn delete_orphan(&self, call: Call<DeleteOrphanRequest>) -> Reply<DeleteOrphanResponse> {
         let DeleteOrphanRequest { cluster, services, resource, nodes } = call.into_inner();
         let nodes = nodes.map(|list| validate::nodes(list, None)).transpose()?;
-        let (cluster, live, backend) =
-            (validate::cluster(cluster)?, validate::live(services)?, self.backend.clone());
+        let cluster = validate::cluster(cluster)?;
+        let live = validate::live(services)?;
+        let backend = self.backend.clone();
         let key = format!("orphan {:.500}", resource.to_lowercase());
         let work =
             move |cancel| async move { backend.delete_orphan(cluster, live, resource, nodes, &cancel).await };

@@ -83,7 +83,8 @@ pub fn create(cluster_field: Option<Cluster>, node_field: Option<api::Node>) -> 
 }
 
 pub fn delete(cluster_field: Option<Cluster>, node_name: &str, cidrs: &[String]) -> Result<Request, Failure> {
-    let (cluster, name) = (cluster(cluster_field)?, name("node_name", node_name)?);
+    let cluster = cluster(cluster_field)?;
+    let name = name("node_name", node_name)?;
     let ranges = pod_ranges("pod_cidrs", cidrs)?;
     if ranges.is_empty() {
         return Err(Failure::invalid("pod_cidrs", "must not be empty"));
@@ -111,9 +112,11 @@ pub fn sync(
         request.prune_within = within.clone();
     }
     request.cluster_ranges = within;
-    let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut results = Vec::new();
+    let mut seen = BTreeSet::new();
     for item in items {
-        let (name, key) = (item.name.clone(), item.name.to_ascii_lowercase());
+        let name = item.name.clone();
+        let key = item.name.to_ascii_lowercase();
         let checked = if seen.insert(key.clone()) {
             node("nodes.items", item)
         } else {

@@ -46,7 +46,8 @@ impl<B: Backend> Storage<B> {
         subject: &[&str],
         work: impl FnOnce(Arc<B>, Run) -> F + Send + 'static,
     ) -> Result<T, Failure> {
-        let (backend, key) = (self.backend.clone(), subject.join("\n").to_lowercase());
+        let backend = self.backend.clone();
+        let key = subject.join("\n").to_lowercase();
         self.ledger.run(&key, Default::default(), move |cancel| work(backend, Run::Live(cancel))).await?
     }
 }
@@ -87,7 +88,8 @@ impl<B: Backend> StorageService for Storage<B> {
         call: Request<CreateVolumeRequest>,
     ) -> Result<Response<CreateVolumeResponse>, Status> {
         let request = call.into_inner().checked()?;
-        let (driver, name) = (request.driver.clone(), request.name.clone());
+        let driver = request.driver.clone();
+        let name = request.name.clone();
         reply(
             self.write(&["new", &driver, &name], async move |backend, run| {
                 backend.create(request, &run).await
@@ -120,7 +122,8 @@ impl<B: Backend> StorageService for Storage<B> {
         call: Request<AttachVolumeRequest>,
     ) -> Result<Response<AttachVolumeResponse>, Status> {
         let request = call.into_inner().checked()?;
-        let (handle, node) = (request.handle.clone(), validate::node(&request.node)?.name.clone());
+        let handle = request.handle.clone();
+        let node = validate::node(&request.node)?.name.clone();
         let subject = [handle.as_str(), &node];
         let attached = self.write(&subject, async move |backend, run| backend.attach(request, &run).await);
         Ok(AttachVolumeResponse { attachment: Some(attached.await?) }.into())
@@ -131,7 +134,8 @@ impl<B: Backend> StorageService for Storage<B> {
         call: Request<DetachVolumeRequest>,
     ) -> Result<Response<DetachVolumeResponse>, Status> {
         let request = call.into_inner().checked()?;
-        let (handle, node) = (request.handle.clone(), validate::node(&request.node)?.name.clone());
+        let handle = request.handle.clone();
+        let node = validate::node(&request.node)?.name.clone();
         self.write(&[&handle, &node], async move |backend, run| backend.detach(request, &run).await).await?;
         Ok(DetachVolumeResponse {}.into())
     }
@@ -161,7 +165,8 @@ impl<B: Backend> StorageService for Storage<B> {
     }
 
     async fn plan(&self, call: Request<PlanRequest>) -> Result<Response<PlanResponse>, Status> {
-        let (backend, run) = (&self.backend, Run::Dry(Default::default()));
+        let backend = &self.backend;
+        let run = Run::Dry(Default::default());
         match call.into_inner().write.ok_or_else(|| Failure::invalid("write", "must be set"))? {
             Write::CreateVolume(request) => backend.create(request.checked()?, &run).await.map(drop),
             Write::ExpandVolume(request) => backend.expand(request.checked()?, &run).await.map(drop),

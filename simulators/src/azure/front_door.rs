@@ -133,7 +133,8 @@ impl Cloud {
                 [_, _, _, "microsoft.network", "virtualnetworks", _, "checkipaddressavailability"],
                 [_, group, _, _, rest @ .., _],
             ) if method == Method::GET => {
-                let (key, address) = (self.locate(group, rest)?.key(), call.query("ipAddress"));
+                let key = self.locate(group, rest)?.key();
+                let address = call.query("ipAddress");
                 Ok(with_json(
                     200,
                     &super::network::vnet::availability(self, &key, &address.unwrap_or_default())?,
@@ -187,7 +188,8 @@ impl Cloud {
                 [_, _, _, "microsoft.network", "loadbalancers", _, "migratetoipbased"],
                 [_, group, _, _, rest @ .., _],
             ) if method == Method::POST => {
-                let (key, request) = (self.locate(group, rest)?.key(), super::resources::body_of(call)?);
+                let key = self.locate(group, rest)?.key();
+                let request = super::resources::body_of(call)?;
                 Ok(with_json(200, &super::network::migration::migrate(self, &key, &request)?))
             }
             (["resourcegroups", _, "providers", "microsoft.network", ..], [_, group, _, _, rest @ ..]) => {

@@ -301,7 +301,8 @@ impl Cloud {
         if self.records.len() == MAX_RECORDS {
             self.records.pop_front();
         }
-        let (method, path) = (request.method().to_string(), request.uri().path().into());
+        let method = request.method().to_string();
+        let path = request.uri().path().into();
         self.records.push_back(Record {
             method,
             path,

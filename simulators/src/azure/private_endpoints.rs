@@ -34,7 +34,8 @@ impl Cloud {
             (Method::GET, 1 | 3) => Ok(self.page(call, self.children(&format!("{id}/"), &kind))),
             (Method::GET, 2 | 4) => Ok(with_json(200, self.existing(&id)?)),
             (Method::PUT, 2 | 4) => {
-                let (key, old) = (id.to_lowercase(), self.existing(&id).ok());
+                let key = id.to_lowercase();
+                let old = self.existing(&id).ok();
                 let status = if old.is_some() { 200 } else { 201 };
                 check_preconditions(call, old)?;
                 self.make_way(&key)?;

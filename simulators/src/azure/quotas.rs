@@ -54,7 +54,8 @@ impl Quotas {
     fn count(&mut self, limits: &[(&'static str, usize, u64)]) -> Result<(), (&'static str, u64)> {
         for (name, limit, seconds) in limits {
             let limit = limit * usize::from(self.factor.unwrap_or(1));
-            let (recent, window) = (self.windows.entry(name).or_default(), Duration::from_secs(*seconds));
+            let recent = self.windows.entry(name).or_default();
+            let window = Duration::from_secs(*seconds);
             while recent.pop_front_if(|at| at.elapsed() >= window).is_some() {}
             if let Some(oldest) = recent.front().filter(|_| recent.len() >= limit) {
                 let wait = window.saturating_sub(oldest.elapsed()).as_secs() + 1;

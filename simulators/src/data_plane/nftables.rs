@@ -149,7 +149,8 @@ impl Table {
         link: Link,
         connection: &str,
     ) -> String {
-        let (address, mark) = (backend.address, link.0);
+        let address = backend.address;
+        let mark = link.0;
         let header = Family::of(address).header();
         let protocol = matching_protocol(frontend.protocol, true);
         let to = |address: IpAddr, port: u16| {

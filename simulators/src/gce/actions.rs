@@ -57,7 +57,8 @@ impl State {
     }
 
     fn move_instances(&self, write: &Write, adds: bool) -> Outcome<Edit> {
-        let (group, named) = (&write.path, self.instances_in(write, adds)?);
+        let group = &write.path;
+        let named = self.instances_in(write, adds)?;
         require(
             named.iter().all(|instance| scope_of(instance) == scope_of(group)),
             "instances",
@@ -87,7 +88,8 @@ impl State {
     }
 
     fn move_endpoints(&self, write: &Write, adds: bool) -> Outcome<Edit> {
-        let (group, named) = (&write.path, items(&write.body["networkEndpoints"]));
+        let group = &write.path;
+        let named = items(&write.body["networkEndpoints"]);
         require(
             (1..=MAX_ENDPOINTS_PER_CALL).contains(&named.len()),
             "networkEndpoints",
@@ -120,8 +122,10 @@ impl State {
     }
 
     fn attach(&self, write: &Write, instance: &Value) -> Outcome<Vec<Edit>> {
-        let (path, mut entry) = (path_of(text(&write.body["source"]), &write.path), write.body.clone());
-        let (disk, zone) = (self.usable(&path)?, scope_of(&write.path));
+        let path = path_of(text(&write.body["source"]), &write.path);
+        let mut entry = write.body.clone();
+        let disk = self.usable(&path)?;
+        let zone = scope_of(&write.path);
         let is_near = scope_of(&path) == zone
             || items(&disk["replicaZones"]).iter().any(|it| name_of(text(it)) == name_of(zone));
         require(is_near && kind_of(&path) == "disks", "source", "The disk must be in the instance's zone.")?;
@@ -171,7 +175,9 @@ impl State {
     }
 
     pub(super) fn act(&self, method: &str, write: &Write, present: &Value) -> Outcome<Vec<Edit>> {
-        let (path, body, adds) = (write.path.as_str(), &write.body, method.starts_with('a'));
+        let path = write.path.as_str();
+        let body = &write.body;
+        let adds = method.starts_with('a');
         let (key, value) = match (kind_of(path), method) {
             ("instanceGroups", "addInstances" | "removeInstances") => {
                 return Ok(vec![self.move_instances(write, adds)?]);

@@ -92,7 +92,8 @@ fn located(path: &str) -> Outcome<String> {
 impl State {
     /// With the fields that follow from other resources.
     fn shown(&self, resource: &Value) -> Value {
-        let (mut shown, path) = (resource.clone(), text(&resource["selfLink"]));
+        let mut shown = resource.clone();
+        let path = text(&resource["selfLink"]);
         add_bookkeeping(path, &mut shown);
         let is_new = || self.is_under(path, |verb| *verb == Verb::Insert);
         match kind_of(path) {
@@ -130,7 +131,8 @@ impl State {
     }
 
     fn read(&self, path: &str, query: &Query, effect: Option<&Effect>) -> Outcome<Value> {
-        let (fields, size) = (query.get("fields").map_or("", String::as_str), self.settings.page_size);
+        let fields = query.get("fields").map_or("", String::as_str);
+        let size = self.settings.page_size;
         let segments = Vec::from_iter(path.split('/').skip(2));
         match segments[..] {
             [] => Ok(only(fields, &json!({"kind": "compute#project", "name": name_of(path)}))),
@@ -175,7 +177,8 @@ impl State {
         body: Value,
         effect: Option<&Effect>,
     ) -> Outcome<Value> {
-        let (path, size) = (located(path)?, self.settings.page_size);
+        let path = located(path)?;
+        let size = self.settings.page_size;
         let (subject, last) = path.rsplit_once('/').unwrap_or_default();
         let members = || {
             let members = self.members.get(subject).map_or(&[][..], Vec::as_slice);
@@ -242,10 +245,12 @@ impl Simulator {
         if let Some(time) = wait_until {
             sleep_until(time).await;
         }
-        let (method, query) = (request.method().as_str(), request.uri().query().unwrap_or_default());
+        let method = request.method().as_str();
+        let query = request.uri().query().unwrap_or_default();
         let body =
             if request.body().is_empty() { Ok(Value::Null) } else { serde_json::from_slice(request.body()) };
-        let (mut state, sent) = (self.state(), body.as_ref().cloned().unwrap_or_default());
+        let mut state = self.state();
+        let sent = body.as_ref().cloned().unwrap_or_default();
         let effect = state.fault_for(method, &path, &sent);
         let outcome = match (body, &effect) {
             (_, Some(Effect::Refuse(status, reason))) => {

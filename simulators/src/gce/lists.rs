@@ -21,7 +21,9 @@ fn filter(query: &Query) -> Outcome<impl Fn(&Value) -> bool> {
     let [field, operator @ ("eq" | "ne"), pattern] = Vec::from_iter(given.splitn(3, ' '))[..] else {
         return Err(invalid());
     };
-    let (pattern, field, wants_match) = (format!("^(?:{pattern})$"), field.to_owned(), operator == "eq");
+    let pattern = format!("^(?:{pattern})$");
+    let field = field.to_owned();
+    let wants_match = operator == "eq";
     let pattern =
         query.contains_key("filter").then(|| Regex::new(&pattern)).transpose().map_err(|_| invalid())?;
     Ok(move |item: &Value| {
@@ -51,8 +53,9 @@ pub fn page<'a>(
             .unwrap_or(Ok(default))
             .map_err(|_| Refusal::new(400, "invalid", format!("Invalid value for field '{name}'.")))
     };
-    let (size, first, matches) =
-        (number("maxResults", LARGEST_PAGE)?, number("pageToken", 0)?, filter(query)?);
+    let size = number("maxResults", LARGEST_PAGE)?;
+    let first = number("pageToken", 0)?;
+    let matches = filter(query)?;
     if size > LARGEST_PAGE {
         return Err(Refusal::new(
             400,
@@ -60,7 +63,8 @@ pub fn page<'a>(
             "Invalid value for field 'maxResults'. Must be at most 500.",
         ));
     }
-    let (size, mut rest) = (size.clamp(1, page_size), all.filter(|item| matches(item)).skip(first));
+    let size = size.clamp(1, page_size);
+    let mut rest = all.filter(|item| matches(item)).skip(first);
     let fields = query.get("fields").map_or("", String::as_str);
     let (outer, inner) = fields
         .split_once("items(")

@@ -56,8 +56,8 @@ impl Simulator {
     pub fn add_instance(&self, name: &str, zone: &str) -> Value {
         let mut state = self.state();
         state.serial += 1;
-        let ([.., high, low], place) =
-            (state.serial.to_be_bytes(), format!("projects/{PROJECT}/zones/{zone}"));
+        let [.., high, low] = state.serial.to_be_bytes();
+        let place = format!("projects/{PROJECT}/zones/{zone}");
         let path = format!("{place}/instances/{name}");
         let instance = json!({
             "kind": "compute#instance",

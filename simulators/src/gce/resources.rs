@@ -218,7 +218,8 @@ impl State {
 
     /// What a write would change now.
     pub(super) fn edits_for(&self, write: &Write) -> Outcome<Vec<Edit>> {
-        let (path, body) = (write.path.as_str(), &write.body);
+        let path = write.path.as_str();
+        let body = &write.body;
         match (&write.verb, self.resources.get(path)) {
             (Verb::Insert, Some(_)) => {
                 Err(Refusal::new(409, "alreadyExists", format!("The resource '{path}' already exists")))

@@ -54,8 +54,8 @@ impl Cloud {
             ("GET", [VOLUMES, id]) => self.store.show(200, VOLUMES, id),
             ("POST", [VOLUMES]) => self.add_volume(call),
             ("POST", [VOLUMES, id, "action"]) => {
-                let (volume, size) =
-                    (self.store.get(VOLUMES, id)?, call.body("os-extend")?["new_size"].as_u64());
+                let volume = self.store.get(VOLUMES, id)?;
+                let size = call.body("os-extend")?["new_size"].as_u64();
                 let allowed: &[&str] = if microversion(call) >= GROWS_IN_USE {
                     &["available", "in-use"]
                 } else {
@@ -92,7 +92,8 @@ impl Cloud {
             _ => return Err(Refusal::unknown_path()),
         };
         let volume = self.store.get(VOLUMES, &id)?;
-        let (before, mut others) = (items(&volume["attachments"]).to_vec(), without(volume, server));
+        let before = items(&volume["attachments"]).to_vec();
+        let mut others = without(volume, server);
         if call.method() == "DELETE" {
             if others == before {
                 return Err(Refusal::new(
@@ -130,7 +131,8 @@ impl Cloud {
         only_fields(&body, "name description size volume_type availability_zone metadata")?;
         let defaults = json!({"name": null, "volume_type": TYPES[0], "availability_zone": ZONE, "metadata": {}, "attachments": []});
         let mut volume = overlaid(defaults, &body);
-        let (kind, zone) = (text(&volume["volume_type"]), text(&volume["availability_zone"]));
+        let kind = text(&volume["volume_type"]);
+        let zone = text(&volume["availability_zone"]);
         if !TYPES.contains(&kind) {
             return Err(Refusal::new(
                 404,

@@ -41,7 +41,8 @@ pub struct Fault {
 impl Fault {
     /// An empty `method` stands for any. `target` is looked for in the path and query.
     pub fn on(method: &str, target: &str, effect: Effect) -> Self {
-        let (method, target) = (method.to_owned(), target.to_owned());
+        let method = method.to_owned();
+        let target = target.to_owned();
         Self { conditions: Vec::new(), window: 0..u32::MAX, matches: 0, effect }.when(move |request| {
             (method.is_empty() || request.method() == method.as_str())
                 && request.uri().path_and_query().is_some_and(|whole| whole.as_str().contains(&target))

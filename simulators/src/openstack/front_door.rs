@@ -53,7 +53,8 @@ impl Call<'_> {
 
 impl Cloud {
     pub(super) fn answer(&mut self, scheme: &str, request: &Request, effect: Option<&Effect>) -> Response {
-        let (uri, mut call) = (request.uri(), Call { request, effect, origin: String::new() });
+        let uri = request.uri();
+        let mut call = Call { request, effect, origin: String::new() };
         let host = uri.authority().map(|authority| authority.as_str()).or(call.header("host"));
         call.origin = format!("{}://{}", uri.scheme_str().unwrap_or(scheme), host.unwrap_or_default());
         let path = segments(request);

@@ -57,7 +57,8 @@ impl Cloud {
             return Err(Refusal::unknown_path());
         }
         let auth = call.body("auth")?;
-        let (method, scope) = (text(&auth["identity"]["methods"][0]), &auth["scope"]);
+        let method = text(&auth["identity"]["methods"][0]);
+        let scope = &auth["scope"];
         let proof = &auth["identity"][method];
         allow(match method {
             "password" => is(&proof["user"], USER_ID, USERNAME)? && proof["user"]["password"] == PASSWORD,
@@ -74,7 +75,9 @@ impl Cloud {
             (Value::Null, project) => allow(is(project, PROJECT_ID, PROJECT)?)?,
             (trust, project) => allow(trust["id"] == TRUST_ID && project.is_null())?,
         }
-        let (secret, life, now) = (self.store.new_id(), self.settings.token_life, SystemTime::now());
+        let secret = self.store.new_id();
+        let life = self.settings.token_life;
+        let now = SystemTime::now();
         let mut token = json!({"methods": [method], "issued_at": timestamp(now),
             "expires_at": timestamp(now + life), "user": {"id": USER_ID, "name": USERNAME}});
         // A token with no project has no catalog, and no service takes it.

@@ -97,7 +97,9 @@ fn take_configurations(
     fields: &mut Fields,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<BalancerConfiguration>, String> {
-    let (mut configurations, mut names, mut sets) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    let mut configurations = Vec::new();
+    let mut names = BTreeSet::new();
+    let mut sets = BTreeSet::new();
     for (position, value) in fields.list(MULTIPLE_BALANCERS)?.iter().enumerate() {
         let at = |problem: String| format!("{MULTIPLE_BALANCERS}[{position}]: {problem}");
         let mut fields = Fields::of(value).map_err(at)?;

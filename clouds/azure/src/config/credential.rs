@@ -65,7 +65,8 @@ impl Credential {
         } else if let Some(secret) = secret {
             (Some(Self::Secret(secret)), &["aadClientSecret"])
         } else if let Some(file) = certificate {
-            let (file, password) = (path("aadClientCertPath", &file)?, password.unwrap_or_default().into());
+            let file = path("aadClientCertPath", &file)?;
+            let password = password.unwrap_or_default().into();
             (Some(Self::Certificate { file, password }), &["aadClientCertPath", "aadClientCertPassword"])
         } else {
             (None, &[])

@@ -111,7 +111,8 @@ impl Config {
         environment: &Environment,
     ) -> Result<Self, ConfigError> {
         let build = |mut fields: Fields| {
-            let (mut warnings, mut without_effect) = (Vec::new(), Vec::new());
+            let mut warnings = Vec::new();
+            let mut without_effect = Vec::new();
             let access = Access::take(&mut fields, environment, &mut without_effect)?;
             let network = Network::take(&mut fields, &mut warnings)?;
             let machines = Machines::take(&mut fields)?;
@@ -213,8 +214,8 @@ impl Machines {
             Some("standard" | "vmssflex") => false,
             Some(_) => return Err("vmType: must be vmss, standard or vmssflex".into()),
         };
-        let (no_plain, flexible) =
-            (fields.flag("disableAvailabilitySetNodes")?, fields.flag("enableVmssFlexNodes")?);
+        let no_plain = fields.flag("disableAvailabilitySetNodes")?;
+        let flexible = fields.flag("enableVmssFlexNodes")?;
         const GRACE: &str = "nodeInstanceNotFoundGracePeriodInSeconds";
         let grace = fields.take(GRACE).map_or(Some(0), |value| value.as_u64()?.try_into().ok());
         Ok(Self {

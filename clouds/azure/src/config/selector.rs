@@ -20,7 +20,8 @@ struct Requirement {
 impl Selector {
     /// A mistyped key is an error, since leaving it out would select more than was meant.
     pub(super) fn read(value: &Value) -> Result<Self, String> {
-        let (mut fields, mut requirements) = (Fields::of(value)?, Vec::new());
+        let mut fields = Fields::of(value)?;
+        let mut requirements = Vec::new();
         if let Some(labels) = fields.take("matchLabels") {
             for (key, value) in labels.as_object().ok_or("matchLabels: must be a mapping")? {
                 let values = vec![text("matchLabels", value)?];

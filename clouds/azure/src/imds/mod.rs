@@ -83,7 +83,9 @@ impl Imds {
         let request = http::Request::get(url.as_str()).header("Metadata", "true").extension(Direct);
         let request =
             request.body(Default::default()).map_err(|error| Error::Transport(error.to_string()))?;
-        let (started, mut failures, mut wait) = (Instant::now(), 0, FIRST_WAIT);
+        let started = Instant::now();
+        let mut failures = 0;
+        let mut wait = FIRST_WAIT;
         loop {
             let reply =
                 timeout(Duration::from_secs(seconds), cloudgate_http::send(&self.http, request.clone()));

@@ -74,7 +74,9 @@ struct Login {
 
 impl TokenSource for Login {
     async fn log_in(&self) -> Result<Token, Error> {
-        let (current, metadata, http) = (self.current.clone(), self.metadata.clone(), self.http.clone());
+        let current = self.current.clone();
+        let metadata = self.metadata.clone();
+        let http = self.http.clone();
         // Files are read at every login, which is how a replaced one is noticed. Unlocking a key is slow.
         let reading =
             tokio::task::spawn_blocking(move || Prepared::read(&current.access(), &metadata, &http));

@@ -54,7 +54,8 @@ impl Middleware for TwoTenants {
         } else {
             (&self.own, &self.network)
         };
-        let (first, second) = (main.header(None).await?, other.header(None).await?);
+        let first = main.header(None).await?;
+        let second = other.header(None).await?;
         request.headers_mut().insert(AUTHORIZATION, first.clone());
         request.headers_mut().insert(AUXILIARY, second.clone());
         let response = send(&next, request.clone()).await?;

@@ -241,8 +241,8 @@ impl Balancer {
 impl Arm {
     /// Asks Azure to turn a pool's interfaces into addresses. They may show only some time after the answer.
     pub async fn migrate_pool(&self, balancer: &ResourceId, pool: &str) -> Result<(), ArmError> {
-        let (action, body) =
-            (format!("migrate pool {pool} of {}", balancer.name()), json!({"pools": [pool]}).to_string());
+        let action = format!("migrate pool {pool} of {}", balancer.name());
+        let body = json!({"pools": [pool]}).to_string();
         self.write(action, http::Method::POST, &balancer.join("migrateToIpBased"), None, body.into())
             .await?
             .wait()

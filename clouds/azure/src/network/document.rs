@@ -225,7 +225,8 @@ impl<V: DeserializeOwned + Default> Entries<V> {
         // An edit leaves most entries where they were, and those need no look-up by name.
         let is_kept = |(new, old): &(&Arc<Entry<V>>, &Arc<Entry<V>>)| Arc::ptr_eq(new, old);
         let head = self.items.iter().zip(&before.items).take_while(is_kept).count();
-        let (new, old) = (self.items.iter().skip(head), before.items.iter().skip(head));
+        let new = self.items.iter().skip(head);
+        let old = before.items.iter().skip(head);
         let tail = new.rev().zip(old.rev()).take_while(is_kept).count();
         let between = |all: &'a Self| all.iter().take(all.len() - tail).skip(head);
         let touched = between(self).map(|new| [before.named(&new.name), Some(new)]);

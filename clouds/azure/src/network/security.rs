@@ -106,7 +106,8 @@ impl SecurityRule {
 
     fn parsed(&self) -> &Destinations {
         self.parsed.get_or_init(|| {
-            let (mut addresses, mut others) = (Vec::new(), Vec::new());
+            let mut addresses = Vec::new();
+            let mut others = Vec::new();
             for text in self.destinations() {
                 match text.parse::<IpAddr>() {
                     Ok(address) => addresses.push(address),

@@ -264,7 +264,8 @@ mod tests {
         for (left, expected) in [(None, [0, 0, 1, 2]), (Some("50"), [0, 0, 0, 0]), (Some("0"), [0, 1, 2, 3])]
         {
             let headers: Vec<_> = left.map(|left| ("left", left)).into_iter().collect();
-            let ((next, seen), throttle) = (scripted(vec![reply(200, &headers); 4]), Throttle::new(Small));
+            let (next, seen) = scripted(vec![reply(200, &headers); 4]);
+            let throttle = Throttle::new(Small);
             for _ in 0..4 {
                 throttle.call(get("/a"), next.clone()).await.unwrap();
             }
@@ -274,8 +275,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_429_queues_that_api_alone_and_says_why() {
-        let ((next, seen), throttle) =
-            (scripted(vec![reply(429, &[("retry-after", "60")])]), Throttle::new(Small));
+        let (next, seen) = scripted(vec![reply(429, &[("retry-after", "60")])]);
+        let throttle = Throttle::new(Small);
         let later = async |path| {
             tokio::time::sleep(Duration::from_secs(5)).await;
             assert_eq!(throttle.notice().unwrap().to_string(), "/a throttled reads for 60 s (Slow)");

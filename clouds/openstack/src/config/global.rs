@@ -182,7 +182,8 @@ impl Global {
 
     pub fn tls(&self, insecure: bool) -> Result<Tls, String> {
         let path = |key| self.get(key).map(PathBuf::from);
-        let (certificate, key) = (path("cert-file"), path("key-file"));
+        let certificate = path("cert-file");
+        let key = path("key-file");
         if certificate.is_some() != key.is_some() {
             return Err("[Global] cert-file and key-file: set both or neither".into());
         }

@@ -103,13 +103,15 @@ impl Config {
     }
 
     fn build(file: &Path, text: &str, environment: &Environment) -> Result<Self, String> {
-        let (mut sections, mut warnings) = (Sections::parse(text)?, Vec::new());
+        let mut sections = Sections::parse(text)?;
+        let mut warnings = Vec::new();
         balancing::check_internal_is_spelt_right(&sections)?;
         let mut known =
             ["Global", "Networking", "Route", "Metadata", "BlockStorage"].map(|name| sections.take(name));
         let [main, networking, route, metadata, storage] = &mut known;
         let mut global = Global::take(main, environment, &mut warnings);
-        let (clouds_file, cloud) = (main.text("clouds-file"), main.text("cloud"));
+        let clouds_file = main.text("clouds-file");
+        let cloud = main.text("cloud");
         if main.flag("use-clouds", false)? {
             clouds::fill(&mut global, clouds_file, cloud, environment, &mut warnings)?;
         }

@@ -34,7 +34,8 @@ impl Credentials {
         let mounted = folders.iter().find_map(|folder| mounted(folder, host).transpose()).transpose()?;
         let inline = || Some((keys.text("user")?.into(), keys.verbatim("password")?.into()));
         let Some((user, password)) = mounted.or_else(inline) else {
-            let (folder, wanted) = (folder.display(), format!("{host}.username and {host}.password"));
+            let folder = folder.display();
+            let wanted = format!("{host}.username and {host}.password");
             return Err(match keys.place("secret-name") {
                 Some(key) => format!(
                     "{key}: services do not read Secrets from Kubernetes, and {folder} has no {wanted}. \

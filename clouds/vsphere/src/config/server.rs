@@ -43,7 +43,8 @@ impl Server {
         global: &Keys,
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
-        let (keys, host) = (own.or(global), own.text("server").unwrap_or(name.trim()));
+        let keys = own.or(global);
+        let host = own.text("server").unwrap_or(name.trim());
         let tls = Tls {
             // As in stock, a section cannot switch the global one off.
             insecure: own.flag("insecure-flag")? || global.flag("insecure-flag")?,

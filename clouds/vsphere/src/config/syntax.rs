@@ -56,7 +56,8 @@ impl File {
     }
 
     fn of_ini(text: &str) -> Result<Self, String> {
-        let (mut sections, mut file) = (Sections::parse(text)?, Self::default());
+        let mut sections = Sections::parse(text)?;
+        let mut file = Self::default();
         for name in NSX_T {
             let named = sections.take_subsections(name).into_iter().map(|(_, section)| section);
             if named.chain([sections.take(name)]).any(|section| !section.is_empty()) {

@@ -36,7 +36,8 @@ fn why_unserved(outcome: &Outcome) -> Option<Failure> {
 impl Worker {
     /// Resolves once the object asks for something other than `target` does.
     fn superseded(&self, target: &Arc<Tracked>) -> impl Future<Output = ()> + use<> {
-        let (mut seen, target) = (self.seen.clone(), target.clone());
+        let mut seen = self.seen.clone();
+        let target = target.clone();
         async move {
             let differs = |current: &Option<Arc<Tracked>>| {
                 target_of(Some(&target), current.clone()).is_none_or(|new| !new.asks_the_same(&target))
@@ -166,7 +167,8 @@ impl Worker {
                 context.events.write_priority.give_way(Instant::now() + write_priority::MAX_WAIT).await;
             }
         };
-        let (mut replies, mut slow) = (context.dispatcher.ensure(item.clone()), std::pin::pin!(slow));
+        let mut replies = context.dispatcher.ensure(item.clone());
+        let mut slow = std::pin::pin!(slow);
         let (outcome, failure) = loop {
             let report = tokio::select! {
                 () = either(&mut superseded, self.stragglers.misinformed(&context, peers)) => {
@@ -214,7 +216,8 @@ impl Worker {
         }
         context.name_marks.note(&target.service, &outcome.name_mark);
         if outcome.served_elsewhere {
-            let (newest, has_reported) = (self.newest(target), self.report.take().is_some());
+            let newest = self.newest(target);
+            let has_reported = self.report.take().is_some();
             let is_marked = has_reported || newest.ready.is_some();
             return Some(if is_marked { context.patches.clear_status(&newest, true).await } else { Ok(()) });
         }

@@ -148,8 +148,8 @@ impl Inventory {
         };
         let interface = match id {
             MachineId::InSet { set, .. } => {
-                let (all, resource) =
-                    (self.interfaces.get(&set.join("networkInterfaces"), freshness).await?, id.resource());
+                let all = self.interfaces.get(&set.join("networkInterfaces"), freshness).await?;
+                let resource = id.resource();
                 let is_own = |interface: &&Interface| interface.id.segments().nth(9) == Some(resource.name());
                 primary(&Vec::from_iter(all.iter().filter(is_own)), |interface| interface.is_primary())
                     .copied()

@@ -168,7 +168,8 @@ impl Azure {
             return Ok(known);
         }
         let machine = self.inventory.read(id).await?.ok_or_else(unknown)?;
-        let (domain, mut known) = (machine.fault_domain().unwrap_or(0), lock(&self.fault_domains));
+        let domain = machine.fault_domain().unwrap_or(0);
+        let mut known = lock(&self.fault_domains);
         if known.len() >= MAX_FAULT_DOMAINS {
             known.clear();
         }

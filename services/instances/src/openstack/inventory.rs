@@ -118,7 +118,8 @@ impl Inventory {
 
     /// From a read that begins after this call does.
     pub async fn fresh(&self, id: &str) -> Result<Option<Server>, Failure> {
-        let (freshness, _place) = (recent().strict(), self.crowd.clone());
+        let freshness = recent().strict();
+        let _place = self.crowd.clone();
         sleep(GATHER).await;
         if Arc::strong_count(&self.crowd) > FEW + 1 {
             self.listed_or_read(id, freshness).await

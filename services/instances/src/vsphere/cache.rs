@@ -138,7 +138,8 @@ impl<R: Reader> Committer for Paced<R> {
     const QUEUE: &'static str = R::QUEUE;
 
     async fn commit(&mut self, batch: Vec<Ticket<R::Job, R::Output>>) {
-        let (began, jobs) = (Instant::now(), Vec::from_iter(batch.iter().map(|ticket| &ticket.job)));
+        let began = Instant::now();
+        let jobs = Vec::from_iter(batch.iter().map(|ticket| &ticket.job));
         match self.0.read(jobs).await {
             Ok(answers) => batch.into_iter().zip(answers).for_each(|(ticket, answer)| ticket.answer(answer)),
             Err(error) => batch.into_iter().for_each(|ticket| ticket.answer(Err(failure(&error)))),

@@ -41,7 +41,8 @@ impl Vsphere {
 
     /// For a node without a provider ID. Finding nothing proves nothing, since a guest may not have said its name.
     async fn unidentified(&self, node: &Node) -> Result<Found<'_>, Failure> {
-        let (uuid, address) = (Uuid::parse(&node.system_uuid), node.name.parse().ok());
+        let uuid = Uuid::parse(&node.system_uuid);
+        let address = node.name.parse().ok();
         let keys = [uuid.map(Key::Uuid), Some(Key::HostName(&node.name)), address.map(Key::Address)];
         let mut doubt = None;
         for key in keys.into_iter().flatten() {
@@ -71,7 +72,8 @@ fn not_found(which: &str) -> Failure {
 }
 
 fn unreachable(cache: &VCenterCache, vm: &Vm) -> Option<Failure> {
-    let (name, trouble) = (&vm.summary.name, vm.summary.trouble.as_ref()?);
+    let name = &vm.summary.name;
+    let trouble = vm.summary.trouble.as_ref()?;
     Some(search::doubt(cache, &format!("the VM {name:?} is still in the inventory, but is {trouble}")))
 }
 

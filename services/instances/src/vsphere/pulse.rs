@@ -34,7 +34,8 @@ impl Pulse {
         &self,
         read: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let (mut read, mut outage) = (pin!(timeout(LONGEST_WAIT, read)), self.outage.subscribe());
+        let mut read = pin!(timeout(LONGEST_WAIT, read));
+        let mut outage = self.outage.subscribe();
         loop {
             if let Some(failure) = outage.borrow_and_update().clone() {
                 return Err(failure);
@@ -56,12 +57,14 @@ impl Pulse {
 
     fn ping_until_answered(&self) {
         let Ok(turn) = self.pinging.clone().try_lock_owned() else { return };
-        let (vcenter, outage) = (self.vcenter.clone(), self.outage.clone());
+        let vcenter = self.vcenter.clone();
+        let outage = self.outage.clone();
         let report = move |new: Option<Failure>| {
             outage.send_if_modified(|old| std::mem::replace(old, new) != *old);
         };
         tokio::spawn(async move {
-            let (_turn, mut is_down) = (turn, true);
+            let _turn = turn;
+            let mut is_down = true;
             while is_down {
                 let mut ping = pin!(vcenter.ping());
                 let answer = match timeout(SILENT, &mut ping).await {

@@ -96,7 +96,9 @@ async fn best<'a>(
     lists_anew: bool,
 ) -> Result<Option<Found<'a>>, Failure> {
     let mut searches = FuturesUnordered::from_iter(caches.iter().map(|cache| within(cache, key, lists_anew)));
-    let (mut running, mut stopped, mut failure) = (Vec::new(), None, None);
+    let mut running = Vec::new();
+    let mut stopped = None;
+    let mut failure = None;
     while let Some(result) = searches.next().await {
         match result {
             Ok(found) if found.is_running() => {

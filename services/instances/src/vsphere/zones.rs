@@ -108,7 +108,8 @@ impl Zones {
     }
 
     fn untagged(&self, placement: &Placement) -> Failure {
-        let (Categories { zone, region }, vcenter) = (&self.categories, &self.vcenter.server().name);
+        let Categories { zone, region } = &self.categories;
+        let vcenter = &self.vcenter.server().name;
         let message = format!(
             "vCenter {vcenter}: no tags of both {zone:?} and {region:?} are on or above {}, its host or its \
              resource pool, or the user may not read a tag on the way",

@@ -50,7 +50,8 @@ pub fn annotations(input: &[u8]) -> bool {
         }
         assert!(rules.rules.iter().flat_map(|rule| &rule.probe).all(|name| rules.probes.contains_key(name)));
         for probe in rules.probes.values() {
-            let (interval, count) = (probe.interval_in_seconds.unwrap(), probe.probe_threshold.unwrap());
+            let interval = probe.interval_in_seconds.unwrap();
+            let count = probe.probe_threshold.unwrap();
             assert!(
                 interval >= 5 && count >= 2 && interval * count < 120 && (1..=65535).contains(&probe.port)
             );
@@ -76,8 +77,8 @@ fn is_no_wider_than_asked(service: &Service, goal: &Goal) {
     let list = |key| Annotations(&service.annotations).raw(key).into_iter().flat_map(|list| list.split(','));
     let written =
         list(ALLOWED_RANGES).chain(list(SOURCE_RANGES)).chain(service.source_ranges.iter().map(|it| &**it));
-    let (written, tags) =
-        (Vec::from_iter(written.map(str::trim)), Vec::from_iter(list(ALLOWED_TAGS).map(str::trim)));
+    let written = Vec::from_iter(written.map(str::trim));
+    let tags = Vec::from_iter(list(ALLOWED_TAGS).map(str::trim));
     // A library's merge, to judge ours by.
     let asked = IpNet::aggregate(&written.iter().filter_map(|range| range.parse().ok()).collect());
     for source in Family::BOTH.into_iter().flat_map(|family| goal.access.sources(family)).flatten() {

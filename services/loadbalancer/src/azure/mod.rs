@@ -184,8 +184,8 @@ impl Backend for Azure {
     }
 
     async fn plan(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
-        let (executor, mut members) =
-            (self.executor(&survey.cluster)?, self.members(survey.nodes.as_ref()).await?);
+        let executor = self.executor(&survey.cluster)?;
+        let mut members = self.members(survey.nodes.as_ref()).await?;
         if let Some((members, nodes)) = members.as_mut().zip(survey.nodes.as_ref())
             && !nodes.departed.is_empty()
         {
@@ -198,8 +198,8 @@ impl Backend for Azure {
             let mut warnings = Vec::new();
             (request.and_then(|request| Intent::read(&request, &self.settings, &mut warnings)), warnings)
         };
-        let (services, live) =
-            (survey.requests.into_iter().map(read).collect(), survey.live.map(|live| self.footprints(&live)));
+        let services = survey.requests.into_iter().map(read).collect();
+        let live = survey.live.map(|live| self.footprints(&live));
         let nodes = plan::orphans::node_addresses(survey.nodes.as_deref());
         let live = live.as_deref().map(|live| (live, &nodes));
         executor.plan(services, members.as_deref(), survey.syncs_nodes, live).await

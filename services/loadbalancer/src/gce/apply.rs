@@ -255,7 +255,8 @@ impl Gce {
 
     fn annotate(&self, service: &Service, wish: &Wish<'_>, outcome: &mut Outcome) {
         for scheme in Scheme::BOTH.into_iter().filter(|_| self.settings().flags.annotates) {
-            let (key, name) = (scheme.annotation().to_owned(), wish.backend.name());
+            let key = scheme.annotation().to_owned();
+            let name = wish.backend.name();
             match service.annotations.get(&key) {
                 Some(_) if scheme != wish.intent.scheme => outcome.remove_annotations.push(key),
                 present if scheme == wish.intent.scheme && present.is_none_or(|present| present != name) => {

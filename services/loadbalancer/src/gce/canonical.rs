@@ -6,7 +6,8 @@ use serde_json::Value;
 
 /// Port ranges as a firewall rule takes them, with neighbours merged.
 pub fn runs(ranges: impl IntoIterator<Item = (u16, u16)>) -> Vec<String> {
-    let (mut sorted, mut merged) = (Vec::from_iter(ranges), Vec::<(u16, u16)>::new());
+    let mut sorted = Vec::from_iter(ranges);
+    let mut merged = Vec::<(u16, u16)>::new();
     sorted.sort_unstable();
     for (first, last) in sorted {
         match merged.last_mut().filter(|(_, end)| first <= end.saturating_add(1)) {

@@ -159,8 +159,9 @@ impl Backend for Gce {
         if nodes.items.is_empty() {
             return Ok(vec![crate::refusals::no_nodes()]);
         }
-        let (all, group, request_nodes) =
-            (self.pool_owners(&shared, &services), shared.group(), || self.whole_node_list(&shared));
+        let all = self.pool_owners(&shared, &services);
+        let group = shared.group();
+        let request_nodes = || self.whole_node_list(&shared);
         if all.is_empty() {
             return Ok(Vec::new());
         }

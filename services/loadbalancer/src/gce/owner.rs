@@ -45,7 +45,8 @@ pub fn is_foreign(rule: &Value, names: &Names) -> bool {
 impl Owner {
     /// If the Service alone tells.
     pub fn by_service(service: &Service, settings: &Settings) -> Option<Self> {
-        let (scheme, class) = (scheme_of(service), service.load_balancer_class.as_str());
+        let scheme = scheme_of(service);
+        let class = service.load_balancer_class.as_str();
         if !class.is_empty() {
             return Some(if CLASSES.iter().any(|(ours, _)| *ours == class) {
                 Self::We

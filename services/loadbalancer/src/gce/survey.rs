@@ -61,9 +61,11 @@ impl Gce {
 
     pub(super) async fn survey(&self, survey: Survey) -> Result<PlanManyResponse, Failure> {
         let Survey { cluster, requests, nodes, syncs_nodes, live } = survey;
-        let (shared, mut response) = (Shared::or_unknown(&cluster)?, PlanManyResponse::default());
-        let (group, claims, request_nodes) =
-            (shared.group(), self.sharing.claims(), RequestNodes { nodes, ..RequestNodes::default() });
+        let shared = Shared::or_unknown(&cluster)?;
+        let mut response = PlanManyResponse::default();
+        let group = shared.group();
+        let claims = self.sharing.claims();
+        let request_nodes = RequestNodes { nodes, ..RequestNodes::default() };
         let read_scope =
             ReadScope { groups: Some(&group), members: true, cluster: Some(&shared), ..ReadScope::default() };
         let mut snapshot = self.executor.snapshot(read_scope, &request_nodes).await?;
@@ -113,7 +115,8 @@ impl Gce {
         shared: &Shared,
         request: &Request,
     ) -> Result<Plan, Failure> {
-        let (service, settings) = (&request.service, self.settings());
+        let service = &request.service;
+        let settings = self.settings();
         let names = Names::of(&settings.location, shared, service);
         let has_pool = snapshot.world.has(&names.pool) || snapshot.world.has(&names.trial_pool);
         let owner = Owner::by_service(service, settings).unwrap_or_else(|| {
@@ -145,7 +148,8 @@ impl Gce {
         live: &[Service],
         nodes: Option<Arc<Nodes>>,
     ) -> Result<Vec<Found>, Failure> {
-        let (group, claims) = (shared.group(), self.sharing.claims());
+        let group = shared.group();
+        let claims = self.sharing.claims();
         let request_nodes = if nodes.is_some() {
             RequestNodes { nodes, ..RequestNodes::default() }
         } else {
@@ -170,7 +174,8 @@ impl Gce {
         else {
             return Err(crate::refusals::not_an_orphan(resource));
         };
-        let (group, mut whole) = (shared.group(), Plan::default());
+        let group = shared.group();
+        let mut whole = Plan::default();
         let planner = |cloud: CloudView<'_>| {
             Ok(match &found.names {
                 Some(names) => removal::all(cloud, names),

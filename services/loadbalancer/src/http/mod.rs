@@ -60,8 +60,8 @@ impl<B: Backend> HttpLoadBalancers<B> {
     }
 
     async fn apply(&self, request: HttpRequest, order: Option<Order>) -> Result<Ensured, Failure> {
-        let (backend, key) =
-            (self.backend.clone(), format!("{}/{}", request.balancer.namespace, request.balancer.name));
+        let backend = self.backend.clone();
+        let key = format!("{}/{}", request.balancer.namespace, request.balancer.name);
         let span = tracing::info_span!("apply", ingress = key, delete = request.delete);
         let work = move |cancel| async move { offered(&*backend)?.apply(request, &cancel).await };
         self.ledger.run(&key, order.unwrap_or_default(), work).instrument(span).await?
@@ -71,7 +71,8 @@ impl<B: Backend> HttpLoadBalancers<B> {
 #[tonic::async_trait]
 impl<B: Backend> HttpLoadBalancerService for HttpLoadBalancers<B> {
     async fn get(&self, call: Request<GetRequest>) -> Result<Response<Found>, Status> {
-        let (backend, GetRequest { cluster, load_balancer }) = (offered(&*self.backend)?, call.into_inner());
+        let backend = offered(&*self.backend)?;
+        let GetRequest { cluster, load_balancer } = call.into_inner();
         Ok(backend.get(validate::request(cluster, load_balancer, None, Purpose::Find)?).await?.into())
     }
 
@@ -95,8 +96,8 @@ impl<B: Backend> HttpLoadBalancerService for HttpLoadBalancers<B> {
     }
 
     async fn plan(&self, call: Request<PlanRequest>) -> Result<Response<Planned>, Status> {
-        let (backend, PlanRequest { cluster, load_balancer, nodes, delete }) =
-            (offered(&*self.backend)?, call.into_inner());
+        let backend = offered(&*self.backend)?;
+        let PlanRequest { cluster, load_balancer, nodes, delete } = call.into_inner();
         let purpose = if delete { Purpose::Find } else { Purpose::Preview };
         Ok(backend.plan(validate::request(cluster, load_balancer, nodes, purpose)?).await?.into())
     }

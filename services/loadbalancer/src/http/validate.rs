@@ -88,7 +88,8 @@ fn host(HostRule { host, paths }: &HostRule) -> Result<(), Failure> {
     require(is_host, "hosts.host", || format!("{host:.100?} is no host name in lower case"))?;
     let mut seen = BTreeSet::new();
     paths.iter().try_for_each(|rule| {
-        let (path, field) = (&rule.path, "hosts.paths.path");
+        let path = &rule.path;
+        let field = "hosts.paths.path";
         require(is_path(path, b"*?#"), field, || {
             format!("{path:.100?} must begin with /, and have no *, ?, # or space")
         })?;

@@ -94,7 +94,8 @@ impl Octavia {
     }
 
     async fn search(&self, cluster: Cluster, live: &[Service]) -> Result<Search, Failure> {
-        let (features, config) = (self.features().await?, self.config.clone());
+        let features = self.features().await?;
+        let config = self.config.clone();
         let project = self.executor.cloud.project_id().await.map_err(|error| failure(&error))?;
         let live = live.iter().map(|service| Intent::read(&cluster, service, &config, features)).collect();
         Ok(Search { cluster, project, config, features, live })
@@ -142,7 +143,9 @@ impl Octavia {
         request: &Request,
         cancel: &CancellationToken,
     ) -> Result<Plan, Failure> {
-        let (cluster, uid, own) = (&request.cluster.name, &intent.names.uid, request.nodes.as_deref());
+        let cluster = &request.cluster.name;
+        let uid = &intent.names.uid;
+        let own = request.nodes.as_deref();
         let mut synced = {
             let mut activity = lock(&self.activity);
             activity.begin(uid, Some(intent.clone()));
@@ -295,7 +298,8 @@ impl Backend for Octavia {
         nodes: Option<Arc<Nodes>>,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let (search, was_found) = (self.search(cluster, &live).await?, AtomicBool::new(false));
+        let search = self.search(cluster, &live).await?;
+        let was_found = AtomicBool::new(false);
         let planner = |world: &World| {
             let plan = search.deletion(resource.trim(), nodes.as_deref(), world)?;
             was_found.fetch_or(plan.is_some(), Ordering::Relaxed);

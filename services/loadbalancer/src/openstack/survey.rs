@@ -39,8 +39,8 @@ impl Octavia {
         let nodes = nodes.as_deref();
         let previews = requests.into_iter().map(|request| self.preview(request, nodes, syncs_nodes));
         let previews: Vec<_> = stream::iter(Vec::from_iter(previews)).buffered(MAX_AT_ONCE).collect().await;
-        let (mut response, mut claimed) =
-            (PlanManyResponse::default(), BTreeMap::<String, Vec<String>>::new());
+        let mut response = PlanManyResponse::default();
+        let mut claimed = BTreeMap::<String, Vec<String>>::new();
         for Preview { mut result, service, claims, mut node_changes } in previews {
             response.node_changes.append(&mut node_changes);
             let clash = claims.iter().find_map(|(what, room)| {
@@ -73,7 +73,9 @@ impl Octavia {
         nodes: Option<&Nodes>,
         syncs_nodes: bool,
     ) -> Preview {
-        let (mut preview, mut world, reader) = (Preview::default(), World::default(), &self.executor.reader);
+        let mut preview = Preview::default();
+        let mut world = World::default();
+        let reader = &self.executor.reader;
         let planning = async {
             let request = request?;
             let intent = self.intent(&request).await?;

@@ -70,7 +70,8 @@ impl Backend for Azure {
 
     async fn plan(&self, request: Request) -> Result<(Vec<Change>, Outcome), Failure> {
         let (table, _) = self.configured()?;
-        let (observed, goal) = (table.read().await?, Goal::of([&request], is_unmanaged));
+        let observed = table.read().await?;
+        let goal = Goal::of([&request], is_unmanaged);
         let unproven = next_hops::Unproven::all_in(&observed, &goal, [&request]);
         let answers = table.next_hops.ask(&unproven).await;
         let mut plan =

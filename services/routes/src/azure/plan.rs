@@ -82,7 +82,8 @@ pub fn plan(
     limit: Option<&Limit>,
 ) -> Plan {
     let present = survey(table, goal, kept);
-    let (mut plan, mut puts) = (Plan::default(), Vec::new());
+    let mut plan = Plan::default();
+    let mut puts = Vec::new();
     let wish_of = |node: &String, range| goal.wishes.get(&(node.clone(), range)).copied();
 
     // Of two nodes with one range, the one that has the route keeps it. A spared node may have any range.

@@ -201,7 +201,8 @@ impl Gce {
         };
         let values =
             [("destRange", route.range.to_string()), ("nextHopInstance", route.instance.name().into())];
-        let (resource, details) = (self.link(route).to_string(), values.map(detail).into());
+        let resource = self.link(route).to_string();
+        let details = values.map(detail).into();
         Change { action: action.into(), resource, details, can_cut_traffic, ..Change::default() }
     }
 }

@@ -140,14 +140,16 @@ fn new_name(
 
 pub fn plan(request: &Request, observed: &Observed<'_>) -> (Vec<Edit>, Outcome) {
     let Observed { prefix, routes, instances, .. } = *observed;
-    let (mut edits, mut outcome) = (Vec::new(), Outcome::default());
+    let mut edits = Vec::new();
+    let mut outcome = Outcome::default();
     let proven = observed.own(request);
     let may_go = |route: &Route| {
         proven.contains(&route.name) || route.is_blackhole && route.instance.project() == observed.project
     };
     let taken = BTreeSet::from_iter(routes.iter().map(|route| route.name.as_str()));
     let spared = BTreeSet::from_iter(request.spared.iter().map(|node| Instance::name_of(node)));
-    let (mut by_range, mut claimants) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut by_range = BTreeMap::<_, Vec<_>>::new();
+    let mut claimants = BTreeMap::<_, Vec<_>>::new();
     routes.iter().for_each(|route| by_range.entry(route.range).or_default().push(route));
     for (node, instance) in request.nodes.iter().zip(instances) {
         node.ranges.iter().for_each(|range| claimants.entry(*range).or_default().push((node, instance)));

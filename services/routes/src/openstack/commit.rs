@@ -64,7 +64,8 @@ impl Committer for Committing {
 
 /// Observes and plans.
 pub async fn prepare(router: &Router, requests: &[&Request]) -> Result<(World, Goal, Plan), Failure> {
-    let (world, mut owners) = (router.observe().await?, Owners::new());
+    let world = router.observe().await?;
+    let mut owners = Owners::new();
     // A request to delete has only the node's name.
     let servers =
         if requests.iter().any(|request| request.delete) { router.servers().await? } else { Vec::new() };
@@ -151,7 +152,9 @@ impl Pass<'_> {
 
     async fn edit_router(&mut self, edit: Edit, steps: Vec<Step>) -> Result<Vec<Step>, Failure> {
         let (todo, mut done): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.on_router);
-        let (mut parts, mut refusals, mut limit) = (Bisection::new(todo, Vec::new()), 0, None::<usize>);
+        let mut parts = Bisection::new(todo, Vec::new());
+        let mut refusals = 0;
+        let mut limit = None::<usize>;
         while let Some(mut part) = parts.next_part() {
             if let Some(limit) = limit {
                 let room = limit.saturating_sub(self.world.routes.len()).min(part.len());

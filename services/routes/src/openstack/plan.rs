@@ -52,8 +52,8 @@ impl Plan {
             for Step { route: Route { destination, next_hop }, on_router, port, .. } in steps {
                 let change = |action: Action, resource, name, value: String| {
                     let (old, new) = if edit == Edit::Add { ("none", &*value) } else { (&*value, "none") };
-                    let (details, can_cut_traffic) =
-                        (vec![format!("{name}: {old} -> {new}")], edit == Edit::Remove);
+                    let details = vec![format!("{name}: {old} -> {new}")];
+                    let can_cut_traffic = edit == Edit::Remove;
                     Change { action: action.into(), resource, details, can_cut_traffic, ..Default::default() }
                 };
                 let action = if edit == Edit::Add { Action::Create } else { Action::Delete };
@@ -301,7 +301,8 @@ mod tests {
             prop_assert!(first.removals.iter().all(|step| all.contains(&step.route.destination)));
             let failures = goal.outcome(&request, &first.problems).failures;
             for node in request.nodes.iter().filter(|node| !failures.contains_key(&node.name)) {
-                let (destination, next_hop) = (node.ranges[0], node.addresses[0]);
+                let destination = node.ranges[0];
+                let next_hop = node.addresses[0];
                 let rivals = after.routes.iter().filter(|route| route.destination == destination).count() - 1;
                 let own = Route { destination, next_hop };
                 prop_assert!(after.routes.contains(&own) && (rivals == 0 || !all.contains(&destination)));

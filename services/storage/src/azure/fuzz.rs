@@ -21,7 +21,8 @@ pub fn handles(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let handle = Handle::parse(&text);
     assert_eq!(Handle::parse(&handle.text("default")), handle);
-    let (share, disk) = (handle.share_id(&SETTINGS), disk::id_of(&text));
+    let share = handle.share_id(&SETTINGS);
+    let disk = disk::id_of(&text);
     // A handle decides what is deleted, so it must lead to one volume and to nothing above or beside it.
     let is_one = |id: &ResourceId, kind: &str, segments| {
         id.head(segments - 1).is_named(kind)
@@ -47,7 +48,8 @@ pub fn parameters(input: &[u8]) -> bool {
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         pairs.map(|(name, value)| (spell(name), value.into())).collect()
     };
-    let (given, shouted) = (spelt(str::to_owned), spelt(str::to_ascii_uppercase));
+    let given = spelt(str::to_owned);
+    let shouted = spelt(str::to_ascii_uppercase);
     let outcomes = [disk, share].map(|read| {
         let outcome = read(given.clone()).inspect_err(|failure| names_its_cause(failure, &given)).ok();
         if shouted.len() == given.len() {
@@ -59,7 +61,8 @@ pub fn parameters(input: &[u8]) -> bool {
 }
 
 fn names_its_cause(failure: &Failure, given: &BTreeMap<String, String>) {
-    let (field, message) = (failure.detail().field.to_ascii_lowercase(), failure.to_string());
+    let field = failure.detail().field.to_ascii_lowercase();
+    let message = failure.to_string();
     let is_given = |name| given.keys().any(|given| given.to_ascii_lowercase().starts_with(name));
     let is_named =
         field.strip_prefix("parameters.").is_some_and(|name| is_given(name) || message.contains("must be"));
@@ -75,7 +78,8 @@ fn disk(parameters: BTreeMap<String, String>) -> Result<String, Failure> {
 
 fn share(parameters: BTreeMap<String, String>) -> Result<String, Failure> {
     let class = Class::read(&SETTINGS, None, VOLUME, parameters)?;
-    let (account, name) = (class.account.collection.join("account"), class.share_name(VOLUME)?);
+    let account = class.account.collection.join("account");
+    let name = class.share_name(VOLUME)?;
     assert!(names::is_share(&name), "{name}");
     let handle = class.handle(&SETTINGS, &account, &name, VOLUME);
     // Azure makes no share in a subscription whose id is no GUID.

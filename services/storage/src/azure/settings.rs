@@ -37,7 +37,8 @@ impl Settings {
     }
 
     pub fn scope(&self, parameters: &mut Parameters) -> Result<Scope, Failure> {
-        let (subscription, group) = (name(parameters, "subscriptionID")?, name(parameters, "resourceGroup")?);
+        let subscription = name(parameters, "subscriptionID")?;
+        let group = name(parameters, "resourceGroup")?;
         let subscription = subscription.unwrap_or_else(|| self.cluster.machine_subscription.clone());
         if group.is_none() && !self.is_own_subscription(&subscription) {
             return Err(invalid("resourceGroup", "must be set for another subscription"));
@@ -62,7 +63,8 @@ pub fn name(parameters: &mut Parameters, parameter: &str) -> Result<Option<Strin
 
 /// `list` is the `tags` parameter.
 pub fn tags(parameters: &mut Parameters, list: Option<String>) -> Result<Tags, Failure> {
-    let (delimiter, mut tags) = (parameters.text("tagValueDelimiter").unwrap_or(",".into()), Tags::default());
+    let delimiter = parameters.text("tagValueDelimiter").unwrap_or(",".into());
+    let mut tags = Tags::default();
     for (count, item) in
         list.unwrap_or_default().split(&delimiter).filter(|item| !item.trim().is_empty()).enumerate()
     {
@@ -84,7 +86,8 @@ impl Settings {
         let config = r#"{"subscriptionId": "s", "resourceGroup": "rg", "location": "eastus",
             "vnetName": "vnet", "subnetName": "nodes"}"#;
         let config = Config::parse("azure.json".as_ref(), config, &Default::default());
-        let (cluster, storage_suffix) = (config.unwrap().network, "core.windows.net".into());
+        let cluster = config.unwrap().network;
+        let storage_suffix = "core.windows.net".into();
         Self { cluster, edge_zone: None, is_stack: false, storage_suffix, claim_groups: Vec::new() }
     }
 }

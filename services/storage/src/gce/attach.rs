@@ -47,7 +47,8 @@ impl PersistentDisks {
     }
 
     pub(super) async fn attach_to(&self, request: AttachVolumeRequest, run: &Run) -> Result<(), Failure> {
-        let (node, access) = (request.node.unwrap_or_default(), request.access.unwrap_or_default());
+        let node = request.node.unwrap_or_default();
+        let access = request.access.unwrap_or_default();
         let disk = self
             .find(&request.handle, std::slice::from_ref(&node))
             .await?
@@ -105,10 +106,8 @@ impl PersistentDisks {
             return Ok(());
         };
         let device = attachment["deviceName"].as_str().map_or_else(|| disk.device_name(), Into::into);
-        let (verb, details) = (
-            Verb::CallWith("detachDisk", "deviceName", device),
-            vec![format!("disks: {} -> none", disk.link)],
-        );
+        let verb = Verb::CallWith("detachDisk", "deviceName", device);
+        let details = vec![format!("disks: {} -> none", disk.link)];
         self.write(run, &link, verb, Value::Null, details).await.map(drop)
     }
 }

@@ -75,8 +75,9 @@ fn difference(disk: &Disk, class: &Class, size: Size, cluster: Option<&str>) -> 
 
 impl PersistentDisks {
     pub(super) async fn provide(&self, request: CreateVolumeRequest, run: &Run) -> Result<Volume, Failure> {
-        let (location, name, size) =
-            (self.compute.location(), disk_name(&request.name), Size::from(request.capacity));
+        let location = self.compute.location();
+        let name = disk_name(&request.name);
+        let size = Size::from(request.capacity);
         let mut zones = zones_in(&request)?;
         let class = Class::read(request.parameters, &request.accesses)?;
         let gibibytes = size.choose(1, 1..=LARGEST)?;

@@ -57,7 +57,8 @@ fn inconclusive(failure: Failure) -> Failure {
 
 impl Cinder {
     pub(super) async fn provide(&self, request: CreateVolumeRequest, run: &Run) -> Result<Volume, Failure> {
-        let (name, size) = (&request.name, Size::from(request.capacity));
+        let name = &request.name;
+        let size = Size::from(request.capacity);
         let mut fields = fields(&request, size.choose(1, 1..=LARGEST)?)?;
         // Anybody in the project can have a volume of this name, and taking it would later delete it with this claim.
         let cluster = ownership::id_of(&request.cluster);
@@ -143,7 +144,8 @@ impl Cinder {
     ) -> Result<Vec<(&'static str, &'static str, Vec<String>)>, Failure> {
         let mut hints = Vec::new();
         for (key, hint) in HINTS {
-            let (field, mut ids) = (format!("{PLUGIN}/{key}"), Vec::new());
+            let field = format!("{PLUGIN}/{key}");
+            let mut ids = Vec::new();
             let list = annotations.get(&field).map_or("", String::as_str);
             let names = Vec::from_iter(list.split(',').map(str::trim).filter(|name| !name.is_empty()));
             at_most(&field, names.len(), MAX_HINTS)?;

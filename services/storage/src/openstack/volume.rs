@@ -96,7 +96,8 @@ pub fn goes_ahead(
     volume: &str,
     details: impl IntoIterator<Item = String>,
 ) -> Result<bool, Failure> {
-    let (resource, details) = (format!("volumes/{volume}"), details.into_iter().collect());
+    let resource = format!("volumes/{volume}");
+    let details = details.into_iter().collect();
     let is_live =
         run.goes_ahead(Change { action: action.into(), resource, details, ..Default::default() })?;
     if is_live {
@@ -136,7 +137,8 @@ impl Cinder {
         cancel: &CancellationToken,
         is_pending: impl Fn(&Disk) -> bool,
     ) -> Result<Option<Disk>, Failure> {
-        let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let began = Instant::now();
+        let mut pause = FIRST_PAUSE;
         loop {
             match self.read(id).await? {
                 Some(disk) if disk.is_busy() || is_pending(&disk) => {

@@ -45,16 +45,19 @@ fn max_disks(machine: &Value) -> usize {
 impl Cloud {
     /// Refuses a bad list. One with a disk that has failed is accepted, and the fault of its operation returned.
     pub(super) fn check_data_disks(&self, machine: &Value) -> Checked<Option<Effect>> {
-        let (own, limit) = (holder_id(machine), max_disks(machine));
+        let own = holder_id(machine);
+        let limit = max_disks(machine);
         if entries(machine).len() > limit {
             return Err(not_allowed(format!(
                 "The maximum number of data disks allowed to be attached to a VM of this size is {limit}."
             )));
         }
-        let (mut luns, mut keys, mut fault) = (HashSet::new(), HashSet::new(), None);
+        let mut luns = HashSet::new();
+        let mut keys = HashSet::new();
+        let mut fault = None;
         for entry in entries(machine) {
-            let (lun, id) =
-                (entry["lun"].as_u64().filter(|lun| *lun < 64), text(&entry["managedDisk"]["id"]));
+            let lun = entry["lun"].as_u64().filter(|lun| *lun < 64);
+            let id = text(&entry["managedDisk"]["id"]);
             require(
                 lun.is_some() && luns.insert(lun) && keys.insert(disk_key(entry)),
                 "InvalidParameter",

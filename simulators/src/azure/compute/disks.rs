@@ -27,7 +27,9 @@ pub fn not_allowed(message: String) -> Refusal {
 }
 
 fn check(disk: &Value, old: Option<&Value>) -> Checked {
-    let (name, sku, properties) = (text(&disk["name"]), text(&disk["sku"]["name"]), &disk["properties"]);
+    let name = text(&disk["name"]);
+    let sku = text(&disk["sku"]["name"]);
+    let properties = &disk["properties"];
     let is_tunable = ["UltraSSD_LRS", "PremiumV2_LRS"].contains(&sku);
     let is_valid = name.len() <= 80
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())

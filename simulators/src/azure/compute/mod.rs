@@ -23,8 +23,8 @@ impl Cloud {
     pub(super) fn serve_compute(&mut self, call: &Call<'_>, group: &str, path: &[&str]) -> Checked<Response> {
         let key =
             |segments: usize| compute_id(group, &path[..segments.min(path.len())].join("/")).to_lowercase();
-        let (whole, expands) =
-            (key(path.len()), call.query("$expand").is_some_and(|what| what == "instanceView"));
+        let whole = key(path.len());
+        let expands = call.query("$expand").is_some_and(|what| what == "instanceView");
         if path.len() > 2 && !self.resources.contains_key(&key(2)) {
             return Err(Refusal::front_door(
                 404,

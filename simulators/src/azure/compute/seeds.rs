@@ -225,7 +225,8 @@ impl Simulator {
 
     /// Removes a resource and everything under it.
     pub fn remove(&self, id: &str) {
-        let (mut cloud, inside) = (self.cloud(), format!("{}/", id.to_lowercase()));
+        let mut cloud = self.cloud();
+        let inside = format!("{}/", id.to_lowercase());
         for key in Vec::from_iter(
             cloud.resources.keys().filter(|key| format!("{key}/").starts_with(&inside)).cloned(),
         ) {

@@ -41,8 +41,8 @@ pub fn resource_body(call: &Call<'_>) -> Checked<Value> {
 
 impl Cloud {
     pub(super) fn update_compute(&mut self, call: &Call<'_>, key: &str) -> Checked<Response> {
-        let (body, mut resource) =
-            (resource_body(call)?, self.resources.get(key).cloned().unwrap_or_default());
+        let body = resource_body(call)?;
+        let mut resource = self.resources.get(key).cloned().unwrap_or_default();
         check_preconditions(call, Some(&resource))?;
         let names_its_place = body["extendedLocation"] == resource["extendedLocation"];
         require(

@@ -31,7 +31,9 @@ impl Logins {
         let (header, claims) = signed.split_once('.').ok_or(MALFORMED)?;
         let decode = |part| URL_SAFE_NO_PAD.decode(part).map_err(|_| MALFORMED);
         let parse = |part| serde_json::from_slice::<Value>(&decode(part)?).map_err(|_| MALFORMED);
-        let (header, claims, signature) = (parse(header)?, parse(claims)?, decode(signature)?);
+        let header = parse(header)?;
+        let claims = parse(claims)?;
+        let signature = decode(signature)?;
         let require = |condition: bool, text| if condition { Ok(()) } else { Err(text) };
 
         let (algorithm, padding, thumbprint, hash) = if is_adfs {

@@ -23,7 +23,8 @@ fn all(cloud: &Cloud) -> impl Iterator<Item = &Value> {
 }
 
 pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>) -> Checked {
-    let (id, is_standard) = (text(&new["id"]).to_owned(), is(&new["sku"]["name"], "Standard"));
+    let id = text(&new["id"]).to_owned();
+    let is_standard = is(&new["sku"]["name"], "Standard");
     let properties = &mut new["properties"];
     default(
         properties,
@@ -166,7 +167,8 @@ pub fn attach(cloud: &mut Cloud, balancer: &str) {
 }
 
 pub fn detach(cloud: &mut Cloud, balancer: &str) {
-    let (used, inside) = (used_by(cloud, balancer), format!("{balancer}/"));
+    let used = used_by(cloud, balancer);
+    let inside = format!("{balancer}/");
     let is_freed = |address: &&Value| {
         target(&address["properties"]["ipConfiguration"]).starts_with(&inside)
             && !used.contains_key(&target(address))

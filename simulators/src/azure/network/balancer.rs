@@ -19,8 +19,9 @@ pub const RULE_LISTS: [&str; 4] =
     ["loadBalancingRules", "inboundNatRules", "inboundNatPools", "outboundRules"];
 
 pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, written_pool: Option<&str>) -> Checked {
-    let (mut frontends, mut pools, mut probes) =
-        (take_children(new, FRONTENDS)?, take_children(new, POOLS)?, take_children(new, "probes")?);
+    let mut frontends = take_children(new, FRONTENDS)?;
+    let mut pools = take_children(new, POOLS)?;
+    let mut probes = take_children(new, "probes")?;
     if written_pool.is_none() {
         frontend::check(cloud, new, &mut frontends, old)?;
     }
@@ -52,7 +53,8 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, written_pool: 
 
 /// For each rule that leads to this pool, whether its frontend is IPv6.
 pub fn families(cloud: &Cloud, balancer: &Value, pool: &Value) -> HashSet<bool> {
-    let (properties, id) = (&balancer["properties"], target(pool));
+    let properties = &balancer["properties"];
+    let id = target(pool);
     let rules = items(&properties["loadBalancingRules"]).iter().map(|rule| &rule["properties"]);
     let used: HashSet<String> = rules
         .filter(|rule| target(&rule["backendAddressPool"]) == id)
@@ -82,7 +84,8 @@ fn check_all_ports_rules(balancer: &Value) -> Checked {
     let rules = items(&balancer["properties"]["loadBalancingRules"]);
     let is_internal = balancer["properties"][FRONTENDS][0]["properties"]["publicIPAddress"].is_null();
     for rule in rules {
-        let (id, own) = (text(&rule["id"]), &rule["properties"]);
+        let id = text(&rule["id"]);
+        let own = &rule["properties"];
         if own["frontendPort"] != 0 {
             require(own["backendPort"] != 0, "InvalidRequestFormat", || {
                 format!("{id} needs a backend port.")
@@ -119,7 +122,8 @@ fn check_probe(probe: &mut Value) -> Checked {
     require_choice(probe, "protocol", &["Tcp", "Http", "Https"])?;
     require_number(probe, "port", 1..=65535)?;
     require_number(probe, "intervalInSeconds", 5..=i32::MAX.into())?;
-    let (id, has_path) = (text(&probe["id"]), !text(&probe["properties"]["requestPath"]).is_empty());
+    let id = text(&probe["id"]);
+    let has_path = !text(&probe["properties"]["requestPath"]).is_empty();
     if is(&probe["properties"]["protocol"], "Tcp") {
         require(!has_path, "ProbeRequestPathMustBeNull", || format!("TCP probe {id} cannot have a path."))
     } else {
@@ -187,7 +191,8 @@ struct Ports {
 
 impl Ports {
     fn take(&mut self, rule: &Value, list: &str) -> Checked {
-        let (id, properties) = (text(&rule["id"]), &rule["properties"]);
+        let id = text(&rule["id"]);
+        let properties = &rule["properties"];
         let slot = |holder: &str, port: &str| {
             (
                 target(&properties[holder]),

@@ -18,7 +18,8 @@ pub fn is_ipv6(cloud: &Cloud, frontend: &Value) -> bool {
 }
 
 pub fn check(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Option<&Value>) -> Checked {
-    let (id, limit) = (text(&balancer["id"]), cloud.settings.max_frontends);
+    let id = text(&balancer["id"]);
+    let limit = cloud.settings.max_frontends;
     require(frontends.len() <= limit, "LoadBalancerFrontendIPConfigurationCountLimitReached", || {
         format!("{id} may have {limit} frontends.")
     })?;
@@ -44,7 +45,8 @@ pub fn check(cloud: &Cloud, balancer: &Value, frontends: &mut [Value], old: Opti
 }
 
 fn check_public(cloud: &Cloud, balancer: &Value, frontends: &mut [Value]) -> Checked {
-    let (mut seen, inside) = (HashSet::new(), format!("{}/", target(balancer)));
+    let mut seen = HashSet::new();
+    let inside = format!("{}/", target(balancer));
     for frontend in frontends {
         let reference = &frontend["properties"]["publicIPAddress"];
         let found = cloud
@@ -52,7 +54,8 @@ fn check_public(cloud: &Cloud, balancer: &Value, frontends: &mut [Value]) -> Che
             .get(&target(reference))
             .filter(|address| address["location"] == balancer["location"]);
         let address = found.ok_or_else(|| dangling(reference, frontend))?;
-        let (id, holder) = (text(&address["id"]), target(&address["properties"]["ipConfiguration"]));
+        let id = text(&address["id"]);
+        let holder = target(&address["properties"]["ipConfiguration"]);
         require(
             is(&address["sku"]["name"], text(&balancer["sku"]["name"])),
             "PublicIPAndLBSkuDoNotMatch",

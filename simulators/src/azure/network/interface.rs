@@ -21,7 +21,8 @@ struct Membership<'a> {
 
 /// Those of an interface, scale set or instance.
 fn memberships(resource: &Value) -> Vec<Membership<'_>> {
-    let (id, properties) = (text(&resource["id"]), &resource["properties"]);
+    let id = text(&resource["id"]);
+    let properties = &resource["properties"];
     let profile = properties
         .get("networkProfileConfiguration")
         .unwrap_or(&properties["virtualMachineProfile"]["networkProfile"]);
@@ -43,9 +44,11 @@ fn memberships(resource: &Value) -> Vec<Membership<'_>> {
 
 /// Every pool must exist, and they may be on one public and one internal load balancer at most.
 pub fn check_pools(cloud: &Cloud, resource: &Value) -> Checked {
-    let (mut balancers, mut loads) = (HashMap::new(), HashMap::<String, usize>::new());
+    let mut balancers = HashMap::new();
+    let mut loads = HashMap::<String, usize>::new();
     for member in memberships(resource) {
-        let (key, id) = (target(member.pool), &member.configuration_id);
+        let key = target(member.pool);
+        let id = &member.configuration_id;
         let balancer =
             key.split_once("/backendaddresspools/").and_then(|(balancer, _)| cloud.resources.get(balancer));
         let pools =

@@ -33,7 +33,8 @@ pub fn require_room_on_interface(cloud: &Cloud, interface: &str, rules: usize) -
 
 /// Checks a load balancer as it would be after a write.
 pub fn check(cloud: &Cloud, new: &Value) -> Checked {
-    let (id, settings) = (text(&new["id"]), &cloud.settings);
+    let id = text(&new["id"]);
+    let settings = &cloud.settings;
     let rules: usize = RULE_LISTS.iter().map(|list| items(&new["properties"][list]).len()).sum();
     require(rules <= settings.max_rules, "LoadBalancerRuleCountLimitReached", || {
         format!("{id} may have {} rules.", settings.max_rules)
@@ -46,7 +47,8 @@ fn check_frontends(cloud: &Cloud, new: &Value) -> Checked {
     let size =
         |pool: &Value| pool::addresses(pool).count() + items(&pool["properties"][pool::INTERFACES]).len();
     let sizes: HashMap<String, usize> = pools(new).iter().map(|pool| (target(pool), size(pool))).collect();
-    let (mut loads, most) = (HashMap::<String, usize>::new(), cloud.settings.max_members_times_rules);
+    let mut loads = HashMap::<String, usize>::new();
+    let most = cloud.settings.max_members_times_rules;
     for rule in items(&new["properties"]["loadBalancingRules"]) {
         let frontend = &rule["properties"]["frontendIPConfiguration"];
         let load = loads.entry(target(frontend)).or_default();

@@ -181,7 +181,8 @@ fn take_children(resource: &mut Value, list: &str) -> Checked<Vec<Value>> {
 }
 
 fn dangling(reference: &Value, owner: &Value) -> Refusal {
-    let (id, owner) = (text(&reference["id"]), text(&owner["id"]));
+    let id = text(&reference["id"]);
+    let owner = text(&owner["id"]);
     if id.to_lowercase().starts_with("/subscriptions/") {
         Refusal::new(
             400,
@@ -266,7 +267,8 @@ fn check_tags(tags: &Value) -> Checked {
 
 /// Refuses to delete a resource or child that something else refers to.
 pub fn check_unused(cloud: &Cloud, kind: Kind, doomed: &Value) -> Checked {
-    let (id, properties) = (target(doomed), &doomed["properties"]);
+    let id = target(doomed);
+    let properties = &doomed["properties"];
     if kind == Kind::Balancer {
         interface::check_no_scale_set_uses(cloud, doomed)?;
         if let Some((_, link)) = private_link::held(cloud, doomed).first() {

@@ -75,7 +75,8 @@ pub fn show_members(pool: &mut Value) {
 }
 
 fn check_members(cloud: &Cloud, pool: &Value, location: &Value) -> Checked {
-    let (id, members) = (text(&pool["id"]), items(&pool["properties"][MEMBERS]));
+    let id = text(&pool["id"]);
+    let members = items(&pool["properties"][MEMBERS]);
     let most = cloud.settings.max_pool_members;
     require(members.len() <= most, "BackendAddressCountLimitReached", || {
         format!("{id} may have {most} members.")
@@ -84,9 +85,11 @@ fn check_members(cloud: &Cloud, pool: &Value, location: &Value) -> Checked {
     require(is_of_one_kind, "BackendAddressPoolMixesAddressesAndInterfaces", || {
         format!("{id} holds interfaces, so it cannot hold addresses.")
     })?;
-    let (mut names, mut addresses) = (HashSet::new(), HashSet::new());
+    let mut names = HashSet::new();
+    let mut addresses = HashSet::new();
     for member in members {
-        let (name, address) = (text(&member["name"]), text(&member["properties"]["ipAddress"]));
+        let name = text(&member["name"]);
+        let address = text(&member["properties"]["ipAddress"]);
         check_name(name)?;
         require(
             names.insert(name.to_lowercase()) && addresses.insert(address),

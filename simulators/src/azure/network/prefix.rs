@@ -60,7 +60,8 @@ pub fn addresses(prefix: &Value) -> Vec<IpAddr> {
 
 /// Checks a public IP's reference to a prefix, if it has or had one.
 pub fn check_reference(cloud: &Cloud, address: &mut Value, old: Option<&Value>) -> Checked {
-    let (id, reference) = (text(&address["id"]), &address["properties"]["publicIPPrefix"]);
+    let id = text(&address["id"]);
+    let reference = &address["properties"]["publicIPPrefix"];
     let key = target(reference);
     let is_kept = old.is_none_or(|old| target(&old["properties"]["publicIPPrefix"]) == key);
     require(is_kept, "PublicIpPrefixCannotBeChanged", || format!("The prefix of {id} is fixed."))?;

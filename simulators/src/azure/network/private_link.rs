@@ -40,7 +40,8 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, connection: Op
         check_configurations(cloud, new)?;
     }
     new["properties"][CONNECTIONS] = take_children(new, CONNECTIONS)?.into();
-    let (name, guid) = (text(&new["name"]), text(&new["properties"]["resourceGuid"]));
+    let name = text(&new["name"]);
+    let guid = text(&new["properties"]["resourceGuid"]);
     let alias = format!("{}.{guid}.{}.azure.privatelinkservice", name.to_lowercase(), text(&new["location"]));
     let group = text(&new["id"]).split('/').nth(4).unwrap_or_default();
     let interface = network_id(group, &format!("networkInterfaces/{name}.nic.{guid}"));
@@ -52,7 +53,8 @@ pub fn check(cloud: &Cloud, new: &mut Value, old: Option<&Value>, connection: Op
 }
 
 fn check_frontends(cloud: &Cloud, new: &mut Value) -> Checked {
-    let (id, references) = (text(&new["id"]), items(&new["properties"][FRONTENDS]));
+    let id = text(&new["id"]);
+    let references = items(&new["properties"][FRONTENDS]);
     require(!references.is_empty(), "PrivateLinkServiceMustHaveLoadBalancerFrontend", || {
         format!("{id} needs a frontend.")
     })?;
@@ -105,7 +107,8 @@ fn check_configurations(cloud: &Cloud, new: &mut Value) -> Checked {
         "PrivateLinkServiceIpConfigurationCountLimitReached",
         || format!("{id} needs 1 to {MAX_CONFIGURATIONS} IP configurations."),
     )?;
-    let (mut taken, is_alone) = (vnet::taken_by_others(cloud, new), configurations.len() == 1);
+    let mut taken = vnet::taken_by_others(cloud, new);
+    let is_alone = configurations.len() == 1;
     for configuration in &mut configurations {
         let defaults = json!({"privateIPAllocationMethod": "Dynamic", "privateIPAddressVersion": "IPv4", "primary": is_alone});
         default(&mut configuration["properties"], defaults);

@@ -16,13 +16,15 @@ const HOP_TYPES: [&str; 5] = ["Internet", "None", "VirtualAppliance", "VirtualNe
 const SERVICE_TAGS: [&str; 5] = ["ApiManagement", "AzureCloud", "AzureMonitor", "Sql", "Storage"];
 
 pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
-    let (routes, most) = (take_children(new, "routes")?, cloud.settings.max_routes);
+    let routes = take_children(new, "routes")?;
+    let most = cloud.settings.max_routes;
     require(routes.len() <= most, "RouteCountLimitReached", || {
         format!("A route table may have {most} routes.")
     })?;
     let mut prefixes = HashMap::new();
     for route in &routes {
-        let (name, prefix) = (text(&route["name"]), text(&route["properties"]["addressPrefix"]));
+        let name = text(&route["name"]);
+        let prefix = text(&route["properties"]["addressPrefix"]);
         let range = prefix.parse::<IpNet>().ok();
         let family = prefix.split('.').next().unwrap_or_default();
         let is_tag = SERVICE_TAGS.iter().any(|tag| tag.eq_ignore_ascii_case(family));
@@ -43,7 +45,8 @@ pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
 
 fn check_next_hop(route: &Value, range: Option<IpNet>) -> Checked {
     require_choice(route, "nextHopType", &HOP_TYPES)?;
-    let (name, hop) = (text(&route["name"]), text(&route["properties"]["nextHopIpAddress"]));
+    let name = text(&route["name"]);
+    let hop = text(&route["properties"]["nextHopIpAddress"]);
     if !is(&route["properties"]["nextHopType"], "VirtualAppliance") {
         return require(hop.is_empty(), "NextHopIpAddressNotAllowed", || {
             format!("Route {name} may have a next hop address only with the type VirtualAppliance.")

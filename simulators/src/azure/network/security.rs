@@ -30,13 +30,15 @@ const SERVICE_TAGS: [&str; 11] = [
 ];
 
 pub fn check(cloud: &Cloud, new: &mut Value) -> Checked {
-    let (max_rules, max_addresses) =
-        (cloud.settings.max_security_rules, cloud.settings.max_security_addresses);
+    let max_rules = cloud.settings.max_security_rules;
+    let max_addresses = cloud.settings.max_security_addresses;
     let mut rules = take_children(new, "securityRules")?;
     require(rules.len() <= max_rules, "SecurityRuleCountLimitReached", || {
         format!("A security group may have {max_rules} rules.")
     })?;
-    let (mut priorities, mut sources, mut destinations) = (HashMap::new(), 0, 0);
+    let mut priorities = HashMap::new();
+    let mut sources = 0;
+    let mut destinations = 0;
     for rule in &mut rules {
         default(&mut rule["properties"], empty_lists());
         require_choice(rule, "protocol", &["Tcp", "Udp", "Icmp", "Esp", "Ah", "*"])?;
@@ -102,7 +104,8 @@ fn empty_lists() -> Value {
 
 /// The values of a field that has a singular and a plural form, of which only one may be used.
 fn either<'a>(rule: &'a Value, singular: &str, plural: &str) -> Checked<Vec<&'a str>> {
-    let (one, many) = (text(&rule["properties"][singular]), items(&rule["properties"][plural]));
+    let one = text(&rule["properties"][singular]);
+    let many = items(&rule["properties"][plural]);
     require(one.is_empty() || many.is_empty(), "SecurityRuleParameterContainsBothSingularAndPlural", || {
         format!("{} sets both {singular} and {plural}.", text(&rule["id"]))
     })?;
@@ -119,7 +122,8 @@ fn check_ports(rule: &Value, field: &str) -> Checked {
 
 /// Returns how many addresses one side of the rule has, and notes their IP versions.
 fn check_addresses(rule: &Value, side: &str, families: &mut HashSet<bool>) -> Checked<usize> {
-    let (id, properties) = (text(&rule["id"]), &rule["properties"]);
+    let id = text(&rule["id"]);
+    let properties = &rule["properties"];
     let plural = format!("{side}AddressPrefixes");
     let prefixes = either(rule, &format!("{side}AddressPrefix"), &plural)?;
     let has_groups = !items(&properties[format!("{side}ApplicationSecurityGroups")]).is_empty();

@@ -34,7 +34,8 @@ pub fn keys(account: &Value) -> Response {
 }
 
 fn defaults(name: &str, body: &Value) -> Value {
-    let (kind, sku) = (text(&body["kind"]), text(&body["sku"]["name"]));
+    let kind = text(&body["kind"]);
+    let sku = text(&body["sku"]["name"]);
     let services: &[&str] = match kind {
         "FileStorage" => &["file"],
         "Storage" => &["blob", "queue", "table", "file"],
@@ -94,8 +95,9 @@ impl Cloud {
     }
 
     pub(super) fn put_account(&mut self, call: &Call<'_>, id: &str) -> Checked<Response> {
-        let (key, name, body) =
-            (id.to_lowercase(), id.rsplit('/').next().unwrap_or_default(), resource_body(call)?);
+        let key = id.to_lowercase();
+        let name = id.rsplit('/').next().unwrap_or_default();
+        let body = resource_body(call)?;
         require(is_account_name(name), "AccountNameInvalid", || {
             format!("'{name}' is not a valid account name.")
         })?;
@@ -112,7 +114,8 @@ impl Cloud {
         }
         self.make_way(&key)
             .map_err(|busy| Refusal::new(409, "StorageAccountOperationInProgress", busy.message))?;
-        let (kind, sku) = (text(&body["kind"]), text(&body["sku"]["name"]));
+        let kind = text(&body["kind"]);
+        let sku = text(&body["sku"]["name"]);
         let is_known = ["Storage", "StorageV2", "FileStorage"].contains(&kind) && sku.contains('_');
         require(
             is_known && !(kind == "FileStorage" && sku.starts_with("Standard_")),
@@ -165,7 +168,8 @@ impl Cloud {
         match *call.request.method() {
             Method::GET => Ok(with_json(200, self.existing(id)?)),
             Method::PATCH => {
-                let (mut account, body) = (self.usable_account(id)?.clone(), resource_body(call)?);
+                let mut account = self.usable_account(id)?.clone();
+                let body = resource_body(call)?;
                 if body.get("tags").is_some() {
                     account["tags"] = json!({});
                 }

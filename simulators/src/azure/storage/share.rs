@@ -62,7 +62,8 @@ impl Cloud {
                 (200, share, etag)
             }
             (Method::PUT | Method::PATCH, present) => {
-                let (status, body) = (if present.is_some() { 200 } else { 201 }, resource_body(call)?);
+                let status = if present.is_some() { 200 } else { 201 };
+                let body = resource_body(call)?;
                 let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
                 let mut share = present.unwrap_or_else(|| {
                     json!({"id": id, "name": name, "type": KIND, "properties": {"leaseStatus": "unlocked",
@@ -93,7 +94,8 @@ impl Cloud {
     }
 
     fn check_share(&self, id: &str, share: &Value) -> Checked {
-        let (account, name) = (self.existing(id)?, text(&share["name"]));
+        let account = self.existing(id)?;
+        let name = text(&share["name"]);
         let is_word = |word: &str| {
             !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
         };
@@ -102,7 +104,8 @@ impl Cloud {
             "InvalidResourceName",
             || format!("'{name}' is not a valid share name."),
         )?;
-        let (sku, is_provisioned) = (text(&account["sku"]["name"]), account["kind"] == "FileStorage");
+        let sku = text(&account["sku"]["name"]);
+        let is_provisioned = account["kind"] == "FileStorage";
         let sizes = match sku.split('_').next() {
             Some("PremiumV2" | "StandardV2") => 32..=262_144,
             Some("Premium") => 100..=102_400,

@@ -48,7 +48,8 @@ impl State {
 
     pub(super) fn address(&self, path: &str, address: &mut Value) -> Outcome {
         defaults(address, json!({"addressType": "EXTERNAL"}));
-        let (is_internal, asked) = (address["addressType"] == "INTERNAL", address["address"].clone());
+        let is_internal = address["addressType"] == "INTERNAL";
+        let asked = address["address"].clone();
         require(
             is_internal || address["subnetwork"].is_null(),
             "subnetwork",
@@ -68,7 +69,8 @@ impl State {
 
     pub(super) fn forwarding_rule(&self, path: &str, rule: &mut Value) -> Outcome {
         defaults(rule, json!({"loadBalancingScheme": "EXTERNAL", "IPProtocol": "TCP", "description": ""}));
-        let (is_internal, asked) = (rule["loadBalancingScheme"] == "INTERNAL", rule["IPAddress"].clone());
+        let is_internal = rule["loadBalancingScheme"] == "INTERNAL";
+        let asked = rule["IPAddress"].clone();
         let ways =
             [!items(&rule["ports"]).is_empty(), rule["portRange"].is_string(), rule["allPorts"] == true];
         require(
@@ -147,8 +149,8 @@ impl State {
             service,
             json!({"loadBalancingScheme": "EXTERNAL", "sessionAffinity": "NONE", "timeoutSec": 30, "description": ""}),
         );
-        let (is_proxied, is_internal) =
-            (path.contains("/global/"), service["loadBalancingScheme"] == "INTERNAL");
+        let is_proxied = path.contains("/global/");
+        let is_internal = service["loadBalancingScheme"] == "INTERNAL";
         let protocols: &[&str] = if is_proxied { &["HTTP", "HTTPS", "HTTP2"] } else { &["TCP", "UDP"] };
         require(
             protocols.contains(&text(&service["protocol"])) && !(is_proxied && is_internal),
@@ -177,7 +179,8 @@ impl State {
         let check = self.usable(text(&service["healthChecks"][0]))?.to_string();
         for entry in service.get_mut("backends").and_then(Value::as_array_mut).into_iter().flatten() {
             defaults(entry, json!({"balancingMode": if is_proxied { "UTILIZATION" } else { "CONNECTION" }}));
-            let (mode, group) = (text(&entry["balancingMode"]), text(&entry["group"]));
+            let mode = text(&entry["balancingMode"]);
+            let group = text(&entry["group"]);
             let is_of_endpoints = kind_of(group) == "networkEndpointGroups";
             let rate = if is_of_endpoints { "maxRatePerEndpoint" } else { "maxRatePerInstance" };
             require(

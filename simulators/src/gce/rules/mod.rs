@@ -115,7 +115,8 @@ fn health_check(path: &str, check: &mut Value) -> Outcome {
 
 fn url_map(map: &Value) -> Outcome {
     require(map["defaultService"].is_string(), "defaultService", "It is required.")?;
-    let (hosts, matchers) = (items(&map["hostRules"]), items(&map["pathMatchers"]));
+    let hosts = items(&map["hostRules"]);
+    let matchers = items(&map["pathMatchers"]);
     require(
         are_distinct(hosts.iter().flat_map(|rule| items(&rule["hosts"]))),
         "hostRules",

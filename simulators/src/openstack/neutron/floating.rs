@@ -12,7 +12,8 @@ use crate::openstack::{
 impl Cloud {
     pub(super) fn add_floating_ip(&mut self, body: Value) -> Checked<String> {
         only_fields(&body, "floating_network_id subnet_id floating_ip_address port_id description")?;
-        let (network, asked) = (&body["floating_network_id"], &body["floating_ip_address"]);
+        let network = &body["floating_network_id"];
+        let asked = &body["floating_ip_address"];
         let is_external = self.store.get("networks", text(network))?["router:external"] == true;
         require(is_external, format!("Network {network} is not a valid external network"))?;
         let is_full = self.store.all("floatingips").count() >= self.settings.max_floating_ips;

@@ -90,7 +90,8 @@ impl Cloud {
             *pair = overlaid(json!({"mac_address": old["mac_address"]}), pair);
         }
         let new = overlaid(old.clone(), &changes);
-        let (pairs, groups) = (items(&new["allowed_address_pairs"]), items(&new["security_groups"]));
+        let pairs = items(&new["allowed_address_pairs"]);
+        let groups = items(&new["security_groups"]);
         let most = self.settings.max_address_pairs;
         require(
             pairs.len() <= most,

@@ -14,7 +14,8 @@ use crate::openstack::{
 impl Cloud {
     pub(super) fn router_changes(&self, old: &Value, action: &[&str], body: Value) -> Checked<Value> {
         only_fields(&body, "routes")?;
-        let (held, given) = (items(&old["routes"]), items(&body["routes"]));
+        let held = items(&old["routes"]);
+        let given = items(&body["routes"]);
         require(HashSet::<&Value>::from_iter(given).len() == given.len(), "Duplicate hostroute.")?;
         let others = held.iter().filter(|route| !given.contains(route));
         let routes: Vec<&Value> = match (action, self.settings.atomic_routes) {
@@ -37,7 +38,8 @@ impl Cloud {
             subnets.map(|id| range(&self.store.get("subnets", id)?["cidr"])).collect::<Checked<Vec<_>>>()?;
         for route in &routes {
             only_fields(route, "destination nexthop")?;
-            let (destination, hop) = (range(&route["destination"])?, range(&route["nexthop"])?);
+            let destination = range(&route["destination"])?;
+            let hop = range(&route["nexthop"])?;
             require(destination == destination.trunc(), format!("'{destination}' isn't a recognized CIDR."))?;
             if !connected.iter().any(|subnet| subnet.contains(&hop)) {
                 let message =

@@ -30,7 +30,8 @@ fn endpoint(member: &Value) -> (String, Option<u64>) {
 }
 
 fn check_pairing(listener: &Value, pool: &Value) -> Checked {
-    let (outer, inner) = (text(&listener["protocol"]), text(&pool["protocol"]));
+    let outer = text(&listener["protocol"]);
+    let inner = text(&pool["protocol"]);
     let fits = match transport(listener) {
         "TCP" => matches!(inner, "HTTP" | "PROXY" | "PROXYV2") || (outer, inner) == ("TCP", "TCP"),
         _ => outer == inner,
@@ -41,7 +42,8 @@ fn check_pairing(listener: &Value, pool: &Value) -> Checked {
 impl Cloud {
     pub(super) fn create(&mut self, kind: &str, mut body: Value, parts: &mut Vec<Part>) -> Checked<String> {
         schema::check(kind, &body, true, self.settings.octavia_minor)?;
-        let (listeners, pool) = (take(&mut body, "listeners"), take(&mut body, "default_pool"));
+        let listeners = take(&mut body, "listeners");
+        let pool = take(&mut body, "default_pool");
         let common = json!({"name": "", "tags": [], "admin_state_up": true, "project_id": PROJECT_ID});
         let mut item = overlaid(overlaid(common, &schema::defaults(kind)), &body);
         match self.future_balancer(kind, &body)? {
@@ -79,7 +81,8 @@ impl Cloud {
 
     /// Only a pool within a listener can bring its members and monitor.
     fn create_whole_pool(&mut self, listener: &str, mut pool: Value, parts: &mut Vec<Part>) -> Checked {
-        let (members, monitor) = (take(&mut pool, "members"), take(&mut pool, "healthmonitor"));
+        let members = take(&mut pool, "members");
+        let monitor = take(&mut pool, "healthmonitor");
         require(
             pool["name"].is_string(),
             "Pools must be named when creating a fully populated loadbalancer.",
@@ -182,7 +185,8 @@ impl Cloud {
 
     fn check_part(&self, kind: &str, item: &Value, balancer: &Value) -> Checked {
         let mut others = self.store.all(kind).filter(|other| other["id"] != item["id"]);
-        let (protocol, is_ovn) = (text(&item["protocol"]), balancer["provider"] == "ovn");
+        let protocol = text(&item["protocol"]);
+        let is_ovn = balancer["provider"] == "ovn";
         let is_beyond_ovn = protocol.contains("HTTP")
             || protocol.contains("PROXY")
             || item["type"] == "HTTP"

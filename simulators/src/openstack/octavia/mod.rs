@@ -86,7 +86,8 @@ impl Cloud {
                 (201, id)
             }
             ("PUT", [id]) => {
-                let (old, changes) = (self.store.get(&kind, id)?.clone(), call.body(singular(&kind))?);
+                let old = self.store.get(&kind, id)?.clone();
+                let changes = call.body(singular(&kind))?;
                 schema::check(&kind, &changes, false, self.settings.octavia_minor)?;
                 let id = self.write(call, Some(self.balancer_of(&kind, id)?), |cloud, parts| {
                     cloud.keep(&kind, overlaid(old, &changes), "PENDING_UPDATE", parts)
@@ -94,7 +95,8 @@ impl Cloud {
                 (200, id)
             }
             ("PUT", []) if singular(&kind) == "member" => {
-                let (members, balancer) = (call.body("members")?, self.future_balancer(&kind, &Value::Null)?);
+                let members = call.body("members")?;
+                let balancer = self.future_balancer(&kind, &Value::Null)?;
                 self.write(call, balancer, |cloud, parts| {
                     cloud.replace_members(&kind, items(&members), parts)
                 })?;

@@ -212,7 +212,8 @@ impl<B: Batches> Committer for Committing<B> {
     const QUEUE: &'static str = B::QUEUE;
 
     async fn commit(&mut self, batch: Tickets<B>) {
-        let (mut trusted, mut suspects) = (Vec::new(), Vec::new());
+        let mut trusted = Vec::new();
+        let mut suspects = Vec::new();
         for ticket in batch {
             match self.quarantine.standing(B::key(&ticket.job), &ticket.job) {
                 Standing::Trusted => trusted.push(ticket),

@@ -14,7 +14,8 @@ impl Executor {
     pub(super) async fn migrate(&self, id: &PoolId) -> Result<(), Failure> {
         // Requests for one load balancer queue up here, and all but the first find the work done.
         let mut turn = self.queues(id.balancer_id).writer.turn().await;
-        let (mut budget, mut is_asked) = (RetryBudget::default(), false);
+        let mut budget = RetryBudget::default();
+        let mut is_asked = false;
         loop {
             let world = self.read_cloud(&Needs::default()).await?;
             let Some((balancer, pool)) = pools::find(&self.layout, id, &world)? else { return Ok(()) };

@@ -136,7 +136,9 @@ pub struct Executor {
 impl Executor {
     pub fn new(layout: Layout, arm: Arm, observer: &Observer, transit: Arc<Transit>) -> Self {
         let observer = Arc::new(observer.of_cluster(&layout));
-        let (layout, requests, nodes) = (Arc::new(layout), Gauge::default(), Arc::<NodeRegister>::default());
+        let layout = Arc::new(layout);
+        let requests = Gauge::default();
+        let nodes = Arc::<NodeRegister>::default();
         let interfaces = Arc::new(Interfaces::new(layout.clone(), arm.clone(), observer.clone()));
         let in_pools = layout.settings.pools_hold_interfaces.then(|| interfaces.clone());
         let burst = Burst::default();

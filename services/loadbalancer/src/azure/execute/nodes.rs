@@ -53,7 +53,8 @@ impl NodeRegister {
     /// Returns the new list, with the machines of deleted Nodes as leaving.
     fn replace(&self, mut members: Members, departed: &Members) -> Arc<Members> {
         lock(&self.addresses).extend(members.all_addresses().chain(departed.addresses()));
-        let (mut synced, mut leaving) = (lock(&self.synced), lock(&self.leaving));
+        let mut synced = lock(&self.synced);
+        let mut leaving = lock(&self.leaving);
         members.outlive(
             synced
                 .iter()

@@ -53,7 +53,8 @@ impl Committer for PoolCommitter {
     const QUEUE: &'static str = "backend_pool";
 
     async fn commit(&mut self, batch: Vec<Ticket<PoolJob, Vec<Warning>>>) {
-        let (wanted, prune) = (self.merged(&batch), batch.iter().any(|ticket| ticket.job.prune));
+        let wanted = self.merged(&batch);
+        let prune = batch.iter().any(|ticket| ticket.job.prune);
         let result = match self.writer.interfaces.clone() {
             Some(interfaces) => {
                 let rechecks_scale_sets = batch.iter().any(|ticket| ticket.job.fill.rechecks_scale_sets);
@@ -94,7 +95,8 @@ impl PoolCommitter {
         wanted: Members,
         prune: bool,
     ) -> Result<Vec<Warning>, Failure> {
-        let (members, layout) = (&wanted, &self.layout);
+        let members = &wanted;
+        let layout = &self.layout;
         let wanted = members.pool_members(self.id.family);
         let joins = batch.iter().any(|ticket| ticket.job.fill.joins);
         // Only the Service knows the nodes of its own pool.
@@ -102,14 +104,16 @@ impl PoolCommitter {
             batch.iter().map(|ticket| &ticket.job.fill.hosts).rfind(|hosts| **hosts != Hosts::Assigned);
         let mut member_count = 0;
         let name = |address: &IpAddr| wanted.named.get(address).map_or("", String::as_str);
-        let (mut joining, mut left_out) = (Vec::new(), Vec::new());
+        let mut joining = Vec::new();
+        let mut left_out = Vec::new();
         for address in wanted.named.keys().filter(|_| joins) {
             match self.quarantine.standing(name(address), address) {
                 Standing::Held(failure) => left_out.push((*address, failure)),
                 Standing::Trusted | Standing::Suspect => joining.push(*address),
             }
         }
-        let (mut parts, mut refusals) = (Bisection::new(Vec::new(), Vec::new()), 0);
+        let mut parts = Bisection::new(Vec::new(), Vec::new());
+        let mut refusals = 0;
         // The first write is tried even with nobody to add, since it may remove somebody.
         let mut next = Some(joining);
         while let Some(mut part) = next {

@@ -45,7 +45,8 @@ impl Executor {
             needs.links.extend(plan::link_groups(layout, intent));
             needs
         };
-        let (mut needs, mut world) = (Needs::default(), None::<Arc<World>>);
+        let mut needs = Needs::default();
+        let mut world = None::<Arc<World>>;
         let world = loop {
             let intents = services.iter().filter_map(|(intent, _)| intent.as_ref().ok());
             let added = intents.filter(|intent| needs.include(&needs_of(intent, world.as_deref()))).count();

@@ -38,8 +38,8 @@ impl UsageGauge {
             self.gauge.record(used as f64 / layout.settings.limits.of(limit) as f64, &labels);
         };
         for balancer_id in layout.balancer_ids() {
-            let (id, twin) =
-                (layout.balancer(balancer_id), world.balancer(layout.balancer(balancer_id.twin())));
+            let id = layout.balancer(balancer_id);
+            let twin = world.balancer(layout.balancer(balancer_id.twin()));
             let (Ok(balancer), Ok(twin)) = (placement::base(layout, balancer_id, world), twin) else {
                 continue;
             };

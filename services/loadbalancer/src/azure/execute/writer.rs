@@ -75,7 +75,8 @@ impl Turn {
         &mut self,
         mut draft: impl FnMut(&World) -> Result<Attempt, Failure>,
     ) -> Result<(), Unsettled> {
-        let (mut budget, mut is_thorough) = (RetryBudget::default(), false);
+        let mut budget = RetryBudget::default();
+        let mut is_thorough = false;
         loop {
             let world = self.observer.since(*self.changed_at).await?;
             let (write, callers) = match draft(&world)? {

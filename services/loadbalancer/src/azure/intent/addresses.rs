@@ -54,10 +54,11 @@ impl Choice {
             Family::V6 if own.families.len() > 1 || annotations.text(ipv6).is_some() => ipv6,
             _ => plain,
         };
-        let (name_key, range_key) =
-            (key(ADDRESS_NAME, ADDRESS_NAME_V6), key(ADDRESS_RANGE, ADDRESS_RANGE_V6));
-        let (name, range, fixed) =
-            (annotations.resource_name(name_key)?, range(annotations, range_key)?, fixed(service, family)?);
+        let name_key = key(ADDRESS_NAME, ADDRESS_NAME_V6);
+        let range_key = key(ADDRESS_RANGE, ADDRESS_RANGE_V6);
+        let name = annotations.resource_name(name_key)?;
+        let range = range(annotations, range_key)?;
+        let fixed = fixed(service, family)?;
         Ok(match (own.kind, name, range) {
             (Kind::Public, Some(name), _) => Self::Named { name: name.into(), field: full_name(name_key) },
             (Kind::Public, None, range @ Some(_)) => Self::Any { range },
@@ -152,7 +153,8 @@ pub fn tags(
 
 pub fn ip_tags(annotations: Annotations<'_>, warnings: &mut Vec<Warning>) -> Option<IpTags> {
     annotations.raw(IP_TAGS)?;
-    let (said, tags) = (warnings.len(), pairs(annotations, IP_TAGS, warnings));
+    let said = warnings.len();
+    let tags = pairs(annotations, IP_TAGS, warnings);
     Some(IpTags {
         complete: warnings.len() == said,
         values: tags.iter().map(|(kind, value)| (kind.into(), value.into())).collect(),

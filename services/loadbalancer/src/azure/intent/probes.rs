@@ -48,7 +48,8 @@ impl Settings<'_> {
         port: i32,
         path: Option<&str>,
     ) -> Result<ProbePropertiesFormat, Failure> {
-        let (interval_key, count_key) = (self.key("interval"), self.key("num-of-probe"));
+        let interval_key = self.key("interval");
+        let count_key = self.key("num-of-probe");
         let interval = self.annotations.number(&interval_key, 5..=MAX_SECONDS_TO_FAIL)?;
         let count = self.annotations.number(&count_key, 2..=MAX_SECONDS_TO_FAIL)?.unwrap_or(2);
         let blamed = if interval.is_some() { interval_key } else { count_key };

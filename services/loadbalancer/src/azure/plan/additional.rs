@@ -70,7 +70,8 @@ impl OwnedResources<'_> {
     /// Nothing lists the machines and pods that the security group protects, today's or tomorrow's.
     /// So a private address must lie outside every range that they can come from.
     fn check_is_beyond_the_group(&self, address: IpAddr) -> Result<(), Failure> {
-        let (world, pod_ranges) = (self.input.world, &self.input.intent.pod_ranges);
+        let world = self.input.world;
+        let pod_ranges = &self.input.intent.pod_ranges;
         let refuse = |why: &str| Err(refusal(format!("{address} is a private address, and {why}")));
         if pod_ranges.is_empty() {
             return refuse("without --cluster-cidr any pod may have it");

@@ -116,8 +116,9 @@ fn assign<'a>(
             names_in(&pool.view, members.pool_members(id.family)).map(|name| (name, id.balancer_id.pair)),
         );
     }
-    let (mut assigned, mut sizes, mut undecided) =
-        (BTreeMap::new(), BTreeMap::<usize, usize>::new(), Vec::new());
+    let mut assigned = BTreeMap::new();
+    let mut sizes = BTreeMap::<usize, usize>::new();
+    let mut undecided = Vec::new();
     for (name, affinity) in &members.affinities {
         let tiers = [affinity.by_primary_set.as_slice(), &affinity.by_selector, &open];
         let tiers =

@@ -29,7 +29,8 @@ pub fn choose(
     world: &World,
     bookings: &mut Bookings,
 ) -> Result<BalancerId, Failure> {
-    let (own, kind) = (&intent.own, intent.own.kind);
+    let own = &intent.own;
+    let kind = intent.own.kind;
     let Some(goal) = intent.goal.as_ref().filter(|_| layout.settings.has_several_pairs()) else {
         return Ok(BalancerId { pair: 0, kind });
     };
@@ -89,8 +90,8 @@ pub fn choose(
         }
         (_, chosen) => chosen.ok_or_else(|| unplaceable("no load balancer takes it".into()))?,
     };
-    let (balancer_id, rules) =
-        (BalancerId { pair, kind }, goal.family_specs.iter().map(|spec| spec.rules.rules.len()).sum());
+    let balancer_id = BalancerId { pair, kind };
+    let rules = goal.family_specs.iter().map(|spec| spec.rules.rules.len()).sum();
     bookings.insert(own.prefix.clone(), Booking { balancer_id, rules, pins });
     Ok(balancer_id)
 }

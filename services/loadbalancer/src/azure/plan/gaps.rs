@@ -80,7 +80,8 @@ pub fn of_node_pools(layout: &Layout, world: &World, members: &Members) -> Resul
     if let Some(found) = memo.as_ref().filter(is_current) {
         return Ok(found.gaps.clone());
     }
-    let (assignment, mut gaps) = (PoolAssignment::new(layout, world, members)?, BTreeMap::new());
+    let assignment = PoolAssignment::new(layout, world, members)?;
+    let mut gaps = BTreeMap::new();
     for (id, pool) in pools::all(layout, world)?.into_iter().filter(|(id, _)| layout.is_node_pool(&id.name)) {
         let gap = Gap::of(layout, &pool.view, members, &assignment.of(&id, &pool.view, &Hosts::Assigned));
         gaps.insert(id, gap);

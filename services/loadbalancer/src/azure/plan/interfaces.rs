@@ -62,8 +62,8 @@ impl Holder {
     /// For a scale set or an instance it holds only the network settings, so nothing else can change.
     pub fn body(&self, mut fetched: Value, change: Change<'_>) -> Result<Option<Value>, String> {
         let is_joining = matches!(change, Change::Join(_));
-        let (location, state) =
-            (fetched["location"].clone(), fetched["properties"]["provisioningState"].clone());
+        let location = fetched["location"].clone();
+        let state = fetched["properties"]["provisioningState"].clone();
         let edge_zone = fetched["extendedLocation"].clone();
         let is_in = |expected: &str| state.as_str().is_some_and(|state| state.eq_ignore_ascii_case(expected));
         match self {

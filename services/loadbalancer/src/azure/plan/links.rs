@@ -170,7 +170,9 @@ pub fn release(
 
 /// The next step toward `wanted` on a frontend, if one is needed.
 pub fn ensure(input: &PlanInput<'_>, wanted: &Link, frontend: &ResourceId) -> Result<Option<Step>, Failure> {
-    let (layout, own, world) = (input.layout, &input.intent.own, input.world);
+    let layout = input.layout;
+    let own = &input.intent.own;
+    let world = input.world;
     let listed = world.links_in(&own.links)?;
     let existing = world.all_links().find(|link| link.frontends().any(|held| held == frontend));
     let before = match existing {
@@ -208,7 +210,8 @@ pub fn ensure(input: &PlanInput<'_>, wanted: &Link, frontend: &ResourceId) -> Re
                 return Err(invalid(LINK_NAME, format!("{name} exists already{user}, on another frontend")));
             }
             check_sharers_agree(input, frontend.name())?;
-            let (balancer, limits) = (layout.balancer(input.balancer_id), &layout.settings.limits);
+            let balancer = layout.balancer(input.balancer_id);
+            let limits = &layout.settings.limits;
             let count = on(world, balancer).filter(stays).count();
             limits.check(balancer, || [(LINKS, count)], [(LINKS, count + 1)])?;
             let mut json = layout.settings.located();
@@ -242,7 +245,8 @@ fn configured(
     subnet: &ResourceId,
     mut json: Value,
 ) -> Value {
-    let (settings, mut tags) = (&input.layout.settings, link.tags.clone());
+    let settings = &input.layout.settings;
+    let mut tags = link.tags.clone();
     let is_claim =
         |key: &str| [CLUSTER_TAG[0], LINK_OWNER_TAG].iter().any(|claim| claim.eq_ignore_ascii_case(key));
     let mut configured = settings.network.tags.clone();

@@ -248,7 +248,8 @@ pub fn link_groups(layout: &Layout, intent: &Intent) -> BTreeSet<ResourceId> {
 
 /// What must be read to plan for a Service. Its frontends in `world` may point to further groups.
 pub fn needs(layout: &Layout, intent: &Intent, world: Option<&World>) -> Needs {
-    let (settings, own) = (&layout.settings, &intent.own);
+    let settings = &layout.settings;
+    let own = &intent.own;
     let mut groups = vec![settings.network.resource_group.as_str(), &own.address_group];
     for (_, balancer) in world.and_then(|world| world.own_balancers(layout).ok()).into_iter().flatten() {
         let belongs = frontends::belongs_to(balancer, &own.prefix);
@@ -330,7 +331,8 @@ impl<'a> PlanInput<'a> {
 
     /// Points the user to the annotation, if it names the group that could not be read.
     fn blame_group(&self, collection: &ResourceId, failure: Failure) -> Failure {
-        let (group, settings) = (&self.intent.own.address_group, &self.layout.settings);
+        let group = &self.intent.own.address_group;
+        let settings = &self.layout.settings;
         if *collection != settings.addresses(group) || *group == settings.network.resource_group {
             return failure;
         }

@@ -57,8 +57,8 @@ pub fn edit(
     members: &Members,
     earlier: &BTreeSet<IpAddr>,
 ) -> Result<NodeEdit, Failure> {
-    let (assignment, frontends) =
-        (PoolAssignment::new(layout, world, members)?, pools::frontend_addresses(layout, world)?);
+    let assignment = PoolAssignment::new(layout, world, members)?;
+    let frontends = pools::frontend_addresses(layout, world)?;
     let mut live: BTreeSet<IpAddr> = members.addresses().collect();
     let mut known = earlier - &members.lingering;
     known.extend(deleted_nodes::find(layout, world, members)?);
@@ -85,7 +85,8 @@ pub fn edit(
     }
     let left = |addresses: &BTreeSet<IpAddr>| &(addresses - &live) - &frontends;
     let barred = if members.keeps_leftovers { BTreeSet::new() } else { &members.barred - &members.lingering };
-    let (former, leaving) = (left(&known), left(&(&known | &barred)));
+    let former = left(&known);
+    let leaving = left(&(&known | &barred));
     let live = &(&live - &members.lingering) - &frontends;
     let pools_of_ports = node_port_pools(world);
     Ok(NodeEdit { leaving, former, live, backends, pools_of_ports, keeps_leftovers: members.keeps_leftovers })

@@ -460,7 +460,8 @@ impl<'a> Orphans<'a> {
     }
 
     fn close(&self, key: &Prefix, claim: RuleClaim) -> Result<Option<Step>, Failure> {
-        let (group, close) = (self.world.security()?, Edit::Service(ServiceEdit::closing(key, vec![claim])));
+        let group = self.world.security()?;
+        let close = Edit::Service(ServiceEdit::closing(key, vec![claim]));
         let is_open = !close.applied(&self.layout.settings, group)?.is_same(group);
         Ok(is_open.then_some(Step::Secure(close)))
     }

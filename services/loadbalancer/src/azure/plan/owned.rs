@@ -47,7 +47,8 @@ pub fn is_private(address: &IpAddr) -> bool {
 
 impl<'a> OwnedResources<'a> {
     pub fn of(input: &'a PlanInput<'a>) -> Result<Self, Failure> {
-        let (own, world) = (&input.intent.own, input.world);
+        let own = &input.intent.own;
+        let world = input.world;
         let mut tagged = Vec::new();
         let mut unread = Vec::new();
         for collection in &input.needs.addresses {

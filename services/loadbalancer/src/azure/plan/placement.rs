@@ -109,7 +109,8 @@ impl Placement {
         {
             return handover.applied(before, &self.prefix);
         }
-        let (prefix, mut balancer) = (&self.prefix, before.clone());
+        let prefix = &self.prefix;
+        let mut balancer = before.clone();
         if let Scope::Settings(settings) = &self.scope {
             for rule in prefix.entries(&before.rules) {
                 entries::set(&mut balancer.rules, &rule.name, settings, &[])?;
@@ -139,7 +140,8 @@ impl Placement {
                 && !wanted().any(|kept| rule.is_named(&kept.name))
         });
 
-        let (rest, belongs) = (balancer.clone(), frontends::belongs_to(before, prefix));
+        let rest = balancer.clone();
+        let belongs = frontends::belongs_to(before, prefix);
         balancer.frontends.remove_if(|candidate| {
             (belongs(candidate) || self.used.iter().any(|name| candidate.is_named(name)))
                 && may_go(Balancer::FRONTENDS, &candidate.name)

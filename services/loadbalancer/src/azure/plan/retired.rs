@@ -71,7 +71,8 @@ pub fn remaining(input: &PlanInput<'_>) -> BTreeSet<Prefix> {
 /// A network interface can be in the pools of one pair of load balancers only. So the machines stay with the old
 /// pair until its last Service has gone, and those that have moved would get no traffic for good.
 pub fn check_all_can_move(input: &PlanInput<'_>) -> Result<(), Failure> {
-    let (intent, settings) = (input.intent, &input.layout.settings);
+    let intent = input.intent;
+    let settings = &input.layout.settings;
     // Only a controller can say who the others are.
     if !settings.pools_hold_interfaces || !intent.accepts_mismatch || !intent.peers_are_complete {
         return Ok(());

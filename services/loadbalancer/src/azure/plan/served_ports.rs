@@ -166,7 +166,8 @@ impl<'a> OwnedResources<'a> {
         if unsettled.is_empty() {
             return Vec::new();
         }
-        let (frontends, open) = (self.frontends_with(address), self.open_ports_at(address));
+        let frontends = self.frontends_with(address);
+        let open = self.open_ports_at(address);
         let rules = unsettled.into_iter().flat_map(|(_, balancer)| balancer.rules.iter());
         let others = rules.filter(|rule| {
             frontends.iter().any(|name| rule.view.uses(name)) && self.other_service(&rule.name).is_some()

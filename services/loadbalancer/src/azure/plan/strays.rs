@@ -31,7 +31,8 @@ pub fn on(owned: &OwnedResources<'_>, current: &CurrentFrontend<'_>) -> Vec<Stra
 
 /// The strays that have a port which the Service asks for.
 pub fn in_the_way(owned: &OwnedResources<'_>, current: &CurrentFrontend<'_>) -> Vec<Stray> {
-    let (input, rules) = (owned.input, &current.balancer.rules);
+    let input = owned.input;
+    let rules = &current.balancer.rules;
     let Some(address) = current.address else { return Vec::new() };
     let is_in_the_way = |stray: &Stray| {
         let Some((rule, owner)) = rules.named(&stray.rule).zip(Prefix::of_name(&stray.rule)) else {

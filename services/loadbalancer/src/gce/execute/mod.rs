@@ -94,7 +94,8 @@ impl Snapshot<'_> {
         scope: Scope<'_>,
         planner: Planner<'_>,
     ) -> Result<Plan, Failure> {
-        let (settings, hosts) = (self.settings, &*self.hosts);
+        let settings = self.settings;
+        let hosts = &*self.hosts;
         play_out(&mut self.world, |world| {
             guarded(CloudView { settings, world, hosts, is_whole, is_preview: true }, scope, planner)
         })
@@ -149,13 +150,15 @@ impl Executor {
         whole: &mut Plan,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        let (mut excused, mut written, mut retries) = (Excused::default(), Vec::<Change>::new(), 0);
+        let mut excused = Excused::default();
+        let mut written = Vec::<Change>::new();
+        let mut retries = 0;
         // Counted apart, since what was waited for may be just what has made a reading out of date.
         let mut doubts = 0;
         let mut read_scope = task.read_scope;
         loop {
-            let (request_nodes, freshness) =
-                ((task.request_nodes)(), Freshness { allows_recent: retries == 0, ..Freshness::recent() });
+            let request_nodes = (task.request_nodes)();
+            let freshness = Freshness { allows_recent: retries == 0, ..Freshness::recent() };
             let observing =
                 cancel.run_until_cancelled(Box::pin(self.observe(read_scope, &request_nodes, freshness)));
             let Snapshot { settings, mut world, hosts } =

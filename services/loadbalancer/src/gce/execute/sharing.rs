@@ -126,7 +126,8 @@ impl Sweeper {
         }
         let _closed = self.state.gate.write().await;
         // Taken before the cloud is read, so that a request is among the claims or its work is in the reading.
-        let (claims, mut whole) = (self.state.claims(), Plan::default());
+        let claims = self.state.claims();
+        let mut whole = Plan::default();
         let task = Task {
             read_scope,
             request_nodes: &RequestNodes::default,

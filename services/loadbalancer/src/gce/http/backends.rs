@@ -86,8 +86,8 @@ fn inherited(cloud: CloudView<'_>, names: &Names, backend: &HttpBackend) -> Valu
 }
 
 fn check(backend: &HttpBackend) -> Value {
-    let ((kind, key), path) =
-        (protocol(backend), Some(backend.health_check_path.as_str()).filter(|path| !path.is_empty()));
+    let (kind, key) = protocol(backend);
+    let path = Some(backend.health_check_path.as_str()).filter(|path| !path.is_empty());
     let (port, seconds, failures) = match node_port(backend) {
         Some(port) => (json!({"port": port}), 60, 10),
         None => (json!({"portSpecification": "USE_SERVING_PORT"}), 15, 2),
@@ -112,7 +112,8 @@ fn move_endpoints<'a>(
         let [ip, port, instance] = Vec::from_iter(member.split(' '))[..] else { return None };
         Some(json!({"ipAddress": ip, "port": port.parse::<u16>().ok()?, "instance": instance}))
     };
-    let (entries, detaches) = (Vec::from_iter(members.filter_map(entry)), method.starts_with("detach"));
+    let entries = Vec::from_iter(members.filter_map(entry));
+    let detaches = method.starts_with("detach");
     if !entries.is_empty() {
         let bodies =
             entries.chunks(ENDPOINTS_PER_CALL).map(|chunk| json!({"networkEndpoints": chunk})).collect();
@@ -130,7 +131,8 @@ fn endpoint_groups(
     backend: &HttpBackend,
     name: &str,
 ) -> Option<BTreeSet<Link>> {
-    let (world, location) = (cloud.world, &cloud.settings.location);
+    let world = cloud.world;
+    let location = &cloud.settings.location;
     let present = world.all("networkEndpointGroups").filter(|(link, _)| link.name() == name);
     let mut wanted = BTreeMap::from_iter(present.map(|(link, _)| (link, BTreeSet::new())));
     for endpoint in endpoints(backend) {
@@ -144,16 +146,18 @@ fn endpoint_groups(
             ));
         }
     }
-    let (before, mut leaving) = (plan.steps.len(), Vec::new());
+    let before = plan.steps.len();
+    let mut leaving = Vec::new();
     for (group, wanted) in &wanted {
         if !world.has(group) {
             let body = json!({"networkEndpointType": "GCE_VM_IP_PORT", "network": location.network, "subnetwork": world.default_subnet});
             plan.insert(group, merged(json!({"description": wish.names.description}), body));
             continue;
         }
-        let (members, wanted) =
-            (world.members_of(group), BTreeSet::from_iter(wanted.iter().map(String::as_str)));
-        let (joining, gone) = (&wanted - &members, &members - &wanted);
+        let members = world.members_of(group);
+        let wanted = BTreeSet::from_iter(wanted.iter().map(String::as_str));
+        let joining = &wanted - &members;
+        let gone = &members - &wanted;
         // An address that has moved to another node must leave before it can join.
         let address = |member: &str| member.rsplit_once(' ').map(|(address, _)| address.to_owned());
         let addresses = BTreeSet::from_iter(joining.iter().map(|member| address(member)));
@@ -183,10 +187,12 @@ pub fn want(
     backend: &HttpBackend,
     instance_groups: Option<&BTreeSet<Link>>,
 ) -> bool {
-    let (world, location, name, before) =
-        (cloud.world, &cloud.settings.location, name(wish.names, backend), plan.steps.len());
-    let (link, check_link) =
-        (location.global("backendServices").at(&name), location.global("healthChecks").at(&name));
+    let world = cloud.world;
+    let location = &cloud.settings.location;
+    let name = name(wish.names, backend);
+    let before = plan.steps.len();
+    let link = location.global("backendServices").at(&name);
+    let check_link = location.global("healthChecks").at(&name);
     let also = json!({"description": wish.names.description});
     let has_check = plan.want(world, &check_link, check(backend), also.clone());
     let (groups, rate) = match node_port(backend) {

@@ -94,7 +94,8 @@ impl Job {
     }
 
     fn plan(&self, cloud: CloudView<'_>) -> Result<Plan, Failure> {
-        let (balancer, names) = (&self.request.balancer, &self.names);
+        let balancer = &self.request.balancer;
+        let names = &self.names;
         if !self.request.delete {
             let shared = self.group.as_ref().and(self.shared.as_ref());
             let planned = plan::ensure(cloud, &Wish { balancer, names, url_map: &self.url_map, shared });
@@ -205,7 +206,8 @@ impl HttpBackend for Gce {
     }
 
     async fn apply(&self, request: HttpRequest, cancel: &CancellationToken) -> Result<Ensured, Failure> {
-        let (job, mut whole) = (Job::new(self, request)?, Plan::default());
+        let job = Job::new(self, request)?;
+        let mut whole = Plan::default();
         let claims = Claims::from_iter(
             job.group.clone().into_iter().chain(job.ports().filter(|_| !job.request.delete)),
         );

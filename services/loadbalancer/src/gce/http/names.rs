@@ -70,7 +70,8 @@ fn shortened(namespace: &str, name: &str) -> String {
 
 impl Names {
     pub fn of(location: &Location, cluster: &Cluster, balancer: &HttpLoadBalancer) -> Result<Self, Failure> {
-        let (uid, HttpLoadBalancer { namespace, name, .. }) = (&cluster.id, balancer);
+        let uid = &cluster.id;
+        let HttpLoadBalancer { namespace, name, .. } = balancer;
         if uid.is_empty() {
             return Err(Failure::invalid("cluster.id", "must be the UID of the namespace kube-system"));
         }

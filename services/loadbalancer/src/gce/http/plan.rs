@@ -76,7 +76,8 @@ fn address(
     cloud: CloudView<'_>,
     wish: &Wish<'_>,
 ) -> Result<Option<(Link, String)>, Failure> {
-    let (names, world) = (wish.names, cloud.world);
+    let names = wish.names;
+    let world = cloud.world;
     let current = fronts::current_ip(world, names);
     let link = match wish.balancer.address_name.as_str() {
         "" if world.has(&names.address) => names.address.clone(),
@@ -134,10 +135,12 @@ pub fn url_map(location: &Location, balancer: &HttpLoadBalancer, names: &Names) 
         balancer.backends.iter().map(|backend| (&backend.name, services.at(&backends::name(names, backend))));
     let services = BTreeMap::from_iter(named);
     let default = services.get(&balancer.default_backend);
-    let (mut hosts, mut matchers) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut matchers = Vec::new();
     for HostRule { host, paths } in &balancer.hosts {
         let host = if host.is_empty() { "*" } else { host };
-        let (name, mut patterns) = (format!("host{}", hex(&Md5::digest(host))), BTreeMap::new());
+        let name = format!("host{}", hex(&Md5::digest(host)));
+        let mut patterns = BTreeMap::new();
         // A pattern may stand only once, and an exact rule wins over a prefix.
         for rule in paths.iter().filter(|rule| !rule.exact).chain(paths.iter().filter(|rule| rule.exact)) {
             let stem = rule.path.trim_end_matches('/');
@@ -166,7 +169,8 @@ fn proxy(
     link: &Link,
     certificates: Option<&[Link]>,
 ) -> bool {
-    let (map, listed) = (json!({"urlMap": wish.names.map}), json!({"sslCertificates": certificates}));
+    let map = json!({"urlMap": wish.names.map});
+    let listed = json!({"sslCertificates": certificates});
     let Some(present) = world.get(link) else {
         plan.insert(link, json!({"description": wish.names.description, "urlMap": wish.names.map, "sslCertificates": certificates}));
         return false;
@@ -185,7 +189,8 @@ fn proxy(
 
 /// Ports open before a backend has them, and close only `at_last`, when none has.
 fn firewall(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>, at_last: bool) -> Result<(), Failure> {
-    let (link, all) = (&wish.names.firewall, &wish.balancer.backends);
+    let link = &wish.names.firewall;
+    let all = &wish.balancer.backends;
     let pods = all.iter().flat_map(endpoints).filter(|pod| cloud.hosts.carriers.contains_key(&pod.node_name));
     let ports = BTreeSet::from_iter(
         all.iter().filter_map(node_port).chain(pods.filter_map(|pod| pod.port.try_into().ok())),
@@ -261,7 +266,10 @@ fn not_healthy(wish: &Wish<'_>, service: &str) -> Failure {
 }
 
 pub fn ensure(cloud: CloudView<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
-    let (world, names, all, mut plan) = (cloud.world, wish.names, &wish.balancer.backends, Plan::default());
+    let world = cloud.world;
+    let names = wish.names;
+    let all = &wish.balancer.backends;
+    let mut plan = Plan::default();
     let node_ports = BTreeSet::from_iter(all.iter().filter_map(node_port));
     check_node_ports(&node_ports)?;
     firewalls::check_network(cloud)?;
@@ -269,7 +277,8 @@ pub fn ensure(cloud: CloudView<'_>, wish: &Wish<'_>) -> Result<Plan, Failure> {
     plan.warn(firewalls::disabled(cloud, &names.firewall));
     firewall(&mut plan, cloud, wish, false)?;
     let is_open = plan.steps.is_empty();
-    let (address, certificates) = (address(&mut plan, cloud, wish)?, certificates(&mut plan, cloud, wish)?);
+    let address = address(&mut plan, cloud, wish)?;
+    let certificates = certificates(&mut plan, cloud, wish)?;
     let groups = wish.shared.and_then(|shared| groups::want(&mut plan, cloud, shared, &node_ports));
     if groups.as_ref().is_some_and(BTreeSet::is_empty) && !cloud.is_preview {
         return Err(Failure::precondition("NoNodes", "nodes: a backend with a node port needs a node"));

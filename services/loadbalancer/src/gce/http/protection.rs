@@ -21,15 +21,16 @@ fn services(map: &Value) -> BTreeSet<&str> {
 }
 
 pub fn check(cloud: CloudView<'_>, link: &Link, wanted: &Value) -> Result<(), Failure> {
-    let (before, after) = (cloud.world.get(link).map(services).unwrap_or_default(), services(wanted));
+    let before = cloud.world.get(link).map(services).unwrap_or_default();
+    let after = services(wanted);
     for (protection, pointer) in PROTECTIONS {
         let has_it = |service: &&&str| {
             let setting =
                 cloud.settings.location.link(service).and_then(|it| cloud.world.get(&it)?.pointer(pointer));
             setting.is_some_and(|it| *it != false && *it != "")
         };
-        let (old, new) =
-            (before.difference(&after).find(has_it), after.difference(&before).find(|it| !has_it(it)));
+        let old = before.difference(&after).find(has_it);
+        let new = after.difference(&before).find(|it| !has_it(it));
         if let Some((old, new)) = old.zip(new) {
             let message = format!(
                 "{old} has {protection}, and {new}, which would take its place, has not; set it on the new one, or \

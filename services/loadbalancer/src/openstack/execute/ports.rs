@@ -63,7 +63,8 @@ impl Ports {
         let ports =
             world.0.values().map(|answer| parse::<Port>(answer)).collect::<Result<Vec<_>, _>>()?.concat();
         let write = |port: Port| {
-            let (cloud, wishes) = (self.cloud.clone(), wishes.get(&port.id).cloned().unwrap_or_default());
+            let cloud = self.cloud.clone();
+            let wishes = wishes.get(&port.id).cloned().unwrap_or_default();
             async move {
                 let held = &port.security_groups;
                 let kept = held.iter().filter(|group| wishes.get(*group) != Some(&false));

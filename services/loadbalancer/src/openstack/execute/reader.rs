@@ -230,7 +230,8 @@ impl Rounds {
         if *kind != Kind::Port {
             return self.list(*kind, field, &[]).await;
         }
-        let (values, mut all) = (Vec::from_iter(values.iter().map(String::as_str)), Vec::new());
+        let values = Vec::from_iter(values.iter().map(String::as_str));
+        let mut all = Vec::new();
         for some in values.chunks(MAX_FILTERS) {
             all.extend(self.list(*kind, field, some).await?);
         }

@@ -40,7 +40,8 @@ pub struct Matcher {
 impl Networks {
     /// The order of precedence is stock's, which differs from setting to setting.
     pub fn read(annotations: &mut Annotations<'_>, config: &Balancing, is_internal: bool) -> Self {
-        let (global, none) = (&config.placement, Placement::default());
+        let global = &config.placement;
+        let none = Placement::default();
         let class = annotations.text("class").map_or(&none, |name| {
             config.classes.get(&name).unwrap_or_else(|| {
                 annotations
@@ -88,7 +89,8 @@ impl FloatingSubnet {
         if let Some(id) = &placement.floating_subnet_id {
             return Some(Self::Id(id.clone()));
         }
-        let (name, tags) = (placement.floating_subnet.as_deref(), placement.floating_subnet_tags.as_deref());
+        let name = placement.floating_subnet.as_deref();
+        let tags = placement.floating_subnet_tags.as_deref();
         name.or(tags)?;
         if name.is_some_and(|name| name.len() > MAX_PATTERN_BYTES) {
             annotations

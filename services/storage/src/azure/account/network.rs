@@ -42,8 +42,8 @@ impl Reach {
         let kind = parameters.choice("networkEndpointType", &["privateEndpoint", "serviceEndpoint"])?;
         let group = name(parameters, "vnetResourceGroup")?.unwrap_or_else(|| cluster.vnet_group.clone());
         let vnet = name(parameters, "vnetName")?.or_else(|| cluster.vnet.clone());
-        let (zone_group, link) =
-            (name(parameters, "privateDNSZoneResourceGroup")?, name(parameters, "vnetLinkName")?);
+        let zone_group = name(parameters, "privateDNSZoneResourceGroup")?;
+        let link = name(parameters, "vnetLinkName")?;
         let suffix =
             name(parameters, "storageEndpointSuffix")?.unwrap_or_else(|| settings.storage_suffix.clone());
         let split = |list: &str| {
@@ -125,7 +125,8 @@ fn service_endpoint(id: &ResourceId, subnet: Option<Value>, location: &str) -> R
 impl PrivateLink {
     /// Makes whichever of the zone, its link to the network, the endpoint and its DNS records are missing.
     pub async fn connect(&self, session: Session<'_>, account: &ResourceId) -> Outcome<()> {
-        let (vnet, name) = (self.subnet.head(8), account.name());
+        let vnet = self.subnet.head(8);
+        let name = account.name();
         let is_new = session.provide(&self.zone, &json!({"location": "global"})).await?;
         // A zone takes one link to a network, so one of any name will do.
         let links = self.zone.join("virtualNetworkLinks");

@@ -86,7 +86,8 @@ impl Pools {
         if session.is_dry() {
             return Arc::default();
         }
-        let (mut pools, key) = (lock(&self.0), format!("{} {:?}", spec.family(), spec.quota));
+        let mut pools = lock(&self.0);
+        let key = format!("{} {:?}", spec.family(), spec.quota);
         if !pools.contains_key(&key) {
             let is_spent = |pool: &Pool| pool.read_at.is_none_or(|at| at.elapsed() > PROMISE_LASTS);
             pools.retain(|_, pool| {
@@ -103,7 +104,8 @@ impl Pools {
         spec: &Spec,
         asker: Asker<'_>,
     ) -> Result<Account, Failure> {
-        let (asked_at, pool) = (Instant::now(), self.of(session, spec));
+        let asked_at = Instant::now();
+        let pool = self.of(session, spec);
         let mut pool = pool.lock().await;
         // Those who waited behind a failure share it, and do not each repeat it.
         if let Some((_, failure)) = pool.failed.as_ref().filter(|(at, _)| *at > asked_at) {

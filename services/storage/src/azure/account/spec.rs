@@ -186,7 +186,8 @@ impl Spec {
         let flag =
             |path: &str, unset| account.properties.pointer(path).and_then(Value::as_bool).unwrap_or(unset);
         let is = |value: &Value, word| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(word));
-        let (properties, tags) = (&account.properties, account.tags());
+        let properties = &account.properties;
+        let tags = account.tags();
         // A premium general-purpose account holds page blobs only.
         self.sku.map_or(account.sku().starts_with("Standard"), |sku| sku.eq_ignore_ascii_case(account.sku()))
             && self.kind().eq_ignore_ascii_case(&account.kind)

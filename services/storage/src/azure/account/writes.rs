@@ -80,7 +80,8 @@ fn repair(account: &Account, mut body: Value) -> Write {
 
 /// What can only be done once the account exists.
 pub async fn finish(session: Session<'_>, spec: &Spec, account: &ResourceId) -> Outcome<()> {
-    let (id, wanted) = (file_service(account), spec.file_service());
+    let id = file_service(account);
+    let wanted = spec.file_service();
     if !wanted.is_null() {
         let written = session.settle(|| async {
             let present = session.arm.get::<Value>(&id).await?;

@@ -87,7 +87,8 @@ impl Committing {
     }
 
     async fn write_parts(&mut self, trusted: Vec<Ticket>, suspects: Vec<Ticket>) {
-        let (mut parts, mut refusals) = (Bisection::new(trusted, suspects), 0);
+        let mut parts = Bisection::new(trusted, suspects);
+        let mut refusals = 0;
         while let Some(mut part) = parts.next_part() {
             part.retain(|ticket| !ticket.abandoned());
             if part.is_empty() {
@@ -144,7 +145,9 @@ impl Committer for Committing {
     type Output = Option<u64>;
 
     async fn commit(&mut self, batch: Vec<Ticket>) {
-        let (mut detaches, mut trusted, mut suspects) = (Vec::new(), Vec::new(), Vec::new());
+        let mut detaches = Vec::new();
+        let mut trusted = Vec::new();
+        let mut suspects = Vec::new();
         for ticket in batch {
             match self.record(&ticket.job).map(|(key, entry)| lock(&self.culprits).standing(&key, entry)) {
                 None => detaches.push(ticket),

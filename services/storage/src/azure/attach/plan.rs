@@ -141,7 +141,8 @@ impl Draft<'_> {
         }
         let place =
             |location: &str, zone: Option<&str>| format!("{location}, zone {}", zone.unwrap_or("none"));
-        let (here, there) = (place(location, zone), place(&machine.location, machine.zone()));
+        let here = place(location, zone);
+        let there = place(&machine.location, machine.zone());
         let message =
             format!("disk {} is in {here}, but machine {} is in {there}", disk.name(), machine.id.name());
         Err(Failure::precondition("WrongZone", message))
@@ -152,7 +153,8 @@ impl Draft<'_> {
         // A LUN that this write frees is still in use while it runs.
         let used: BTreeSet<u64> = self.host.data_disks.iter().chain(&self.disks).filter_map(lun).collect();
         (0..LUNS).find(|lun| has_room && !used.contains(lun) && !avoid.contains(lun)).ok_or_else(|| {
-            let (machine, count) = (self.host.machine.id.name(), self.disks.len());
+            let machine = self.host.machine.id.name();
+            let count = self.disks.len();
             let message = format!("machine {machine} has no room for a data disk beside its {count}");
             Failure::new(Code::ResourceExhausted, "TooManyDisks", message)
         })
@@ -199,7 +201,8 @@ mod tests {
                     false => Wish::Detach { force: false },
                 },
             }));
-            let (id, limits) = (MachineId::Single("m".into()), Limits { max_disks: None, is_stack: true });
+            let id = MachineId::Single("m".into());
+            let limits = Limits { max_disks: None, is_stack: true };
             let Next::Write(write, results) = plan(&id, Some(&host(&before)), &jobs, limits) else { return Ok(()) };
             let after = host(&write.body["properties"]["storageProfile"]["dataDisks"]);
             prop_assert_eq!(after.data_disks.iter().filter_map(lun).collect::<BTreeSet<_>>().len(), after.data_disks.len());

@@ -159,8 +159,9 @@ fn performance(parameters: &mut Parameters, sku: &str, size: u32) -> Result<[Opt
         Some(_) if !is_tunable(sku) => Err(invalid(name, format!("is only for {ULTRA} and {PREMIUM_V2}"))),
         number => Ok(number),
     };
-    let (iops, throughput, sector) =
-        (read("DiskIOPSReadWrite")?, read("DiskMBpsReadWrite")?, read("LogicalSectorSize")?);
+    let iops = read("DiskIOPSReadWrite")?;
+    let throughput = read("DiskMBpsReadWrite")?;
+    let sector = read("LogicalSectorSize")?;
     Ok(match (iops, throughput) {
         _ if sku != ULTRA => [iops, throughput, sector],
         (None, None) => [Some(size.max(500)), Some(size.div_ceil(256).max(100)), sector],

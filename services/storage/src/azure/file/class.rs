@@ -70,8 +70,8 @@ impl Class {
             parameters
                 .parsed(name, "a Kubernetes name", |text| names::is_object(text).then(|| text.to_owned()))
         };
-        let (secret_name, namespace) =
-            (object("secretName")?, object("secretNamespace")?.or(object(CLAIM_NAMESPACE)?));
+        let secret_name = object("secretName")?;
+        let namespace = object("secretNamespace")?.or(object(CLAIM_NAMESPACE)?);
         if secret_name.is_none() && parameters.is_on("mountWithOAuthToken")? {
             return Err(invalid("secretName", "must be set with mountWithOAuthToken"));
         }

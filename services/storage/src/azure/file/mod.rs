@@ -74,7 +74,9 @@ pub async fn create(
     }
     let cluster = ownership::id_of(&request.cluster);
     let class = Class::read(session.settings, cluster, &request.name, request.parameters.clone())?;
-    let (name, size, spec) = (class.share_name(&request.name)?, Size::from(request.capacity), &class.account);
+    let name = class.share_name(&request.name)?;
+    let size = Size::from(request.capacity);
+    let spec = &class.account;
     // Checked before an account is made for it. Only a named account's SKU is not known yet.
     let offered = if spec.name.is_some() && spec.sku.is_none() {
         1..=LARGEST_GIB

@@ -155,7 +155,9 @@ impl Interfaces {
         }
 
         known.left_out.retain(|(of, holder), _| *of != pool || !present.contains(holder));
-        let (mut problems, mut joining, mut models) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+        let mut problems = Vec::new();
+        let mut joining = BTreeMap::new();
+        let mut models = BTreeSet::new();
         for (machine, node) in &members.machines {
             let Some((holder, model)) = known.holders(machine) else {
                 problems.push((format!("node {node}"), skipped(UNLISTED.into())));

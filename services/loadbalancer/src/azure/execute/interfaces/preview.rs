@@ -25,7 +25,8 @@ impl Interfaces {
         members: &Members,
         warnings: &mut Vec<Warning>,
     ) -> Result<Moves, Failure> {
-        let (mut known, present) = (self.known.lock().await, BTreeSet::from_iter(Holder::all_in(pool)));
+        let mut known = self.known.lock().await;
+        let present = BTreeSet::from_iter(Holder::all_in(pool));
         let mut machines = members.machines.keys().chain(&members.leaving);
         if machines.any(|machine| matches!(machine, MachineId::Single(id) if !known.singles.contains_key(id)))
         {
@@ -45,7 +46,8 @@ impl Interfaces {
                 problem => known.note_read(key.clone(), problem.as_ref()),
             }
         }
-        let (mut moves, mut problems) = (Moves::default(), Vec::new());
+        let mut moves = Moves::default();
+        let mut problems = Vec::new();
         for (key, node) in &absent {
             match known.left_out.get(key) {
                 Some((_, problem)) => problems

@@ -33,7 +33,8 @@ impl Interfaces {
         }
         let (models, mut holders) = self.holders_of(balancer).await?;
         holders.retain(|holder| is_thorough || !matches!(holder, Holder::Interface(_)));
-        let (models, holders) = (Vec::from_iter(models), Vec::from_iter(holders));
+        let models = Vec::from_iter(models);
+        let holders = Vec::from_iter(holders);
         for part in models.chunks(WRITES_AT_ONCE).chain(holders.chunks(WRITES_AT_ONCE)) {
             // This can take minutes. If another replica has put a Service there, the deletion will be refused.
             if self.etag_and_rules(balancer).await?.1 != rules {
@@ -80,7 +81,8 @@ impl Interfaces {
         if known.released.contains(pool) {
             return Ok(());
         }
-        let ((models, holders), mut is_named) = (self.holders_of(pool).await?, was_just_migrated);
+        let (models, holders) = self.holders_of(pool).await?;
+        let mut is_named = was_just_migrated;
         for model in &models {
             is_named = is_named || self.draft(model, Change::Leave(pool)).await?.is_some();
         }
@@ -96,7 +98,8 @@ impl Interfaces {
 
     /// Every scale set's model, and the machines in a pool or in any pool of a load balancer.
     async fn holders_of(&self, id: &ResourceId) -> Result<(BTreeSet<Holder>, BTreeSet<Holder>), Failure> {
-        let (sets, balancer) = (self.machines("virtualMachineScaleSets"), id.top_resource());
+        let sets = self.machines("virtualMachineScaleSets");
+        let balancer = id.top_resource();
         let read = tokio::try_join!(self.arm.get::<Balancer>(&balancer), self.arm.list::<ScaleSet>(&sets));
         let (found, sets) = read.map_err(|error| failure(&error))?;
         let pools = found

@@ -42,7 +42,8 @@ impl Planner<'_> {
 
     /// For a Service that found its frontend gone, and its address on another.
     pub(super) fn address_changed(&self, addresses: &[IpAddr]) -> Option<Warning> {
-        let (own, memory) = (&self.input.intent.own, self.input.memory);
+        let own = &self.input.intent.own;
+        let memory = self.input.memory;
         let had_no_rules = memory.first_read.as_ref().is_some_and(|first| first.served_ports.is_empty());
         // A refusal by ARM has been reported already.
         if own.kind != Kind::Internal || !own.pins.is_empty() || !had_no_rules || memory.published_is_taken {

@@ -22,7 +22,8 @@ pub const NO_BACKENDS: &str = "NoBackends";
 
 impl Planner<'_> {
     pub(super) fn pools(&self, goal: &Goal) -> Vec<PoolId> {
-        let (input, own) = (self.input, &self.input.intent.own);
+        let input = self.input;
+        let own = &self.input.intent.own;
         let pool =
             |family: &_| PoolId::of_service(input.layout, input.balancer_id, own, &goal.hosts, *family);
         own.families.iter().map(pool).collect()
@@ -49,7 +50,9 @@ impl Planner<'_> {
     pub(super) fn check_nodes_follow(&self, goal: &Goal) -> Result<(), Failure> {
         let input = self.input;
         retired::check_all_can_move(input)?;
-        let (layout, world, own) = (input.layout, input.world, &input.intent.own);
+        let layout = input.layout;
+        let world = input.world;
+        let own = &input.intent.own;
         let serves = |current: &&CurrentFrontend<'_>| {
             current.address.is_some_and(|address| own.published.contains(&address))
         };
@@ -101,13 +104,15 @@ impl Planner<'_> {
 
     /// A new load balancer takes nodes from others, and they must leave those before they can join it.
     pub(super) fn fill_pools(&self, goal: &Goal) -> Result<Vec<Step>, Failure> {
-        let (input, layout) = (self.input, self.input.layout);
+        let input = self.input;
+        let layout = self.input.layout;
         let is_ours = !layout.settings.is_preconfigured(input.balancer_id.kind)
             || input.memory.made_pools
             || goal.hosts != Hosts::Assigned;
         let Some(members) = input.members.filter(|_| is_ours) else { return Ok(Vec::new()) };
         let gaps = gaps::of_node_pools(layout, input.world, members)?;
-        let (mut evictions, mut fills) = (Vec::new(), Vec::new());
+        let mut evictions = Vec::new();
+        let mut fills = Vec::new();
         for (id, gap) in gaps.iter().filter(|(id, _)| !layout.settings.is_preconfigured(id.balancer_id.kind))
         {
             evictions.extend(gap.has_strays.then(|| Fill {

@@ -133,7 +133,9 @@ macro_rules! phase {
 
 impl Planner<'_> {
     fn ensure(&self, goal: &Goal) -> Result<Next, Failure> {
-        let (input, own, balancer_id) = (self.input, &self.input.intent.own, self.input.balancer_id);
+        let input = self.input;
+        let own = &self.input.intent.own;
+        let balancer_id = self.input.balancer_id;
         // Whatever can refuse the Service does so before its first write.
         self.check_location()?;
         self.check_nodes_follow(goal)?;
@@ -162,7 +164,8 @@ impl Planner<'_> {
             unlink @ Some(Step::Link(..) | Step::Await(_)) => (self.place_beside_links(&for_now)?, unlink),
             place => (place, None),
         };
-        let (moves, leaves) = (self.make_way(&planned_frontends)?, self.leave(|other| other != balancer_id)?);
+        let moves = self.make_way(&planned_frontends)?;
+        let leaves = self.leave(|other| other != balancer_id)?;
         let ipv4 = planned_frontends.iter().find(|planned| planned.spec.family == Family::V4);
         let link = goal.link.as_ref().zip(ipv4).map(|(link, planned)| {
             let frontend = planned.frontend.unwrap_or(&planned.desired.frontend.name);

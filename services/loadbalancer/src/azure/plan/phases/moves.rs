@@ -76,7 +76,8 @@ impl Planner<'_> {
     /// A Service keeps its address when it moves, which it cannot do with another Service's. Stock tries, and
     /// Azure refuses it with the code in this message.
     fn refuse_to_leave_borrowed(&self, planned: &Planned<'_>) -> Result<(), Failure> {
-        let (balancer_id, own) = (self.input.balancer_id, &self.input.intent.own);
+        let balancer_id = self.input.balancer_id;
+        let own = &self.input.intent.own;
         let Source::Private(private) = &planned.desired.frontend.source else { return Ok(()) };
         if private.fixed.is_some() || planned.frontend.is_some() {
             return Ok(());

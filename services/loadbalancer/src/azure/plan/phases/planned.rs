@@ -43,7 +43,8 @@ impl Planner<'_> {
         goal: &Goal,
         spec: &'a FamilySpec,
     ) -> Result<Planned<'a>, Failure> {
-        let (input, own) = (self.input, &self.input.intent.own);
+        let input = self.input;
+        let own = &self.input.intent.own;
         let public = (own.kind == Kind::Public)
             .then(|| Chooser { input, owned: &self.owned, goal, spec }.target())
             .transpose()?;
@@ -308,7 +309,8 @@ impl Planner<'_> {
         planned_frontends: &[Planned<'_>],
         mut spared: Vec<String>,
     ) -> Result<Option<Step>, Failure> {
-        let (input, own) = (self.input, &self.input.intent.own);
+        let input = self.input;
+        let own = &self.input.intent.own;
         let current_frontends =
             || self.owned.current_frontends.iter().filter(|current| current.balancer_id == balancer_id);
         let has_trace = |balancer: &Balancer| {
