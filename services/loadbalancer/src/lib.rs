@@ -8,6 +8,8 @@
 #[cfg(feature = "azure")]
 pub mod azure;
 mod backend;
+#[cfg(test)]
+mod examples;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 #[cfg(feature = "gce")]

@@ -18,7 +18,8 @@ const MAX_AT_CREATION: usize = 200;
 
 /// Says whether the health check is as it should be.
 pub fn check(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>) -> bool {
-    let (link, request) = (&wish.probe.check, json!({"port": wish.probe_port(), "requestPath": "/healthz"}));
+    let link = &wish.probe.check;
+    let request = json!({"port": wish.probe_port(), "requestPath": "/healthz"});
     let mut wanted = match (wish.intent.scheme, wish.intent.local) {
         (Scheme::External, _) => merged(json!({"description": description(link.name())}), request),
         (Scheme::Internal, local) => {
@@ -38,8 +39,8 @@ pub fn check(plan: &mut Plan, cloud: CloudView<'_>, wish: &Wish<'_>) -> bool {
 
 /// New nodes join before old ones leave.
 pub fn fill_pool(plan: &mut Plan, cloud: CloudView<'_>, pool: &Link) {
-    let (members, hosts) =
-        (cloud.world.members_of(pool), BTreeSet::from_iter(cloud.hosts.serving.keys().map(Link::as_str)));
+    let members = cloud.world.members_of(pool);
+    let hosts = BTreeSet::from_iter(cloud.hosts.serving.keys().map(Link::as_str));
     let leaving = BTreeSet::from_iter(
         members.difference(&hosts).copied().filter(|member| groups::is_unwanted(cloud, member)),
     );

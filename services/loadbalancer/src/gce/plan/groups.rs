@@ -49,7 +49,8 @@ fn external_groups(cloud: CloudView<'_>) -> BTreeSet<Link> {
 
 /// The hosts that belong in the cluster's own groups. A group's instances must share a subnetwork.
 fn hosts_by_zone(cloud: CloudView<'_>) -> BTreeMap<&str, BTreeSet<&str>> {
-    let (mut zones, default) = (BTreeMap::<_, BTreeSet<_>>::new(), cloud.world.default_subnet.as_ref());
+    let mut zones = BTreeMap::<_, BTreeSet<_>>::new();
+    let default = cloud.world.default_subnet.as_ref();
     let elsewhere =
         BTreeSet::from_iter(external_groups(cloud).iter().flat_map(|it| cloud.world.members_of(it)));
     for (link, subnet) in cloud.hosts.serving.iter().filter(|(link, _)| !elsewhere.contains(link.as_str())) {
@@ -102,7 +103,10 @@ pub fn want(
     shared: &Shared,
     ports: &BTreeSet<u16>,
 ) -> Option<BTreeSet<Link>> {
-    let (name, world, zones, before) = (shared.group(), cloud.world, hosts_by_zone(cloud), plan.steps.len());
+    let name = shared.group();
+    let world = cloud.world;
+    let zones = hosts_by_zone(cloud);
+    let before = plan.steps.len();
     let has_hosts = |group: &Link| zones.contains_key(group.zone().unwrap_or_default());
     let is_managed = !cloud.settings.config.leaves_groups;
     let is_ours = |link: &Link| link.name() == name || !is_managed && link.name().starts_with(&name);

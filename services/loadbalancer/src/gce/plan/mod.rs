@@ -17,6 +17,8 @@ pub mod rivals;
 pub mod service;
 mod swap;
 pub mod sweep;
+#[cfg(test)]
+mod tests;
 pub mod undo;
 
 use std::collections::BTreeSet;
@@ -164,7 +166,8 @@ impl Plan {
         const PER_CALL: usize = 1000;
         let entries = Vec::from_iter(instances.iter().map(|instance| json!({"instance": instance})));
         let bodies = entries.chunks(PER_CALL).map(|chunk| json!({"instances": chunk})).collect();
-        let (names, removes) = (shown(&json!(instances)), method.starts_with("remove"));
+        let names = shown(&json!(instances));
+        let removes = method.starts_with("remove");
         let detail = if removes {
             format!("instances: {names} -> none")
         } else {

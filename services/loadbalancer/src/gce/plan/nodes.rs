@@ -39,7 +39,8 @@ pub fn own(cloud: CloudView<'_>, names: &Names) -> Plan {
 
 /// The groups, and the backend services on them. With no internal Service, the groups are not ours to fill.
 pub fn shared(cloud: CloudView<'_>, shared: &Shared, services: &[Names]) -> Plan {
-    let (world, mut plan) = (cloud.world, Plan::default());
+    let world = cloud.world;
+    let mut plan = Plan::default();
     for scheme in Scheme::BOTH {
         retag(&mut plan, cloud, &shared.probe(&cloud.settings.location, scheme).firewall);
     }

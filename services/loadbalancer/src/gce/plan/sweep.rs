@@ -61,7 +61,9 @@ pub fn unread_zones(cloud: CloudView<'_>) -> Vec<Warning> {
 }
 
 pub fn plan(cloud: CloudView<'_>, shared: &Shared, sweep: &Sweep, claims: &Claims) -> Plan {
-    let (world, mut plan, group) = (cloud.world, Plan::default(), shared.group());
+    let world = cloud.world;
+    let mut plan = Plan::default();
+    let group = shared.group();
     let records = Vec::from_iter(Record::all(world));
     let mut discard = |link: &Link| {
         let may_be_needed_again = records.iter().any(|record| record.needs().contains(&link.as_str()));

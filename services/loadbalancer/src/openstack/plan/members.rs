@@ -70,7 +70,8 @@ impl<'a> RequestNodes<'a> {
         if port.node_port == 0 {
             return Vec::new();
         }
-        let (is_serial, listed) = (intent.config.serial_api_calls, Vec::from_iter(self.all()));
+        let is_serial = intent.config.serial_api_calls;
+        let listed = Vec::from_iter(self.all());
         let names = BTreeSet::from_iter(listed.iter().map(|node| &node.name));
         let addresses = BTreeSet::from_iter(listed.iter().filter_map(|node| intent.address_of(node)));
         let mut old = BTreeMap::<IpAddr, &Member>::new();
@@ -121,7 +122,9 @@ fn by_endpoint(members: &[Member]) -> BTreeMap<String, &Member> {
 
 /// One write for the whole pool, or in serial mode one for each member.
 pub fn steps(intent: &Intent, pool: &str, held: &[Member], wanted: &[Member]) -> Vec<Step> {
-    let (old, new, mut steps) = (by_endpoint(held), by_endpoint(wanted), Vec::new());
+    let old = by_endpoint(held);
+    let new = by_endpoint(wanted);
+    let mut steps = Vec::new();
     for (endpoint, member) in &new {
         let Some(held) = old.get(endpoint) else {
             let detail = format!("member: (none) -> {} {endpoint}", member.name);

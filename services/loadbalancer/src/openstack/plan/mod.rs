@@ -22,6 +22,8 @@ mod sharing;
 mod stages;
 pub mod step;
 mod swap;
+#[cfg(test)]
+mod tests;
 pub mod world;
 
 use cloudgate_proto::{common::v1::Warning, loadbalancer::v1::GetResponse};
@@ -86,7 +88,7 @@ impl Plan {
     }
 }
 
-/// What every part of a plan is made from. A load balancer that has yet to be made is an empty holding.
+/// What every part of a plan is made from. A load balancer that has yet to be made owns nothing yet.
 struct PlanInput<'a> {
     intent: &'a Intent,
     world: &'a World,

@@ -138,7 +138,8 @@ impl Search {
     fn find(&self, world: &World) -> Planned<Vec<(Orphan, Leftover)>> {
         let kinds = [Kind::Balancer, Kind::FloatingIp, Kind::Group];
         world.need(kinds.map(|kind| Query::new(kind, "project_id", &self.project)))?;
-        let (cluster, balancers) = (&self.cluster.name, world.find::<Balancer>("project_id", &self.project)?);
+        let cluster = &self.cluster.name;
+        let balancers = world.find::<Balancer>("project_id", &self.project)?;
         let mut found =
             Vec::from_iter(balancers.iter().flat_map(|balancer| self.shares(balancer, &balancers)));
         for floating in world.find::<FloatingIp>("project_id", &self.project)? {

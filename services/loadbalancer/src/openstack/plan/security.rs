@@ -67,7 +67,8 @@ fn rule_deletion(rule: &Rule, what: &str) -> Step {
 }
 
 fn attach(group: &str, ports: Vec<String>, is_wanted: bool) -> Option<Step> {
-    let (verb, count) = (if is_wanted { "more" } else { "fewer" }, ports.len());
+    let verb = if is_wanted { "more" } else { "fewer" };
+    let count = ports.len();
     let write = Write::Attach(Attachment { group: group.into(), ports, is_wanted });
     let step = Step::new(Kind::Group, Action::Update, &format!("{group}/ports"), write);
     (count > 0).then(|| step.with([format!("ports: {count} {verb}")]).cutting(!is_wanted).fresh())

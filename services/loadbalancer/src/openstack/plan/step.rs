@@ -128,7 +128,8 @@ pub struct Edit {
 impl Edit {
     /// Returns whether it differs.
     pub fn set(&mut self, field: &str, held: impl Into<Value>, wanted: impl Into<Value>) -> bool {
-        let (held, wanted) = (held.into(), wanted.into());
+        let held = held.into();
+        let wanted = wanted.into();
         let differs = held != wanted;
         if differs {
             self.details.push(format!("{field}: {held} -> {wanted}"));

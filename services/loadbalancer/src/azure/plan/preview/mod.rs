@@ -3,6 +3,8 @@
 mod play;
 mod report;
 mod risks;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -71,7 +73,9 @@ impl<'a> Rehearsal<'a> {
     /// A Service that would be refused leaves the world as it was.
     pub fn service(&mut self, intent: &Intent, needs: &Needs) -> Result<PlanResult, Failure> {
         let fresh = Memory { is_preview: true, ..Memory::default() };
-        let (layout, members, deleting) = (self.layout, self.members, self.deleting);
+        let layout = self.layout;
+        let members = self.members;
+        let deleting = self.deleting;
         let balancer_id = choice::choose(layout, intent, &self.world, &mut Bookings::new())?;
         let start = PlanInput {
             layout,
@@ -83,8 +87,8 @@ impl<'a> Rehearsal<'a> {
             world: &self.world,
             memory: &fresh,
         };
-        let (mut stage, mut memory) =
-            (Stage::new(layout, members, &self.world, self.placeholders), fresh.clone());
+        let mut stage = Stage::new(layout, members, &self.world, self.placeholders);
+        let mut memory = fresh.clone();
         for _ in 0..MAX_PHASES {
             let (addresses, warnings, mut unserved) =
                 match next(&PlanInput { world: &stage.world, memory: &memory, ..start })? {
@@ -119,8 +123,8 @@ impl<'a> Rehearsal<'a> {
     /// What `SyncNodes` would change. `earlier` are the addresses in lists that it was given before.
     pub fn nodes(&mut self, earlier: &BTreeSet<IpAddr>) -> Result<Vec<Change>, Failure> {
         let Some(members) = self.members.filter(|members| !members.is_empty()) else { return Ok(Vec::new()) };
-        let (mut stage, mut memory) =
-            (Stage::new(self.layout, self.members, &self.world, self.placeholders), Memory::default());
+        let mut stage = Stage::new(self.layout, self.members, &self.world, self.placeholders);
+        let mut memory = Memory::default();
         let edit = node_rules::edit(self.layout, &self.world, members, earlier)?;
         match stage.play(Step::Secure(Edit::Nodes(edit.clone())), &mut memory) {
             Err(failure) if failure.detail().reason == LIMIT_REACHED => {

@@ -158,8 +158,8 @@ impl<'a> Stage<'a> {
     }
 
     pub fn fill(&mut self, fill: &Fill, prune: bool) -> Result<(), Failure> {
-        let (layout, members) =
-            (self.layout, self.members.filter(|_| !self.layout.settings.pools_hold_interfaces));
+        let layout = self.layout;
+        let members = self.members.filter(|_| !self.layout.settings.pools_hold_interfaces);
         let Some(((balancer, pool), members)) = pools::find(layout, &fill.pool, &self.world)?.zip(members)
         else {
             return Ok(());

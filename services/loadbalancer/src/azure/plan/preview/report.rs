@@ -40,8 +40,8 @@ pub fn changes(
             [before.balancer(id)?, after.balancer(id)?]
                 .map(|balancer| balancer.map(|balancer| &balancer.shell)),
         );
-        let (old, new) =
-            (placement::base(layout, balancer_id, before)?, placement::base(layout, balancer_id, after)?);
+        let old = placement::base(layout, balancer_id, before)?;
+        let new = placement::base(layout, balancer_id, after)?;
         report.list(&id.join(Balancer::FRONTENDS), &old.frontends, &new.frontends);
         report.list(&id.join(Balancer::RULES), &old.rules, &new.rules);
         report.list(&id.join(Balancer::PROBES), &old.probes, &new.probes);
@@ -100,7 +100,8 @@ impl Report<'_> {
         };
         if action != Action::Update || !details.is_empty() {
             let (can_cut_traffic, changes_address) = self.risks.of(id, &pair);
-            let (action, resource) = (action.into(), id.to_string());
+            let action = action.into();
+            let resource = id.to_string();
             self.changes.push(Change { action, resource, details, can_cut_traffic, changes_address });
         }
     }
