@@ -33,6 +33,7 @@ pub struct Tls {
 
 /// The certificates in a PEM file, of which there must be one at least.
 pub fn certificates(pem: &[u8]) -> Result<Vec<Certificate>, String> {
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
     let read: Result<Vec<_>, _> = Certificate::pem_slice_iter(pem).collect();
     read.ok().filter(|all| !all.is_empty()).ok_or_else(|| "it holds no PEM certificate".into())
 }

@@ -203,7 +203,9 @@ async fn a_listed_self_signed_certificate_is_trusted_for_its_own_name_and_time()
         let server = Server::start(([127, 0, 0, 1], 0).into(), Some(folder.path()), handle).await.unwrap();
 
         // Every cloud reads SSL_CERT_FILE in the same way.
-        let file = folder.path().join("ca.crt").display().to_string();
+        let file = folder.path().join("saved-on-windows.crt").display().to_string();
+        let pem = std::fs::read_to_string(folder.path().join("ca.crt")).unwrap();
+        std::fs::write(&file, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
         let by_variable: Environment = [("SSL_CERT_FILE", file.as_str())].into_iter().collect();
         for (extra, environment) in
             [(format!("ca-file={file}"), Environment::default()), (String::new(), by_variable)]
