@@ -37,7 +37,8 @@ impl Eligibility {
             return Ok(Self { candidates: vec![only], named: Vec::new() });
         }
         if is_pinned && !named.is_empty() {
-            let problem = "conflicting load balancer configuration, since a fixed or named address decides the load balancer";
+            let problem = "conflicting load balancer configuration, since a fixed or named address decides the load \
+                           balancer; remove this annotation, as removing the pin instead asks for a new address";
             return Err(annotations::invalid(CONFIGURATIONS, problem));
         }
         let all = settings.balancing.configurations.iter().enumerate();

@@ -31,6 +31,7 @@ mod phases;
 pub mod placement;
 pub mod pools;
 pub mod preview;
+mod renamed;
 pub mod retired;
 pub mod security_rules;
 mod served_ports;

@@ -43,7 +43,7 @@ pub struct Placement {
     pub spared: Vec<String>,
     /// Other Services' rules that were moved by hand onto a frontend which is to go.
     pub strays: Vec<Stray>,
-    /// The names that pools of its own would have.
+    /// The pools that go with its last rule to them.
     pub own_pools: Vec<String>,
     /// Whether the load balancer gets the configured tags even without frontends.
     pub tags_it: bool,

@@ -301,13 +301,6 @@ impl<'a> Chooser<'a> {
         let address = &target.address;
         let mut tags = address.tags.clone();
         let mut users = addresses::users(address, &layout.cluster);
-        let is_renamed = self.input.intent.accepts_mismatch
-            && own.prefix.is_in(address.id.name())
-            && addresses::other_cluster(address, &layout.cluster).is_some();
-        if is_renamed {
-            tags.set(CLUSTER_TAG[0], &layout.cluster);
-            users = addresses::claimants(address);
-        }
         let Some(first) = users.first() else { return Ok(()) };
         let mut wanted = self.goal.address_tags.clone();
         // Sharers that disagree about a tag must not overwrite each other for ever, so the first wins.

@@ -95,6 +95,59 @@ async fn after_an_accepted_rename_services_move_with_their_addresses_and_leave_n
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_inherited_address_stays_through_a_rename_and_goes_with_its_service() {
+    // A Service that is refused during the rename comes to it when the acceptance has ended.
+    for (config, is_accepted) in [
+        (json!({}), true),
+        (json!({"loadBalancerName": "edge"}), true),
+        (json!({"loadBalancerName": "edge"}), false),
+    ] {
+        let bed = Bed::with(Settings::default(), config).await;
+        let old = serve(&bed, &service(1, &[80], &[(LABEL, "shop")])).await;
+        let web = serve(&bed, &Service { uid: service(9, &[80], &[]).uid, ingress: Vec::new(), ..old }).await;
+        let renamed = Cluster { name: "renamed".into(), ..Cluster::default() };
+        let cluster = Some(Cluster { mismatch_accepted: is_accepted, ..renamed.clone() });
+        let outcome = bed.send(EnsureRequest { cluster, ..Bed::request(&web, &[]) }).await.unwrap();
+        assert_eq!(outcome.ingress, web.ingress);
+        let request =
+            DeleteRequest { cluster: Some(renamed), service: Some(web), ..DeleteRequest::default() };
+        bed.api.delete(Request::new(request)).await.unwrap();
+        assert!(bed.state().of_kind("publicIPAddresses").is_empty());
+        if is_accepted {
+            bed.assert_nothing_is_left();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_pool_of_a_former_cluster_name_goes_with_its_last_rule() {
+    let bed = Bed::with(Settings::default(), json!({"loadBalancerName": "edge"})).await;
+    let web = serve(&bed, &service(1, &[80], &[])).await;
+    let shop = serve(&bed, &service(2, &[80], &[])).await;
+    let pools = || Vec::from_iter(bed.pools().into_keys());
+    bed.send(after_rename(&web, &[], nodes(0..3))).await.unwrap();
+    assert_eq!(pools(), ["edge/prod", "edge/renamed"]);
+    bed.send(after_rename(&shop, &[], nodes(0..3))).await.unwrap();
+    assert_eq!(pools(), ["edge/renamed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rename_does_not_take_the_pinned_address_of_a_namesake_in_another_cluster() {
+    let bed = Bed::new().await;
+    let tags = json!({"k8s-azure-cluster-name": "staging", "k8s-azure-service": "shop/s1"});
+    let theirs = json!({"location": "eastus", "sku": {"name": "Standard"}, "tags": tags,
+        "properties": {"publicIPAllocationMethod": "Static"}});
+    bed.simulator.put(&network_id(GROUP, "publicIPAddresses/theirs"), theirs).unwrap();
+    let web = serve(&bed, &service(1, &[80], &[("azure-pip-name", "theirs")])).await;
+    assert_eq!(format!("{}/{}", web.namespace, web.name), tags["k8s-azure-service"]);
+    bed.send(after_rename(&web, &[], nodes(0..3))).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(bed.state().of_kind("publicIPAddresses").iter().map(|it| &it["tags"])),
+        [&tags]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn of_two_clusters_that_both_found_no_load_balancer_only_one_writes_to_it() {
     let first = Bed::new().await;
     let second = first.restarted().await;

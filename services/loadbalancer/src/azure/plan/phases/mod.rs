@@ -1,6 +1,6 @@
 //! The order of a Service's steps.
 //!
-//! 1. An address that it inherits or swaps.
+//! 1. The tags of a cluster that was renamed, and an address that it inherits or swaps.
 //! 2. Its public addresses, and what it takes to find them again.
 //! 3. Interim security rules, for the ports that the next phase begins or ceases to serve.
 //! 4. Its load balancer; with the security rules at once where no traffic can be at stake. An address leaves
@@ -39,7 +39,7 @@ use self::{planned::Planned, unlinking::Unwanted};
 use super::{
     PlanInput, Shared, Step, clashes, handover, links,
     owned::{CurrentFrontend, OwnedResources},
-    preview,
+    preview, renamed,
     targets::IP_TAGS_NOT_APPLIED,
 };
 use crate::azure::{
@@ -69,7 +69,9 @@ pub fn current(input: &PlanInput<'_>) -> Result<(bool, Vec<IpAddr>), Failure> {
 /// The next steps, which have passed the guard. Requests and previews get theirs nowhere else.
 pub fn next(input: &PlanInput<'_>) -> Result<Next, Failure> {
     let planner = Planner { input, owned: OwnedResources::of(input)? };
+    let retagging = renamed::retag_addresses(input, &planner.owned)?;
     let next = match (handover::inheritance(input, &planner.owned)?, &input.intent.goal) {
+        _ if !retagging.is_empty() => Ok(Next::Steps(retagging)),
         (Some(step), _) => match inheriting::close_first(input, &step)? {
             Some(guarded) => return Ok(Next::Steps(vec![guarded])),
             None => Ok(Next::Steps(vec![step])),

@@ -19,7 +19,7 @@ use crate::azure::{
         owned::CurrentFrontend,
         placement::{self, DesiredFrontend, Placement, Scope},
         pools::PoolId,
-        strays,
+        renamed, strays,
         suspects::default_settings,
         targets::{Chooser, Target},
     },
@@ -341,6 +341,9 @@ impl Planner<'_> {
         spared.extend(
             current_frontends().filter(|current| current.address.is_some_and(has_silent_peer)).map(name),
         );
+        let before = placement::base(input.layout, balancer_id, input.world)?;
+        let mut own_pools = renamed::former_pools(input, balancer_id, &before);
+        own_pools.extend(Family::BOTH.map(|family| names::local_pool(&own.name, family)));
         let placement = Placement {
             desired_frontends: planned_frontends.iter().map(|planned| planned.desired.clone()).collect(),
             used: current_frontends().map(name).collect(),
@@ -352,7 +355,7 @@ impl Planner<'_> {
                 }
                 None => current_frontends().flat_map(|current| strays::on(&self.owned, current)).collect(),
             },
-            own_pools: Family::BOTH.map(|family| names::local_pool(&own.name, family)).into(),
+            own_pools,
             // Stock looks at the twin in each sync, and tags it.
             tags_it: input.intent.goal.is_some() && balancer_id == input.balancer_id.twin(),
             is_unserved: own.published.is_empty(),
@@ -360,7 +363,6 @@ impl Planner<'_> {
             expects_no_others: input.intent.expects_no_others,
             ..Placement::leaving(&own.prefix)
         };
-        let before = placement::base(input.layout, balancer_id, input.world)?;
         let after = placement.applied(input.layout, balancer_id, &before)?;
         // Matching entries on a failed or changing load balancer may never have taken effect.
         // Nor may their removal from one that the Service may have come from. If that removed the last frontend,

@@ -1,0 +1,59 @@
+//! What still has the cluster's former name after a rename.
+
+use cloudgate_azure::network::{Balancer, PublicAddress};
+use cloudgate_runtime::Failure;
+
+use super::{PlanInput, Step, addresses, owned::OwnedResources, retired};
+use crate::azure::{
+    layout::{BalancerId, Family},
+    names::CLUSTER_TAG,
+};
+
+/// Tags the Service's public IPs with the new name. This comes before any other step, since an address
+/// with the old name counts as another cluster's, and would be replaced or left behind.
+pub fn retag_addresses(input: &PlanInput<'_>, owned: &OwnedResources<'_>) -> Result<Vec<Step>, Failure> {
+    let listed = input.needs.addresses.iter().filter_map(|group| input.world.addresses_in(group).ok());
+    let claimed = listed.flat_map(|listed| listed.claimed_by(&input.intent.own.name));
+    let retag = |public: &PublicAddress| {
+        let mut tags = public.tags.clone();
+        tags.set(CLUSTER_TAG[0], &input.layout.cluster);
+        addresses::with_tags(public, &tags).map(Step::PutAddress)
+    };
+    let renamed = Vec::from_iter(claimed.filter(|public| has_former_name(input, owned, public)));
+    // A blocked rename writes nothing, so that the former name can still be restored.
+    if !renamed.is_empty() && input.intent.goal.is_some() {
+        retired::check_all_can_move(input)?;
+    }
+    renamed.into_iter().map(retag).collect()
+}
+
+/// Another cluster can have a Service of the same name, so the tag that names this one needs a second proof.
+fn has_former_name(input: &PlanInput<'_>, owned: &OwnedResources<'_>, public: &PublicAddress) -> bool {
+    let intent = input.intent;
+    let own = &intent.own;
+    let Some(former) = addresses::other_cluster(public, &input.layout.cluster) else { return false };
+    if intent.accepts_mismatch && own.prefix.is_in(public.id.name()) {
+        return true;
+    }
+    let Some(current) = owned.frontend_on(public) else { return false };
+    // The pool of the nodes is named after the cluster.
+    let former_pools = Family::BOTH.map(|family| format!("{former}{}", family.suffix()));
+    let mut rules = own.prefix.entries(&current.balancer.rules);
+    let was_set_up_then = rules.any(|rule| former_pools.iter().any(|pool| rule.view.sends_to(pool)));
+    // Without a pin, a Service is on no address but its own.
+    was_set_up_then || intent.accepts_mismatch && own.pins.is_empty()
+}
+
+/// On a load balancer that keeps its name, the pools of addresses that the Service's rules are to leave.
+/// Each goes with its last rule. It would otherwise keep the load balancer from being deleted,
+/// and make a return to the former name look right.
+pub fn former_pools(input: &PlanInput<'_>, balancer_id: BalancerId, balancer: &Balancer) -> Vec<String> {
+    let layout = input.layout;
+    let keeps_pools = layout.is_retired(balancer_id) || layout.settings.is_preconfigured(balancer_id.kind);
+    if !input.intent.accepts_mismatch || keeps_pools {
+        return Vec::new();
+    }
+    let rules = input.intent.own.prefix.entries(&balancer.rules);
+    let pools = rules.filter_map(|rule| balancer.pools.named(rule.view.pool()?));
+    pools.filter(|pool| !pool.view.holds_interfaces()).map(|pool| pool.name.clone()).collect()
+}
