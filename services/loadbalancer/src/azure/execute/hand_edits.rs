@@ -13,8 +13,8 @@ use crate::azure::{
     plan::{self, Memory, Shared, security_rules},
 };
 
-/// One narrows and one restores. The rest is for reads that lag, and for the look that finds nothing left.
-const MAX_PASSES: usize = 5;
+/// One narrows, one may be refused, and one restores. The rest is for reads that lag, and for the look that finds nothing left.
+const MAX_PASSES: usize = 6;
 
 impl Executor {
     /// If this fails, the next attempt at the Service tries again.
@@ -41,14 +41,21 @@ impl Executor {
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
         let intent = Intent::without_goal(service, &self.layout.settings);
-        let meant = MeantSources::read(service);
+        let mut meant = MeantSources::read(service);
         let mut memory = Memory::default();
         for _ in 0..MAX_PASSES {
             let planning =
                 self.read_and_plan(&intent, None, &memory, |input| plan::undo_hand_edits(input, &meant));
             let planned = cancel.run_until_cancelled(planning).await.ok_or_else(Failure::cancelled)?;
             let Some(step) = planned? else { return Ok(()) };
-            self.run(step, None, RetryBudget::default(), cancel).await?;
+            if let Err(failure) = self.run(step, None, RetryBudget::default(), cancel).await {
+                // A service tag may be the very reason why the Service is refused.
+                match meant.without_tags() {
+                    Some(rest) if failure.detail().reason == "CloudRefused" => meant = rest,
+                    _ => return Err(failure),
+                }
+                continue;
+            }
             let is_first_write = memory.confirmed.insert(Shared::Security);
             if is_first_write {
                 let group = self.layout.settings.security_group.name();

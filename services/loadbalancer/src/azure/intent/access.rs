@@ -55,6 +55,10 @@ impl Access {
         Self { tags: tags.map(Into::into).collect(), ..Self::default() }
     }
 
+    pub(super) fn without_tags(&self) -> Self {
+        Self { tags: BTreeSet::new(), ..self.clone() }
+    }
+
     pub fn service_tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().map(String::as_str)
     }

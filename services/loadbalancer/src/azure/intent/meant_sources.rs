@@ -54,6 +54,16 @@ impl MeantSources {
         Self { listed, mentioned, has_unreadable_limit }
     }
 
+    /// For when Azure refuses one of its service tags. They then let nobody in. `None` if it lists none.
+    pub fn without_tags(&self) -> Option<Self> {
+        self.listed.iter().flat_map(Access::service_tags).next()?;
+        Some(Self {
+            listed: self.listed.iter().map(Access::without_tags).collect(),
+            mentioned: [&self.listed[..], &self.mentioned].concat(),
+            has_unreadable_limit: self.has_unreadable_limit,
+        })
+    }
+
     pub fn lists_any(&self) -> bool {
         !self.listed.is_empty()
     }

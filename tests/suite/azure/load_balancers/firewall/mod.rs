@@ -9,6 +9,7 @@ mod hand_edits;
 mod older_stock;
 mod races;
 mod refused_edits;
+mod several_edits;
 mod spelling;
 mod unrepaired;
 

@@ -134,6 +134,15 @@ impl<'a> Repair<'a> {
             };
             ports = &ports - &opened;
         }
+        // A widened rule with the very sources that the Service lists is about to name it again.
+        for (rule, shape) in &self.rules {
+            let Some(shape) = shape else { continue };
+            let Verdict::Allow(sources) = shape.verdict() else { continue };
+            let is_reached = destination.addresses.iter().any(|address| reaches_unnamed(rule, *address));
+            if is_reached && self.meant.listed(shape.family()).contains(sources) {
+                ports = &ports - &shape.ports();
+            }
+        }
         Ok(ports)
     }
 

@@ -12,8 +12,8 @@ use crate::azure::{
     plan::{
         choice, pools,
         security_rules::{
-            Narrowing, Rule, ServiceEdit, Shape, Verdict, allowed_ports, denies, intact_shape, is_widened,
-            matched_ports, naming, reaches_unnamed,
+            Narrowing, PROBES, Rule, ServiceEdit, Shape, Verdict, allowed_ports, denies, family_of,
+            intact_shape, is_widened, matched_ports, naming, reaches_unnamed, shared,
         },
     },
 };
@@ -35,14 +35,18 @@ impl Planner<'_> {
             let is_reached = held.any(|address| named.contains(address) || reaches_unnamed(rule, *address));
             let own_ports = own.guarded_ports() | &self.owned.ports_served_by(&own.prefix);
             let has_own_ports = !matched_ports(&rule.view, &own_ports).is_empty();
+            let wanted = edit.rules.iter().find(|wanted| rule.is_named(wanted.name()));
             // Such a name has no hash, so an administrator may have chosen it.
             let concerns_it = if name == Some(RuleName::OlderShared) {
                 is_reached && has_own_ports
             } else {
-                is_reached || has_own_ports || edit.rules.iter().any(|wanted| rule.is_named(wanted.name()))
+                is_reached || has_own_ports || wanted.is_some()
             };
             if concerns_it {
-                narrowings.extend(self.narrowing(rule)?);
+                narrowings.extend(match wanted {
+                    Some(wanted) => self.narrowing_as(rule, Some(&wanted.shape))?,
+                    None => self.narrowing(rule)?,
+                });
             }
         }
         Ok(narrowings)
@@ -97,14 +101,27 @@ impl Planner<'_> {
     ) -> Result<Option<Narrowing>, Failure> {
         let input = self.input;
         let mut dependants = BTreeSet::new();
-        // A range of ports would show nothing, and must not stay open on the nodes.
-        let ports = shape.map(Shape::ports).or_else(|| allowed_ports(&rule.view)).unwrap_or_default();
-        if !ports.is_disjoint(&self.owned.others_node_ports()) {
+        let mut copies = Vec::new();
+        let listed = shape.map(Shape::ports).or_else(|| allowed_ports(&rule.view));
+        let node_ports = match &listed {
+            Some(listed) => listed & &self.owned.others_node_ports(),
+            None => self.node_ports_opened_only_by(rule)?,
+        };
+        if !node_ports.is_empty() {
             if input.members.is_none() && input.layout.settings.pools_hold_interfaces {
                 return Ok(None);
             }
-            dependants.extend(pools::addresses(input.layout, input.world)?);
-            dependants.extend(input.members.into_iter().flat_map(Members::addresses));
+            let mut nodes = pools::addresses(input.layout, input.world)?;
+            nodes.extend(input.members.into_iter().flat_map(Members::addresses));
+            nodes.retain(|node| reaches_unnamed(rule, *node));
+            if listed.is_some() {
+                dependants = nodes;
+            } else if let Some(verdict) = Verdict::of(&rule.view) {
+                // A range of ports must not stay open on the nodes, so only those in use do.
+                for copy in verdict.on(family_of(rule), &node_ports) {
+                    copies.extend(nodes.iter().map(|node| (copy.clone(), *node)));
+                }
+            }
         }
         let frontends = input.world.own_balancers(input.layout)?.flat_map(|(_, one)| one.frontends.iter());
         // Nobody uses the address of a trial, and nothing would take it out again.
@@ -115,12 +132,47 @@ impl Planner<'_> {
                 Some(shape) => self.may_depend_on(shape, address, &ports)?,
                 None => self.is_only_way_in(rule, address, &ports)?,
             };
-            if is_dependant {
-                dependants.insert(address);
+            if !is_dependant || !reaches_unnamed(rule, address) {
+                continue;
+            }
+            let carried = match shape {
+                Some(shape) => &shape.ports() & &ports,
+                None => matched_ports(&rule.view, &ports),
+            };
+            match shape.map(Shape::verdict).cloned().or_else(|| Verdict::of(&rule.view)) {
+                Some(verdict @ Verdict::Allow(_))
+                    if self.has_other_edited_way_in(rule, address, &carried)? =>
+                {
+                    copies.extend(
+                        verdict.on(family_of(rule), &carried).into_iter().map(|copy| (copy, address)),
+                    );
+                }
+                _ => drop(dependants.insert(address)),
             }
         }
-        dependants.retain(|address| reaches_unnamed(rule, *address));
-        Ok(Some(Narrowing { rule: rule.name.clone(), dependants }))
+        Ok(Some(Narrowing { rule: rule.name.clone(), dependants, copies }))
+    }
+
+    /// The other Services' node ports that a rule with a range of ports allows, and no rule with single ports does.
+    fn node_ports_opened_only_by(&self, rule: &Rule) -> Result<Ports, Failure> {
+        if denies(&rule.view) {
+            return Ok(Ports::new());
+        }
+        let for_clients =
+            shared(self.input.world.security()?).filter(|other| other.view.sources().ne([PROBES]));
+        let opened: Ports = for_clients.filter_map(|other| allowed_ports(&other.view)).flatten().collect();
+        Ok(&matched_ports(&rule.view, &self.owned.others_node_ports()) - &opened)
+    }
+
+    /// Whether another rule that was edited by hand lets traffic in there too, so that either may be the frontend's own.
+    fn has_other_edited_way_in(&self, rule: &Rule, address: IpAddr, ports: &Ports) -> Result<bool, Failure> {
+        let others = shared(self.input.world.security()?).filter(|other| other.name != rule.name);
+        let edited = others.filter(|other| is_widened(other) || intact_shape(other).is_none());
+        let mut allowing = edited.filter(|other| !denies(&other.view));
+        Ok(allowing.any(|other| {
+            let is_reached = other.view.addresses().contains(&address) || reaches_unnamed(other, address);
+            is_reached && !matched_ports(&other.view, ports).is_empty()
+        }))
     }
 
     /// Whether some of the `ports` of a frontend would be closed but for a rule whose purpose is not known.

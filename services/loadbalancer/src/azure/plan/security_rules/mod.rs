@@ -173,7 +173,7 @@ impl ServiceEdit {
     }
 
     fn close(&self, group: &mut SecurityGroup) -> Result<(), Failure> {
-        self.narrowings.iter().for_each(|narrowing| narrowing.apply(group));
+        self.narrowings.iter().try_for_each(|narrowing| narrowing.apply(group))?;
         for family in Family::BOTH {
             group::withdraw(group, &names::deny_all_rule(family), &self.spared_nodes);
         }

@@ -3,10 +3,15 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use cloudgate_azure::network::SecurityGroup;
+use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 
-use super::reading::{Rule, family_of};
-use crate::azure::layout::Family;
+use super::{
+    group::join_named,
+    reading::{Rule, family_of},
+    shape::Shape,
+};
+use crate::azure::{layout::Family, names};
 
 /// Takes every such destination out of one rule.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,13 +19,19 @@ pub struct Narrowing {
     pub rule: String,
     /// The addresses that depend on those destinations, and take their place.
     pub dependants: BTreeSet<IpAddr>,
+    /// What it does for addresses that may belong in another edited rule instead. They keep that in a copy
+    /// which counts as edited, so that their own Service replaces it even while it is refused.
+    pub copies: Vec<(Shape, IpAddr)>,
 }
 
 impl Narrowing {
-    pub(super) fn apply(&self, group: &mut SecurityGroup) {
-        let Some(rule) = group.rules.named(&self.rule).filter(|rule| is_widened(rule)) else { return };
+    pub(super) fn apply(&self, group: &mut SecurityGroup) -> Result<(), Failure> {
+        let Some(rule) = group.rules.named(&self.rule).filter(|rule| is_widened(rule)) else { return Ok(()) };
         let addresses = family_of(rule).among(&(rule.view.addresses() | &self.dependants));
         group.set_destinations(&self.rule, addresses);
+        self.copies.iter().try_for_each(|(shape, address)| {
+            join_named(group, &names::altered_copy(&shape.name()), shape, &[*address].into())
+        })
     }
 }
 
