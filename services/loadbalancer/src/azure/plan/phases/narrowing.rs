@@ -43,7 +43,9 @@ impl Planner<'_> {
                 is_reached || has_own_ports || wanted.is_some()
             };
             if concerns_it {
-                narrowings.extend(match wanted {
+                // No other Service depends on a rule that lets nothing in.
+                let allows = matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)));
+                narrowings.extend(match wanted.filter(|_| allows) {
                     Some(wanted) => self.narrowing_as(rule, Some(&wanted.shape))?,
                     None => self.narrowing(rule)?,
                 });
