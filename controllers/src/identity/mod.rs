@@ -7,6 +7,7 @@
 mod acceptance;
 mod announce;
 mod clearance;
+mod former;
 mod judge;
 pub(crate) mod namespace;
 mod observe;
@@ -17,7 +18,7 @@ mod state;
 mod tests;
 mod tokens;
 
-use std::{collections::BTreeSet, sync::Mutex, time::Duration};
+use std::{sync::Mutex, time::Duration};
 
 use cloudgate_proto::{PLACE_CHANGED, common::v1::Cluster};
 use cloudgate_runtime::{Failure, backoff, client::Channel, lock};
@@ -34,6 +35,7 @@ use tracing::Instrument;
 pub use self::judge::Mismatch;
 use self::{
     acceptance::Role,
+    former::FormerNodes,
     judge::{Machines, Resources},
     observe::KnownNode,
     state::{Decision, State},
@@ -56,7 +58,6 @@ const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RECHECK_PERIOD: Duration = Duration::from_secs(30);
 /// A stream of Node changes shares one look in this time.
 const PACE: Duration = Duration::from_secs(1);
-const MAX_FORMER_NODES: usize = 10_000;
 
 pub(crate) struct Identity {
     gateway: Channel,
@@ -65,8 +66,7 @@ pub(crate) struct Identity {
     is_guest: bool,
     state: watch::Sender<State>,
     nodes: watch::Sender<Mirror<KnownNode>>,
-    /// Names and addresses. A deleted Node's machine may run on, and remembering it spares a needless hold.
-    former_nodes: Mutex<BTreeSet<String>>,
+    former_nodes: Mutex<FormerNodes>,
     balancers_due: Notify,
     routes_due: Notify,
     machines_due: Notify,
@@ -122,6 +122,11 @@ impl Identity {
         );
     }
 
+    /// Takes the names, addresses or provider IDs of Nodes that the cluster has had.
+    pub fn remember_nodes(&self, keys: impl IntoIterator<Item = String>) {
+        lock(&self.former_nodes).add(keys);
+    }
+
     /// For a cloud that has no such service.
     pub fn do_without(&self, keeper: Keeper) {
         self.state.send_modify(|state| state.looks_mut(keeper).is_expected = false);
@@ -133,9 +138,8 @@ impl Identity {
         let mut proven_place: Option<String> = None;
         loop {
             let nodes = self.known_nodes().await;
-            let former_nodes = lock(&self.former_nodes).clone();
             let began = Instant::now();
-            let observing = observe::resources(&self.gateway, keeper, inquiry(), &nodes, &former_nodes);
+            let observing = observe::resources(&self.gateway, keeper, inquiry(), &nodes, &self.former_nodes);
             let result = bounded(observing).await.map(|seen| {
                 if seen.has_our_services() {
                     proven_place = Some(seen.place.clone());
@@ -143,7 +147,7 @@ impl Identity {
                 Resources { former_place: proven_place.clone().filter(|place| *place != seen.place), ..seen }
             });
             self.record(|state| state.record_resources(keeper, began, result));
-            drop((nodes, former_nodes));
+            drop(nodes);
             tokio::select! {
                 () = self.due(keeper).notified() => {}
                 () = self.recheck_due(&mut rechecks, |state| state.looks(keeper).failure.is_some()) => {}
@@ -261,13 +265,8 @@ impl Identity {
         let mut events = std::pin::pin!(changes::<Node>(client));
         while let Some(event) = events.next().await {
             if let Event::Delete(node) = &event {
-                let mut former = lock(&self.former_nodes);
-                if former.len() >= MAX_FORMER_NODES {
-                    former.clear();
-                }
                 let node = KnownNode::of(node).reference;
-                former.extend(node.internal_ips);
-                former.insert(node.name);
+                self.remember_nodes(node.internal_ips.into_iter().chain([node.name]));
             }
             self.nodes.send_if_modified(|mirror| mirror.record(event, KnownNode::of));
         }

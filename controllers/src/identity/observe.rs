@@ -1,6 +1,9 @@
 //! Asking the services what the judge needs to know. Nothing here writes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use cloudgate_proto::{
     common::v1::{Cluster, ClusterObjects, Evidence, NodeReference, ServiceReference},
@@ -10,12 +13,15 @@ use cloudgate_proto::{
     loadbalancer::v1 as balancers,
     routes::v1 as routes,
 };
-use cloudgate_runtime::{Failure, client::Channel};
+use cloudgate_runtime::{Failure, client::Channel, lock};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use tonic::Code;
 
-use super::judge::{Keeper, Machines, Resources, is_foreign, label_of};
+use super::{
+    former::FormerNodes,
+    judge::{Keeper, Machines, Resources, is_foreign, label_of},
+};
 use crate::preview::offered;
 
 /// One machine that is found settles it, so a few are tried before all.
@@ -55,19 +61,18 @@ pub struct Inquiry {
     pub cluster_cidrs: Vec<String>,
 }
 
-/// `former_nodes` are the names and addresses of Nodes that this cluster is known to have had.
 pub async fn resources(
     gateway: &Channel,
     keeper: Keeper,
     inquiry: Inquiry,
     nodes: &[KnownNode],
-    former_nodes: &BTreeSet<String>,
+    former_nodes: &Mutex<FormerNodes>,
 ) -> Result<Resources, Failure> {
     let Inquiry { cluster, services, cluster_cidrs } = inquiry;
     let published = services.iter().filter(|service| !service.addresses.is_empty()).count();
-    let nodes = nodes.iter().map(|node| node.reference.clone()).collect();
+    let references = nodes.iter().map(|node| node.reference.clone()).collect();
     let cluster = Some(cluster);
-    let objects = Some(ClusterObjects { nodes, services, cluster_cidrs });
+    let objects = Some(ClusterObjects { nodes: references, services, cluster_cidrs });
     let listed = match keeper {
         Keeper::Balancers => {
             let request = balancers::ListEvidenceRequest { cluster, objects };
@@ -79,11 +84,8 @@ pub async fn resources(
         }
     };
     let Some((place, mut evidence)) = listed else { return Ok(Resources::default()) };
-    let was_a_node = |machine: &NodeReference| {
-        machine.internal_ips.iter().chain([&machine.name]).any(|key| former_nodes.contains(key))
-    };
     for one in &mut evidence {
-        one.other_machines.retain(|machine| !was_a_node(machine));
+        one.other_machines.retain(|machine| !lock(former_nodes).includes(machine, nodes));
     }
     let existing = existing_strangers(gateway, keeper, &evidence).await?;
     Ok(Resources { place, evidence, existing, published, former_place: None })

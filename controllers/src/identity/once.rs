@@ -1,6 +1,6 @@
 //! The same check in one pass, for `plan`, `--read-only` and `delete-orphan`.
 
-use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use cloudgate_runtime::{Failure, client::Channel};
 use futures::future::OptionFuture;
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     Inquiry, Keeper, Mismatch, Tokens,
+    former::FormerNodes,
     observe::{self, KnownNode},
     state::State,
 };
@@ -27,6 +28,8 @@ pub struct Verdict {
 pub struct Check<'a> {
     pub cluster_name: &'a str,
     pub nodes: &'a [Node],
+    /// The provider IDs and addresses in the controller's records.
+    pub recorded_nodes: Vec<String>,
     /// `None` if that controller is off.
     pub balancers: Option<Inquiry>,
     pub routes: Option<Inquiry>,
@@ -36,9 +39,11 @@ pub struct Check<'a> {
 impl Check<'_> {
     pub async fn run(self, gateway: &Channel) -> Verdict {
         let nodes = Vec::from_iter(self.nodes.iter().map(KnownNode::of));
-        let no_former_nodes = BTreeSet::new();
+        let mut former_nodes = FormerNodes::default();
+        former_nodes.add(self.recorded_nodes);
+        let former_nodes = Mutex::new(former_nodes);
         let look = |keeper, inquiry: Option<Inquiry>| {
-            let observe = |inquiry| observe::resources(gateway, keeper, inquiry, &nodes, &no_former_nodes);
+            let observe = |inquiry| observe::resources(gateway, keeper, inquiry, &nodes, &former_nodes);
             OptionFuture::from(inquiry.map(observe))
         };
         let began = Instant::now();

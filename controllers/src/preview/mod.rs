@@ -133,6 +133,12 @@ impl Survey {
         let check = Check {
             cluster_name: &self.cluster.name,
             nodes: self.nodes.as_ref()?,
+            recorded_nodes: self
+                .machines
+                .keys()
+                .cloned()
+                .chain(route::recorded_addresses(&self.routed_nodes))
+                .collect(),
             balancers: services.map(Services::inquiry),
             routes: has_routes.then(|| route::inquiry(&self.cluster, &options.routed_cidrs)),
             tokens: self.tokens.clone(),

@@ -28,6 +28,7 @@ use tokio::{
 use tonic::Code;
 use tracing::Instrument;
 
+pub(crate) use self::store::recorded_addresses;
 use self::{
     drift::Settled,
     store::{Identity, NodeStore},
@@ -104,6 +105,7 @@ async fn control(shared: Shared, duty: Duty) {
             record = Some(Record::read(&ROUTED_NODES, shared.client.clone(), None).await);
         }
         let recorded = record.as_ref().map(Record::entries).cloned().unwrap_or_default();
+        shared.identity.remember_nodes(recorded_addresses(&recorded));
         let store = Mutex::new(NodeStore::new(needs.node_labels, &recorded));
         let context = Context {
             shared: shared.clone(),

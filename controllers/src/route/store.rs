@@ -222,6 +222,10 @@ fn from_entry((uid, text): (&String, &String)) -> Option<api::Node> {
     })
 }
 
+pub fn recorded_addresses(recorded: &Entries) -> impl Iterator<Item = String> {
+    recorded.iter().filter_map(from_entry).flat_map(|node| node.internal_ips)
+}
+
 impl NodeStore {
     pub fn new(labels: Vec<String>, recorded: &Entries) -> Self {
         Self {

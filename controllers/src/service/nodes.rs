@@ -97,6 +97,7 @@ pub async fn follow(client: Client, class: Option<&str>, needs: &DescribeRespons
     if needs.needs_departed_nodes {
         let read = record.insert(Record::read(&MACHINES, client.clone(), class).await);
         lock(&context.deleted_nodes).machines = Machines::from_record(read.entries());
+        context.identity.remember_nodes(read.entries().keys().cloned());
     }
     let mut mirror = Mirror::default();
     let mut bursts = std::pin::pin!(changes::<Node>(client).ready_chunks(64));

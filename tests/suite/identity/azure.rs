@@ -177,6 +177,27 @@ async fn a_second_cluster_of_the_same_name_and_group_leaves_the_firsts_pools_and
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn nodes_that_were_deleted_while_no_controller_ran_start_no_hold_though_their_machines_run() {
+    let Some(cluster) = Cluster::start(0).await else { return };
+    let azure = Azure::start(QUICK).await;
+    azure.simulator.associate_route_table().unwrap();
+    let mut provider = start(&cluster, as_prod(&azure));
+    for index in 1..=3 {
+        add_machine(&cluster, &azure, index).await;
+        once(&cluster, &format!("vm-{index}"), "is routed", is_routed).await;
+    }
+    provider.stop("TERM").await;
+    let nodes = kube::Api::<Node>::all(cluster.client.clone());
+    for name in ["vm-1", "vm-2"] {
+        nodes.delete(name, &Default::default()).await.unwrap();
+    }
+    let _provider = start(&cluster, as_prod(&azure));
+    cluster.create(manifest("web", 80, &[])).await;
+    cluster.condition("web", "Provisioned").await;
+    assert_eq!(mismatch(&cluster, "True").await, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_of_another_group_leaves_the_routes_in_a_shared_table_alone() {
     let Some((_first, azure)) = production(&[]).await else { return };
     let Some(second) = Cluster::start(0).await else { return };
