@@ -93,6 +93,34 @@ async fn a_deletion_that_was_cut_off_finds_its_loose_address_whatever_the_name()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sharer_that_never_got_its_rules_finds_the_loose_address_that_it_was_left_with() {
+    for leaves_first in [false, true] {
+        let bed = bed().await;
+        let owner = serve(&bed, service(1, &[80], &[])).await;
+        let sharer = Service { load_balancer_ip: owner.ingress[0].ip.clone(), ..service(2, &[81], &[]) };
+        let refuse = |method, kind| {
+            bed.simulator.clear_faults();
+            bed.simulator.inject(Fault::on(method, kind, Effect::refuse(403, "AuthorizationFailed")));
+        };
+        if leaves_first {
+            refuse("DELETE", "publicIPAddresses");
+            bed.delete(&owner).await.unwrap_err();
+        }
+        refuse("PUT", "loadBalancers");
+        bed.ensure(&sharer).await.unwrap_err();
+        refuse("DELETE", "publicIPAddresses");
+        bed.delete_among(&owner, &[&sharer], None).await.unwrap();
+        if !leaves_first {
+            bed.delete(&sharer).await.unwrap_err();
+        }
+        bed.simulator.clear_faults();
+        empty_lists(&bed);
+        bed.restarted().await.delete(&sharer).await.unwrap();
+        bed.assert_nothing_is_left();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn in_a_burst_a_delete_that_fails_is_not_taken_for_done_because_the_list_lacks_the_address() {
     let bed = bed().await;
     let all =

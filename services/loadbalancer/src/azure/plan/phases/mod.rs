@@ -296,9 +296,7 @@ impl Planner<'_> {
 
     fn delete(&self) -> Result<Next, Failure> {
         let places = self.leave(|_| true)?;
-        if !places.is_empty() {
-            phase!(self.keep_track(&[], false)?);
-        }
+        phase!(self.keep_track(&[], false)?);
         let holds_nothing = self.owned.current_frontends.is_empty()
             && self.owned.tagged.is_empty()
             && self.input.intent.own.published.is_empty();

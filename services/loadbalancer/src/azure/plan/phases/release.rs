@@ -51,6 +51,10 @@ impl Planner<'_> {
         let layout = input.layout;
         let own = &input.intent.own;
         let mut leaving = self.old_addresses(planned_frontends);
+        // Nothing else names such an address, should a deletion be cut off before it is let go.
+        let loose =
+            leaving.iter().copied().filter(|public| input.intent.goal.is_none() && public.holder().is_none());
+        let loose = Vec::from_iter(loose.filter(|public| !own.prefix.is_in(public.id.name())));
         leaving.retain(|public| self.owned.frontend_on(public).is_some());
 
         let arriving = planned_frontends.iter().filter(|planned| is_moving || planned.frontend.is_none());
@@ -60,13 +64,12 @@ impl Planner<'_> {
         let groups = arriving.iter().chain(&leaving).map(|public| public.id.group().to_lowercase());
         let mut places = BTreeSet::from_iter(groups);
         places.remove(&layout.settings.network.resource_group.to_lowercase());
-        let unnamed = leaving.iter().filter(|public| self.needs_its_name_noted(public));
+        let unnamed = leaving.iter().chain(&loose).filter(|public| self.needs_its_name_noted(public));
         places.extend(unnamed.map(|public| notes::place_of(&public.id)));
         // A Service that did not find such an address after a crash would make one with its usual name, or end
         // its deletion without it.
         let implied = self.implied_names();
-        let in_transit =
-            arriving.iter().filter(|public| is_moving || public.etag.is_none()).map(|public| &public.id);
+        let in_transit = arriving.iter().map(|public| &public.id);
         let is_unnamed = |id: &&ResourceId| {
             !implied.iter().any(|name| id.is_named(name)) && !input.needs.named.contains(id)
         };
