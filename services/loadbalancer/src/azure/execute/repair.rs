@@ -79,8 +79,7 @@ impl<B: Batches> Repair<'_, B> {
 
     /// False if ARM does not take that content.
     async fn write_without(&mut self, suspects: &[Suspect]) -> Result<bool, Unsettled> {
-        let mut guess = self.original.clone();
-        suspects.iter().try_for_each(|suspect| guess.remove(suspect))?;
+        let mut drafted = None;
         let draft = |world: &World| {
             let mut resource = self.batches.observed(world)?;
             let shell = resource.shell().clone();
@@ -90,8 +89,13 @@ impl<B: Batches> Repair<'_, B> {
             if shell.etag.is_none() {
                 return Ok(Attempt::Nothing);
             }
-            resource.revert(&self.original, &self.last);
-            resource.revert(&guess, &self.original);
+            let mut original = self.original.clone();
+            original.forget_departed(&self.last, &resource);
+            let mut guess = original.clone();
+            suspects.iter().try_for_each(|suspect| guess.remove(suspect))?;
+            resource.revert(&original, &self.last);
+            resource.revert(&guess, &original);
+            drafted = Some((original, guess));
             let write = Write::Put { json: resource.json().map_err(defect)?, id: shell.id, etag: shell.etag };
             Ok(Attempt::Write(write, Vec::new()))
         };
@@ -100,7 +104,9 @@ impl<B: Batches> Repair<'_, B> {
             // A write that was refused at once has left the resource as it was.
             Err(Unsettled::Arm(error)) if error.caused_by_content && !error.after_acceptance => Ok(false),
             written => {
-                self.last = guess;
+                if let Some(drafted) = drafted {
+                    (self.original, self.last) = drafted;
+                }
                 match written {
                     Err(Unsettled::Arm(error)) if has_spoiled(&error) => Ok(false),
                     written => written.map(|()| true),

@@ -42,6 +42,10 @@ pub trait Spoilable: Clone + Send + Sync {
     /// Takes back the changes from `before` to `after`, and leaves any others.
     fn revert(&mut self, before: &Self, after: &Self);
 
+    /// Forgets the entries that must not come back, since another replica has been removing their Service's
+    /// between our `last` write and `now`.
+    fn forget_departed(&mut self, _last: &Self, _now: &Self) {}
+
     /// The guesses to try, in order. `message` is ARM's, in lower case. `unserved` Services have nothing to lose.
     fn guesses(&self, message: &str, unserved: &[Prefix]) -> Vec<Vec<Suspect>>;
 
@@ -75,6 +79,15 @@ impl Spoilable for Balancer {
         self.frontends.revert(&before.frontends, &after.frontends);
         self.rules.revert(&before.rules, &after.rules);
         self.probes.revert(&before.probes, &after.probes);
+    }
+
+    fn forget_departed(&mut self, last: &Self, now: &Self) {
+        let removed = last.rules.iter().filter(|rule| now.rules.named(&rule.name).is_none());
+        for service in removed.filter_map(|rule| Prefix::of_name(&rule.name)) {
+            self.rules.remove_if(|rule| service.owns(&rule.name) && now.rules.named(&rule.name).is_none());
+            self.probes
+                .remove_if(|probe| service.owns(&probe.name) && now.probes.named(&probe.name).is_none());
+        }
     }
 
     fn guesses(&self, message: &str, unserved: &[Prefix]) -> Vec<Vec<Suspect>> {
