@@ -344,15 +344,18 @@ impl Planner<'_> {
         let before = placement::base(input.layout, balancer_id, input.world)?;
         let mut own_pools = renamed::former_pools(input, balancer_id, &before);
         own_pools.extend(Family::BOTH.map(|family| names::local_pool(&own.name, family)));
+        let strays_on = |current: &CurrentFrontend<'_>| {
+            let is_kept =
+                planned_frontends.iter().any(|planned| planned.frontend == Some(&current.frontend.name));
+            if is_kept { strays::in_the_way(&self.owned, current) } else { strays::on(&self.owned, current) }
+        };
         let placement = Placement {
             desired_frontends: planned_frontends.iter().map(|planned| planned.desired.clone()).collect(),
             used: current_frontends().map(name).collect(),
             spared,
             strays: match input.intent.goal {
                 Some(_) if planned_frontends.is_empty() => Vec::new(),
-                Some(_) => {
-                    current_frontends().flat_map(|current| strays::in_the_way(&self.owned, current)).collect()
-                }
+                Some(_) => current_frontends().flat_map(strays_on).collect(),
                 None => current_frontends().flat_map(|current| strays::on(&self.owned, current)).collect(),
             },
             own_pools,
