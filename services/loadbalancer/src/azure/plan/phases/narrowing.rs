@@ -12,11 +12,15 @@ use crate::azure::{
     plan::{
         choice, pools,
         security_rules::{
-            Narrowing, PROBES, Rule, ServiceEdit, Shape, Verdict, allowed_ports, denies, family_of,
-            intact_shape, is_widened, matched_ports, naming, reaches_unnamed, shared,
+            Narrowing, PROBES, Rule, ServiceEdit, Shape, Verdict, allowed_ports, denies, intact_shape,
+            is_widened, matched_ports, naming, reaches_unnamed, shared,
         },
     },
 };
+
+fn allows(rule: &Rule) -> bool {
+    matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)))
+}
 
 impl Planner<'_> {
     /// One for each widened rule that the Service is in, or that reaches it.
@@ -44,8 +48,7 @@ impl Planner<'_> {
             };
             if concerns_it {
                 // No other Service depends on a rule that lets nothing in.
-                let allows = matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)));
-                narrowings.extend(match wanted.filter(|_| allows) {
+                narrowings.extend(match wanted.filter(|_| allows(rule)) {
                     Some(wanted) => self.narrowing_as(rule, Some(&wanted.shape))?,
                     None => self.narrowing(rule)?,
                 });
@@ -118,11 +121,9 @@ impl Planner<'_> {
             nodes.retain(|node| reaches_unnamed(rule, *node));
             if listed.is_some() {
                 dependants = nodes;
-            } else if let Some(verdict) = Verdict::of(&rule.view) {
+            } else {
                 // A range of ports must not stay open on the nodes, so only those in use do.
-                for copy in verdict.on(family_of(rule), &node_ports) {
-                    copies.extend(nodes.iter().map(|node| (copy.clone(), *node)));
-                }
+                copies.extend(nodes.into_iter().map(|node| (node, node_ports.clone())));
             }
         }
         let frontends = input.world.own_balancers(input.layout)?.flat_map(|(_, one)| one.frontends.iter());
@@ -141,15 +142,13 @@ impl Planner<'_> {
                 Some(shape) => &shape.ports() & &ports,
                 None => matched_ports(&rule.view, &ports),
             };
-            match shape.map(Shape::verdict).cloned().or_else(|| Verdict::of(&rule.view)) {
-                Some(verdict @ Verdict::Allow(_))
-                    if self.has_other_edited_way_in(rule, address, &carried)? =>
-                {
-                    copies.extend(
-                        verdict.on(family_of(rule), &carried).into_iter().map(|copy| (copy, address)),
-                    );
-                }
-                _ => drop(dependants.insert(address)),
+            if allows(rule)
+                && !shape.is_some_and(Shape::denies)
+                && self.has_other_edited_way_in(rule, address, &carried)?
+            {
+                copies.push((address, carried));
+            } else {
+                dependants.insert(address);
             }
         }
         Ok(Some(Narrowing { rule: rule.name.clone(), dependants, copies }))
@@ -183,8 +182,7 @@ impl Planner<'_> {
         let named = naming(self.input.world.security()?, &only);
         let others = named.filter(|other| other.name != rule.name);
         let opened: Ports = others.filter_map(|other| allowed_ports(&other.view)).flatten().collect();
-        let allows = matches!(Verdict::of(&rule.view), Some(Verdict::Allow(_)));
-        Ok(allows
+        Ok(allows(rule)
             && self.is_closed_without_rule(address)?
             && !matched_ports(&rule.view, ports).is_subset(&opened))
     }

@@ -9,9 +9,9 @@ use ipnet::IpNet;
 use super::{
     group::join_named,
     reading::{Rule, family_of},
-    shape::Shape,
+    shape::Verdict,
 };
-use crate::azure::{layout::Family, names};
+use crate::azure::{intent::Ports, layout::Family, names};
 
 /// Takes every such destination out of one rule.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,19 +19,26 @@ pub struct Narrowing {
     pub rule: String,
     /// The addresses that depend on those destinations, and take their place.
     pub dependants: BTreeSet<IpAddr>,
-    /// What it does for addresses that may belong in another edited rule instead. They keep that in a copy
+    /// The ports of addresses that may belong in another rule instead. They keep their access in a copy
     /// which counts as edited, so that their own Service replaces it even while it is refused.
-    pub copies: Vec<(Shape, IpAddr)>,
+    pub copies: Vec<(IpAddr, Ports)>,
 }
 
 impl Narrowing {
     pub(super) fn apply(&self, group: &mut SecurityGroup) -> Result<(), Failure> {
         let Some(rule) = group.rules.named(&self.rule).filter(|rule| is_widened(rule)) else { return Ok(()) };
-        let addresses = family_of(rule).among(&(rule.view.addresses() | &self.dependants));
+        let family = family_of(rule);
+        // The sources may have been edited again since the planning, and a copy must let nobody new in.
+        let allowing = Verdict::of(&rule.view).filter(|verdict| *verdict != Verdict::Deny);
+        let addresses = family.among(&(rule.view.addresses() | &self.dependants));
         group.set_destinations(&self.rule, addresses);
-        self.copies.iter().try_for_each(|(shape, address)| {
-            join_named(group, &names::altered_copy(&shape.name()), shape, &[*address].into())
-        })
+        let Some(allowing) = allowing else { return Ok(()) };
+        for (address, ports) in self.copies.iter().filter(|(address, _)| Family::of(*address) == family) {
+            for shape in allowing.on(family, ports) {
+                join_named(group, &names::altered_copy(&shape.name()), &shape, &[*address].into())?;
+            }
+        }
+        Ok(())
     }
 }
 
