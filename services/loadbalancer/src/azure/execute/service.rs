@@ -87,13 +87,15 @@ impl Executor {
     /// Reads all that planning for `intent` needs, and adds it to `needs`.
     async fn observe(&self, intent: &Intent, needs: &mut Needs) -> Result<Arc<World>, Failure> {
         needs.include(&plan::needs(&self.layout, intent, None));
-        let mut may_read_again = intent.goal.is_none();
+        let mut may_read_again = true;
         loop {
             let began = Instant::now();
             let world = self.read_cloud(needs).await?;
             // The security group may show a new sharer that the load balancer, which answered sooner, does not.
-            // A deletion would take that one's rules for its own.
-            let is_skewed = began.elapsed() > SLOW_READ && std::mem::take(&mut may_read_again);
+            // The Service would take that one's rules for its own.
+            let is_skewed = began.elapsed() > SLOW_READ
+                && (intent.goal.is_none() || plan::has_unexplained_port(&intent.own, &world))
+                && std::mem::take(&mut may_read_again);
             if !needs.include(&plan::needs(&self.layout, intent, Some(&world))) && !is_skewed {
                 return Ok(world);
             }
@@ -217,6 +219,8 @@ impl Executor {
                     continue;
                 }
                 ControlFlow::Continue(Next::Done { addresses, warnings, unserved }) => {
+                    drop(moving);
+                    self.transit.note_arrival(&intent.own.prefix);
                     outcome.ingress.extend(addresses.iter().map(Ingress::at));
                     outcome.warnings.extend(warnings);
                     outcome.unserved.extend(unserved);
@@ -227,14 +231,14 @@ impl Executor {
                 }
             };
             let is_moving = intent.own.kind == Kind::Internal && memory.origin.is_some();
-            if !is_moving {
-                moving = None;
-            } else if moving.is_none() {
-                moving = Some(self.turn(Purpose::Move, cancel).await?);
+            if is_moving && moving.is_none() {
+                moving = Some(self.turn(Purpose::Move, intent, cancel).await?);
+            } else if !is_moving && moving.take().is_some() {
+                self.transit.note_arrival(&intent.own.prefix);
             }
             let allocates = !is_moving && steps.iter().any(Step::may_allocate_private_address);
             let _allocating =
-                if allocates { Some(self.turn(Purpose::Allocation, cancel).await?) } else { None };
+                if allocates { Some(self.turn(Purpose::Allocation, intent, cancel).await?) } else { None };
             phases += u32::from(!steps.iter().all(|step| matches!(step, Step::Await(_))));
             steps.iter().for_each(|step| memory.note(&self.layout, step));
             // Every step is awaited, even after one fails, so that no write outlives the request.
@@ -249,8 +253,16 @@ impl Executor {
         Err(keeps_changing())
     }
 
-    async fn turn(&self, purpose: Purpose, cancel: &CancellationToken) -> Result<Turn<'_>, Failure> {
-        cancel.run_until_cancelled(self.transit.turn(purpose)).await.ok_or_else(Failure::cancelled)
+    async fn turn(
+        &self,
+        purpose: Purpose,
+        intent: &Intent,
+        cancel: &CancellationToken,
+    ) -> Result<Turn<'_>, Failure> {
+        cancel
+            .run_until_cancelled(self.transit.turn(purpose, &intent.own.prefix))
+            .await
+            .ok_or_else(Failure::cancelled)
     }
 
     pub(super) async fn run(

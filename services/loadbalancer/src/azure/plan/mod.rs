@@ -52,7 +52,7 @@ use cloudgate_azure::{
 use cloudgate_proto::common::v1 as api;
 use cloudgate_runtime::Failure;
 pub use first_read::FirstRead;
-pub use owned::{guarded_port, is_private};
+pub use owned::{guarded_port, has_unexplained_port, is_private};
 pub use phases::{Next, after_refusal, current, next, origin, undo_hand_edits};
 use tokio::time::Instant;
 pub use world::{Needs, Neighbours, World};

@@ -6,8 +6,12 @@ use cloudgate_azure::ResourceId;
 use cloudgate_azure::network::{Balancer, Entry, Frontend, PublicAddress, Rule};
 use cloudgate_runtime::Failure;
 
-use super::{Doubt, PlanInput, addresses, frontends};
-use crate::azure::{intent::Transport, layout::BalancerId, names};
+use super::{Doubt, PlanInput, World, addresses, frontends, security_rules};
+use crate::azure::{
+    intent::{Footprint, Transport},
+    layout::BalancerId,
+    names,
+};
 
 /// A frontend that the Service is on.
 pub struct CurrentFrontend<'a> {
@@ -35,6 +39,24 @@ pub fn guarded_port(rule: &Rule) -> Option<(Transport, u16)> {
         Transport::parse(&rule.protocol)?,
         if rule.floating_ip { rule.frontend_port } else { rule.backend_port }?,
     ))
+}
+
+/// Whether one of the Service's addresses has an open port that neither it nor a load-balancing rule there has.
+pub fn has_unexplained_port(own: &Footprint, world: &World) -> bool {
+    let Ok(group) = &world.security else { return false };
+    world.balancers.iter().flatten().any(|balancer| {
+        let is_own = frontends::belongs_to(balancer, &own.prefix);
+        balancer.frontends.iter().filter(|frontend| is_own(frontend)).any(|frontend| {
+            let rules = balancer.rules.iter().filter(|rule| rule.view.uses(&frontend.name));
+            let mut known = own.ports.clone();
+            known.extend(rules.filter_map(|rule| guarded_port(&rule.view)));
+            let address = world.address_of(&frontend.view).into_iter().collect();
+            let naming = security_rules::naming(group, &address);
+            naming
+                .filter_map(|rule| security_rules::allowed_ports(&rule.view))
+                .any(|ports| !ports.is_subset(&known))
+        })
+    })
 }
 
 pub fn is_private(address: &IpAddr) -> bool {
