@@ -308,6 +308,23 @@ async fn a_deletion_sends_back_a_rule_that_was_moved_onto_its_address() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_of_address_sends_back_a_rule_that_was_moved_onto_the_old_one() {
+    let bed = Bed::new().await;
+    add_address(&bed.simulator, GROUP, "mine", "203.0.113.10", "Standard", json!({}));
+    let first = bed.serve(service(1, &[80], &[]), &[]).await;
+    let second = bed.serve(service(2, &[443], &[]), &[]).await;
+    edit_balancer_rules(&bed, "prod", |rules| {
+        let frontend = rules[0]["properties"]["frontendIPConfiguration"].clone();
+        rules[1]["properties"]["frontendIPConfiguration"] = frontend;
+    });
+    let first = bed.serve(edited(&first, &[80], &[("azure-pip-name", "mine")]), &[]).await;
+    assert_eq!(address_of(&first), "203.0.113.10");
+    bed.writes();
+    bed.serve(second, &[]).await;
+    assert_eq!(bed.writes().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_that_was_deleted_unseen_goes_with_an_edited_rule() {
     let bed = Bed::new().await;
     let web = bed.serve(service(1, &[80], &[NO_FLOATING_IP]), &[]).await;
