@@ -481,6 +481,20 @@ async fn a_departed_nodes_machine_leaves_on_a_replica_that_never_saw_it_unless_i
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_machine_that_missed_one_pool_joins_it_in_its_write_for_the_other() {
+    let bed = bed().await;
+    bed.simulator.inject(Fault::on("PUT", "node-0-nic", Effect::refuse(500, "InternalServerError")));
+    let inner = service(1, &[80], &[INTERNAL]);
+    assert_eq!(reasons(&ensure(&bed, &inner).await.unwrap().warnings), ["NodeNotInPool"]);
+    bed.simulator.clear_faults();
+    bed.writes();
+    ensure(&bed, &service(2, &[80], &[])).await.unwrap();
+    assert_eq!(bed.writes().iter().filter(|write| write.path.contains("node-0-nic")).count(), 1);
+    assert_eq!(ensure(&bed, &inner).await.unwrap().warnings, []);
+    assert!(bed.writes().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_is_failed_and_stopped_is_not_written() {
     let (bed, instance) = (bed().await, compute_id(GROUP, MACHINES[4]));
     bed.simulator.set_power(&instance, "deallocated");

@@ -34,6 +34,8 @@ pub enum Holder {
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
     Join(&'a ResourceId),
+    /// The public and the internal pool of one pair.
+    JoinBoth([&'a ResourceId; 2]),
     /// A pool, or every pool of a load balancer.
     Leave(&'a ResourceId),
     /// Leaves a pool that it never got into, so only the pool's name is reason to write.
@@ -61,7 +63,7 @@ impl Holder {
     /// The body that makes the change to `fetched`, `None` if none is needed, or why it cannot be made.
     /// For a scale set or an instance it holds only the network settings, so nothing else can change.
     pub fn body(&self, mut fetched: Value, change: Change<'_>) -> Result<Option<Value>, String> {
-        let is_joining = matches!(change, Change::Join(_));
+        let is_joining = matches!(change, Change::Join(_) | Change::JoinBoth(_));
         let location = fetched["location"].clone();
         let state = fetched["properties"]["provisioningState"].clone();
         let edge_zone = fetched["extendedLocation"].clone();
@@ -182,6 +184,9 @@ fn edit(interfaces: &mut [Value], change: Change<'_>) -> Result<bool, String> {
             pools.push(json!({"id": pool}));
             configuration["properties"][POOLS] = pools.into();
             Ok(true)
+        }
+        Change::JoinBoth([first, second]) => {
+            Ok(edit(interfaces, Change::Join(first))? | edit(interfaces, Change::Join(second))?)
         }
         Change::Leave(doomed) | Change::Withdraw(doomed) => {
             let mut changed = false;

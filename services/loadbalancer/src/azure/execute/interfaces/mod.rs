@@ -1,5 +1,6 @@
 //! Putting machines into a `nodeIPConfiguration` pool and taking them out. Each one fails alone.
 
+mod catch_up;
 mod departures;
 mod marks;
 mod preview;
@@ -70,6 +71,8 @@ pub struct Known {
     joined_models: BTreeSet<(ResourceId, Holder)>,
     /// Those that ARM would not let into a pool.
     refused: Quarantine<()>,
+    /// Those of them that have yet to be tried together with the other pool of the pair.
+    missed: BTreeSet<(ResourceId, Holder)>,
     /// Former members that were seen not to name a pool, so that retries for another do not read them again.
     seen_out: BTreeSet<(ResourceId, Holder)>,
     /// Migrated pools that no machine names any more.
@@ -182,17 +185,20 @@ impl Interfaces {
                 Err(problem) => problems.push((format!("scale set {}", model.id().name()), problem)),
             }
         }
+        self.catch_up(&mut known, id, &pool, joining.keys(), is_abandoned).await;
         let mut any_in = members.machines.keys().any(|machine| is_in(&known, machine));
         for (holder, result) in
             self.change_all(joining.keys().cloned().collect(), Change::Join(&pool), is_abandoned).await
         {
             any_in |= result.is_ok();
             known.seen_out.remove(&(pool.clone(), holder.clone()));
+            known.missed.remove(&(pool.clone(), holder.clone()));
             known.note_read((pool.clone(), holder.clone()), result.as_ref().err());
             if let Some(problem) =
                 result.as_ref().err().filter(|problem| !problem.detail().cloud_code.is_empty())
             {
                 known.refused.hold(&refusal_key(&holder, &pool), (), problem.clone());
+                known.missed.insert((pool.clone(), holder.clone()));
             }
             problems.extend(
                 result
