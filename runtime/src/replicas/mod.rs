@@ -2,6 +2,7 @@
 
 mod connection;
 mod discovery;
+mod reply;
 mod send;
 
 use std::{

@@ -3,14 +3,14 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use futures::future::join_all;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::body::Bytes;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Status, body::Body};
 use tower::ServiceExt;
 use tracing::Instrument;
 
-use super::{Health, Replicas, View, connection::Connection};
+use super::{Health, Replicas, View, connection::Connection, reply};
 use crate::{
     Failure,
     call::{self, Deadline, Ending, Request, Response},
@@ -54,7 +54,12 @@ impl Buffered {
             deadline.pass_on(request.headers_mut());
         }
         let address = connection.address;
-        connection.oneshot(request).await.map_err(|error| format!("{address}: {}", with_causes(&*error)))
+        let sent = connection.oneshot(request).await;
+        let response = sent.map_err(|error| format!("{address}: {}", with_causes(&*error)))?;
+        if !reply::is_single(self.head.uri.path()) {
+            return Ok(response);
+        }
+        reply::read_ahead(response).await.map_err(|status| format!("{address}: {}", status.message()))
     }
 }
 
@@ -117,10 +122,7 @@ impl Replicas {
             if Status::from_header_map(response.headers()).is_some_and(|status| status.code() != Code::Ok) {
                 return Ok(response);
             }
-            // Read to its end, so that the replica does not count the call as cancelled.
-            if let Some(earlier) = accepted.replace(response) {
-                let _ = earlier.into_body().collect().await;
-            }
+            accepted = Some(response);
         }
         accepted.ok_or_else(|| self.unavailable(None))
     }
