@@ -44,6 +44,8 @@ pub struct Goal {
     /// The node that has each address.
     pub addresses: BTreeMap<IpAddr, String>,
     pub spared: BTreeSet<String>,
+    /// The next hop of each range that a deleted Node had.
+    pub deleted: BTreeMap<Key, IpAddr>,
     pub prune_within: Vec<IpNet>,
 }
 
@@ -95,6 +97,7 @@ impl Goal {
             nodes: BTreeSet::new(),
             addresses: BTreeMap::new(),
             spared: BTreeSet::new(),
+            deleted: BTreeMap::new(),
             prune_within: Vec::new(),
         };
         for request in requests {
@@ -106,6 +109,10 @@ impl Goal {
             goal.nodes.extend(request.nodes.iter().map(|node| node.name.clone()));
             for node in &request.nodes {
                 goal.addresses.extend(node.addresses.iter().map(|address| (*address, node.name.clone())));
+            }
+            for node in &request.deleted_nodes {
+                let route = |&range| Some(((node.name.clone(), range), node.next_hop(range)?));
+                goal.deleted.extend(node.ranges.iter().filter_map(route));
             }
             goal.spared.extend(request.spared.iter().cloned());
             goal.prune_within.extend(&request.prune_within);

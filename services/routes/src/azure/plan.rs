@@ -63,10 +63,13 @@ struct Present {
 fn survey(table: &RouteTable, goal: &Goal, kept: &BTreeSet<IpNet>) -> BTreeMap<IpNet, Present> {
     let routes = table.routes.iter().filter_map(|entry| {
         let name = entry.name.to_ascii_lowercase();
-        let is_old_style = goal.nodes.contains(&name) || goal.spared.contains(&name);
-        let owner = names::node_of(&name).map(Into::into).or(is_old_style.then_some(name));
         let route = Route { name: entry.name.clone(), next_hop: entry.view.next_hop() };
         let range = entry.view.address_prefix.parse().ok()?;
+        // A user's route may have any name, so a deleted Node's must also have its range and its address.
+        let was_of_node =
+            goal.deleted.get(&(name.clone(), range)).is_some_and(|hop| route.next_hop == Some(*hop));
+        let is_old_style = goal.nodes.contains(&name) || goal.spared.contains(&name) || was_of_node;
+        let owner = names::node_of(&name).map(Into::into).or(is_old_style.then_some(name));
         Some((range, Present { route, owner, is_kept: kept.contains(&range) }))
     });
     routes.collect()

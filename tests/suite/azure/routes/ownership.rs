@@ -122,6 +122,19 @@ async fn old_names_and_reused_ranges_are_replaced_in_one_write_even_without_prun
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_route_with_just_a_deleted_nodes_name_goes_if_it_has_its_range_and_address_too() {
+    let bed = Bed::new().await;
+    seed(
+        &bed.simulator,
+        &[route("node-1", "10.244.1.0/24", "10.224.32.1"), route("node-2", "10.244.2.0/24", "10.0.0.100")],
+    );
+    let request = SyncRequest { deleted_nodes: [1, 2].map(numbered).into(), ..pruning([numbered(0)]) };
+    assert!(bed.send(request).await.unwrap().is_empty());
+    let expected = ["node-0____102440024 10.244.0.0/24 10.224.32.0", "node-2 10.244.2.0/24 10.0.0.100"];
+    assert_eq!(bed.routes(), set(expected));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_range_that_a_live_node_or_a_user_has_routed_is_not_taken() {
     let bed = Bed::new().await;
     seed(
