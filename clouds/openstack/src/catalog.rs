@@ -58,8 +58,13 @@ impl Catalog {
         entries.flat_map(|entry| &entry.endpoints)
     }
 
+    /// That of Nova's first endpoint if the service is there too, since the machines are checked only against Nova.
     pub fn first_region(&self, service: Service, interface: &str) -> Option<&str> {
-        self.endpoints(service).find(|endpoint| endpoint.interface == interface).map(Endpoint::region)
+        let regions = |service| {
+            self.endpoints(service).filter(|endpoint| endpoint.interface == interface).map(Endpoint::region)
+        };
+        let of_machines = regions(Service::Compute).next();
+        regions(service).min_by_key(|region| Some(*region) != of_machines)
     }
 
     /// Without a region it takes the first, as stock does.

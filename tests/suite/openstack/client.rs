@@ -221,3 +221,24 @@ async fn a_listed_self_signed_certificate_is_trusted_for_its_own_name_and_time()
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_region_every_service_is_used_in_that_of_the_machines() {
+    let simulator = Simulator::new(Settings::default());
+    let with_far =
+        tower::ServiceExt::map_response(transport(&simulator), |response: cloudgate_http::Response| {
+            let mut body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+            let Some(catalog) = body.pointer_mut("/token/catalog").and_then(Value::as_array_mut) else {
+                return response;
+            };
+            let far = json!({"interface": "public", "region_id": "far", "url": format!("{ORIGIN}/far")});
+            catalog.insert(0, json!({"type": "load-balancer", "endpoints": [far]}));
+            response.map(|_| body.to_string().into())
+        });
+    let text = cloud_conf(ORIGIN) + "region=";
+    let config = Config::parse("cloud.conf".as_ref(), &text, &Environment::default()).unwrap();
+    let cloud = OpenStack::over(&config, cloudgate_http::Client::new(with_far));
+    let _: Result<Option<Value>, _> = cloud.get(&Service::LoadBalancer.root(), "").await;
+    // That is where Nova's first endpoint leads.
+    assert!(simulator.take_records().pop().unwrap().path.starts_with("/elsewhere"));
+}
