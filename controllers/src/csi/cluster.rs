@@ -146,8 +146,15 @@ impl Cluster {
 
     /// The UID of the Namespace kube-system. Empty if it may not be read.
     pub async fn id(&self) -> Result<String, Status> {
-        let id = self.id.get_or_try_init(|| crate::read_cluster_id(&self.client)).await;
-        id.cloned().map_err(unavailable)
+        if let Some(id) = self.id.get() {
+            return Ok(id.clone());
+        }
+        let id = crate::read_cluster_id(&self.client).await.map_err(unavailable)?;
+        // The right to read it may be granted later.
+        if !id.is_empty() {
+            let _ = self.id.set(id.clone());
+        }
+        Ok(id)
     }
 
     pub async fn all_nodes(&self) -> Result<Vec<Node>, Status> {

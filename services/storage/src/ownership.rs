@@ -25,13 +25,19 @@ pub fn require_own(
     mark: Option<&str>,
     cluster: &Option<Cluster>,
 ) -> Result<(), Failure> {
-    if !is_anothers(mark, id_of(cluster)) {
-        return Ok(());
-    }
-    let message = format!(
-        "{volume} was made by the cluster {:.100}; if this cluster has taken it over, remove its {CLUSTER_MARK} in \
-         the cloud, and if not, set the PersistentVolume's reclaim policy to Retain",
-        mark.unwrap_or_default()
-    );
+    let Some(mark) = mark.filter(|mark| !mark.is_empty()) else { return Ok(()) };
+    let advice = match id_of(cluster) {
+        Some(own) if mark.eq_ignore_ascii_case(own) => return Ok(()),
+        Some(_) => format!(
+            "if this cluster has taken it over, remove its {CLUSTER_MARK} in the cloud, and if not, set the \
+             PersistentVolume's reclaim policy to Retain"
+        ),
+        None => {
+            "the request must have cluster.id, the UID of your cluster's Namespace kube-system, which a CSI \
+                 adapter needs the right to get"
+                .into()
+        }
+    };
+    let message = format!("{volume} was made by the cluster {mark:.100}; {advice}");
     Err(Failure::precondition("OtherCluster", message))
 }

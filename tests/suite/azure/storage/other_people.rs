@@ -130,8 +130,11 @@ async fn a_cluster_restored_from_anothers_backup_neither_grows_nor_deletes_that_
     for driver in DRIVERS {
         let setup = Setup::start(driver).await;
         let handle = setup.create(THEIRS, "pvc-1", &[]).await.unwrap();
-        let refusals = [reason(setup.expand(OURS, &handle).await), reason(setup.delete(OURS, &handle).await)];
-        assert_eq!(refusals, ["OtherCluster"; 2], "{driver}");
+        // A call by hand may name no cluster at all.
+        for id in [OURS, ""] {
+            let refusals = [reason(setup.expand(id, &handle).await), reason(setup.delete(id, &handle).await)];
+            assert_eq!(refusals, ["OtherCluster"; 2], "{driver}");
+        }
         assert_eq!(setup.get(&handle).await.unwrap().capacity_bytes, 10 * GIB);
         setup.delete(THEIRS, &handle).await.unwrap();
         assert_eq!(setup.get(&handle).await, None, "{driver}");
