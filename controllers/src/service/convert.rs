@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use super::{FINALIZER, READY, adoption};
+use super::{ACCESS, FINALIZER, READY, adoption};
 use crate::events::Subject;
 
 /// A copy of the whole object, which would only make every request larger.
@@ -29,6 +29,8 @@ pub struct Tracked {
     pub ready: Option<Condition>,
     /// Whether it has the condition that says it is adopted, which an edit outdates.
     pub is_marked_adopted: bool,
+    /// Who could reach it when it was last served, in the cloud's words.
+    pub served_access: String,
     /// The kind of object that must be read before it can be described to the cloud.
     pub awaits: Option<&'static str>,
 }
@@ -50,7 +52,7 @@ impl Tracked {
         let has_class = class.is_some_and(|class| !classes.contains(class));
         let is_balanced = spec.is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
         let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let [ready, mark] = [READY, adoption::ADOPTED]
+        let [ready, mark, access] = [READY, adoption::ADOPTED, ACCESS]
             .map(|kind| conditions.clone().find(|condition| condition.type_ == kind));
         let service = describe(object);
         let adopted = adoption::is_adopted(&service, ready, mark);
@@ -63,6 +65,7 @@ impl Tracked {
             finalizers: object.metadata.finalizers.clone().unwrap_or_default(),
             ready: ready.cloned(),
             is_marked_adopted: mark.is_some(),
+            served_access: access.map(|access| access.message.clone()).unwrap_or_default(),
             awaits: None,
         }
     }

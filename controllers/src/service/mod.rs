@@ -63,6 +63,8 @@ use crate::{
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub const READY: &str = "LoadBalancerReady";
+/// The condition that keeps `Outcome.access`.
+const ACCESS: &str = "LoadBalancerAccess";
 
 pub(crate) struct Options {
     pub class: Option<String>,

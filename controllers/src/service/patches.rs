@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tonic::Code;
 
 use super::{
-    FINALIZER, READY,
+    ACCESS, FINALIZER, READY,
     adoption::{self, ADOPTED},
     convert::Tracked,
 };
@@ -28,6 +28,8 @@ const MAX_AT_ONCE: usize = 16;
 pub struct Report {
     /// `None` leaves the addresses as they are.
     pub ingress: Option<Vec<Ingress>>,
+    /// `None` leaves it as it is.
+    pub access: Option<String>,
     pub is_ready: bool,
     pub reason: String,
     pub message: String,
@@ -37,6 +39,7 @@ impl Report {
     pub fn ready(ingress: Vec<Ingress>) -> Self {
         Self {
             ingress: Some(ingress),
+            access: None,
             is_ready: true,
             reason: "Provisioned".into(),
             message: "The load balancer is ready".into(),
@@ -44,7 +47,7 @@ impl Report {
     }
 
     pub fn pending(reason: &str, message: &str) -> Self {
-        Self { ingress: None, is_ready: false, reason: reason.into(), message: message.into() }
+        Self { ingress: None, access: None, is_ready: false, reason: reason.into(), message: message.into() }
     }
 }
 
@@ -79,6 +82,14 @@ impl Patches {
         }
     }
 
+    /// For an edit that has failed after it took effect.
+    pub async fn access(&self, tracked: &Tracked, access: &str) -> Result<(), Failure> {
+        if access.is_empty() || access == tracked.served_access {
+            return Ok(());
+        }
+        self.send(tracked, json!({"status": {"conditions": [access_condition(access)]}})).await
+    }
+
     /// Comes before the first cloud write after an edit, so that undoing the edit cannot hide what it began.
     pub async fn end_adoption(&self, tracked: &Tracked) -> Result<(), Failure> {
         if !tracked.is_marked_adopted || tracked.service.adopted {
@@ -90,7 +101,7 @@ impl Patches {
     /// The addresses of a Service that has moved to a class, or is served elsewhere, are the other
     /// controller's, and stay.
     pub async fn clear_status(&self, tracked: &Tracked, is_served_elsewhere: bool) -> Result<(), Failure> {
-        let mut status = json!({"conditions": [without(READY), without(ADOPTED)]});
+        let mut status = json!({"conditions": [without(READY), without(ADOPTED), without(ACCESS)]});
         if !tracked.has_class && !is_served_elsewhere {
             status["loadBalancer"] = json!({"ingress": null});
         }
@@ -146,7 +157,9 @@ fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
     let status = if report.is_ready { "True" } else { "False" };
     let unmoved = tracked.ready.as_ref().filter(|ready| ready.status == status);
     let new_ingress = report.ingress.as_ref().filter(|ingress| **ingress != tracked.service.ingress);
+    let new_access = report.access.as_ref().filter(|access| **access != tracked.served_access);
     if new_ingress.is_none()
+        && new_access.is_none()
         && unmoved.is_some_and(|ready| ready.reason == report.reason && ready.message == report.message)
     {
         return None;
@@ -156,11 +169,21 @@ fn status_patch(tracked: &Tracked, report: &Report) -> Option<Value> {
         "message": report.message, "lastTransitionTime": since});
     let mark = (tracked.service.adopted && !tracked.is_marked_adopted)
         .then(|| json!(adoption::condition(&tracked.service, since)));
-    let mut patch = json!({"conditions": Value::from_iter([condition].into_iter().chain(mark))});
+    let conditions =
+        [condition].into_iter().chain(mark).chain(new_access.map(|access| access_condition(access)));
+    let mut patch = json!({"conditions": Value::from_iter(conditions)});
     if let Some(ingress) = new_ingress {
         patch["loadBalancer"] = json!({"ingress": Value::from_iter(ingress.iter().map(entrance))});
     }
     Some(patch)
+}
+
+fn access_condition(access: &str) -> Value {
+    if access.is_empty() {
+        return without(ACCESS);
+    }
+    json!({"type": ACCESS, "status": "True", "reason": "Served", "message": access,
+        "lastTransitionTime": Time(Timestamp::now())})
 }
 
 fn entrance(ingress: &Ingress) -> Value {

@@ -5,6 +5,7 @@
     allow(dead_code, unused_imports)
 )]
 
+mod access;
 #[cfg(feature = "azure")]
 pub mod azure;
 mod backend;

@@ -170,3 +170,60 @@ async fn r20_a_restored_service_inherits_that_its_rule_is_disabled() {
     assert_eq!(outcome.ingress, old.ingress);
     assert_eq!(bed.firewall(2)["disabled"], true);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_was_opened_by_hand_is_closed_while_the_service_is_refused_and_nothing_of_its_edit_is_applied() {
+    let opening_edits = [
+        json!({"sourceRanges": ["0.0.0.0/0"]}),
+        json!({"sourceRanges": []}),
+        json!({"sourceTags": ["bastion"]}),
+        json!({"sourceRanges": ["0.0.0.0/0"], "destinationRanges": ["10.128.0.0/16"], "targetTags": [], "allowed": [{"IPProtocol": "all"}]}),
+        json!({"allowed": [{"IPProtocol": "tcp", "ports": ["22-443"]}]}),
+    ];
+    for side in ["External", "Internal"] {
+        let bed = Bed::start().await;
+        let source_ranges = vec!["192.0.2.0/24".into()];
+        let web = bed
+            .serve(Service { local_traffic_only: true, source_ranges, ..service(1, &[80], &[(TYPE, side)]) })
+            .await;
+        let web = Service { served_access: bed.try_ensure(&web).await.unwrap().access, ..web };
+        let before = firewalls(&bed);
+        let narrowed = Service {
+            load_balancer_ip: "no address".into(),
+            source_ranges: vec!["192.0.2.0/25".into()],
+            ports: service(1, &[8080], &[]).ports,
+            ..web.clone()
+        };
+        let unreadable = Service { source_ranges: vec!["no range".into()], ..web.clone() };
+        let mut misspelt = Service { source_ranges: Vec::new(), ..web.clone() };
+        misspelt
+            .annotations
+            .insert("service.beta.kubernetes.io/load-balancer-source-range".into(), "192.0.2.0/24".into());
+        misspelt.load_balancer_ip = "no address".into();
+        for refused in [narrowed, unreadable, misspelt] {
+            let (_, calls) = bed.cloud.during(async { bed.try_ensure(&refused).await.unwrap_err() }).await;
+            assert!(writes(&calls).is_empty());
+            for rule in &before {
+                for edit in &opening_edits {
+                    edit_by_hand(&bed, text(&rule["selfLink"]), edit);
+                    bed.try_ensure(&refused).await.unwrap_err();
+                    assert_eq!(firewalls(&bed), before, "{side}: {edit} of {}", rule["name"]);
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_whose_new_ranges_are_in_effect_has_those_put_on_record() {
+    let bed = Bed::start().await;
+    let limited = |range: &str| Service { source_ranges: vec![range.into()], ..service(1, &[80], &[]) };
+    let served_access = bed.try_ensure(&limited("192.0.2.0/24")).await.unwrap().access;
+    let web = bed.serve(limited("198.51.100.0/24")).await;
+    let refused = Service { served_access, load_balancer_ip: "no address".into(), ..web };
+    let request = EnsureRequest { cluster: the_cluster(), service: Some(refused), ..Default::default() };
+    let (status, calls) = bed.cloud.during(bed.balancers.ensure(Request::new(request))).await;
+    let outcome: Outcome =
+        cloudgate_runtime::failure::attachment(&status.unwrap_err(), OUTCOME_TYPE_URL).unwrap();
+    assert_eq!((outcome.access.as_str(), writes(&calls).len()), ("Ports 80 are open to 198.51.100.0/24", 0));
+}

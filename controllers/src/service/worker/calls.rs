@@ -155,8 +155,9 @@ impl Worker {
             return Some(Err(failure));
         }
         *peers = lock(&context.store).peers(&self.key, target);
+        let served_access = self.newest(target).served_access.clone();
         let mut item = EnsureItem {
-            service: Some(context.name_marks.added_to(&target.service)),
+            service: Some(api::Service { served_access, ..context.name_marks.added_to(&target.service) }),
             peers: peers.clone(),
             order: Some(context.sequencer.next()),
         };
@@ -212,6 +213,8 @@ impl Worker {
         drop(turn);
         let recorded = self.record(target, &outcome).await;
         if let Some(failure) = failure.or(recorded.err()) {
+            // The next try says it again.
+            let _ = context.patches.access(&self.newest(target), &outcome.access).await;
             return Some(Err(failure));
         }
         context.name_marks.note(&target.service, &outcome.name_mark);
@@ -221,13 +224,15 @@ impl Worker {
             let is_marked = has_reported || newest.ready.is_some();
             return Some(if is_marked { context.patches.clear_status(&newest, true).await } else { Ok(()) });
         }
+        let access = Some(outcome.access.clone());
         if let Some(failure) = why_unserved(&outcome) {
             let pending = Report::pending(&failure.detail().reason, &failure.to_string());
-            let published = self.publish(target, Report { ingress: Some(outcome.ingress), ..pending }).await;
+            let published =
+                self.publish(target, Report { ingress: Some(outcome.ingress), access, ..pending }).await;
             self.is_unserved = true;
             return Some(published.and(Err(failure)));
         }
-        let published = self.publish(target, Report::ready(outcome.ingress)).await;
+        let published = self.publish(target, Report { access, ..Report::ready(outcome.ingress) }).await;
         if is_news && published.is_ok() {
             context.events.normal(target.subject(), "EnsuredLoadBalancer", "The load balancer is ready");
         }

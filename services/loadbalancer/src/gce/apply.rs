@@ -1,6 +1,9 @@
 //! Carrying out a request for one Service, and taking back an edit that fails.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use cloudgate_gce::Link;
 use cloudgate_proto::loadbalancer::v1::{Ingress, Outcome, Service};
@@ -12,19 +15,19 @@ use super::{
     execute::{ReadScope, Task},
     guard::Scope,
     hosts::RequestNodes,
-    intent::{Intent, scheme_of},
+    intent::{Intent, asked_access, scheme_of},
     marked_schemes,
     names::{Names, Scheme, Shared},
     owner::{self, Owner},
     plan::{
-        Plan, removal,
+        Plan, hand_edits, removal,
         rivals::SWAP_PENDING,
         service::{self, Wish},
         undo,
     },
     sweep_after,
 };
-use crate::Request;
+use crate::{Request, access::Access};
 
 /// Each try of an edit that is refused only after its trial cuts traffic for a while, so it is not tried often.
 const PAUSE_AFTER_RESTORING: Duration = Duration::from_secs(600);
@@ -169,6 +172,9 @@ impl Gce {
         }
         let restored = undone.warnings.into_iter().find(|warning| warning.reason == undo::RESTORED);
         let is_passing = matches!(failure.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Aborted);
+        if result.is_ok() && !is_passing {
+            self.undo_hand_edits(request, names, outcome, cancel).await;
+        }
         let is_restoring = undone.unserved.iter().any(|reason| reason.reason == undo::RESTORED);
         match (result, restored) {
             (Err(second), _) if is_restoring || second.detail().reason == SWAP_PENDING => {
@@ -184,6 +190,36 @@ impl Gce {
                 failure
             }
             (Ok(()), None) => failure,
+        }
+    }
+
+    /// Drift repair skips a refused Service, which could otherwise stay open for as long as nobody corrects it.
+    async fn undo_hand_edits(
+        &self,
+        request: &Request,
+        names: &Names,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) {
+        let Some(served) = Access::read(&request.service.served_access) else { return };
+        let asked = asked_access(&request.service);
+        let is_in_effect = AtomicBool::new(false);
+        let task = Task {
+            read_scope: ReadScope::default(),
+            request_nodes: &|| self.request_nodes(request, &names.shared),
+            scope: Scope::Upkeep(names),
+            planner: &|cloud| {
+                is_in_effect.store(hand_edits::is_in_effect(cloud, names, &asked), Ordering::Relaxed);
+                hand_edits::undo(cloud, names, &served, &asked)
+            },
+        };
+        let mut repaired = Plan::default();
+        match self.executor.converge(task, &mut repaired, cancel).await {
+            Ok(()) => outcome.warnings.extend(repaired.warnings),
+            Err(failure) => tracing::warn!(%failure, "cannot undo an edit by hand for a refused Service"),
+        }
+        if is_in_effect.into_inner() {
+            outcome.access = asked.to_text();
         }
     }
 
@@ -213,6 +249,7 @@ impl Gce {
         ensured?;
         outcome.ingress = vec![Ingress::at(whole.address)];
         outcome.unserved = whole.unserved;
+        outcome.access = intent.access().to_text();
         outcome.remove_finalizers.extend(left.map(|scheme| scheme.finalizer().into()));
         self.annotate(service, &wish, outcome);
         Ok(())

@@ -15,6 +15,7 @@ use super::{
     misread::{self, Misread},
     names::Scheme,
 };
+use crate::access::Access;
 
 pub const TYPE: [&str; 2] = ["networking.gke.io/load-balancer-type", "cloud.google.com/load-balancer-type"];
 pub const GLOBAL_ACCESS: &str = "networking.gke.io/internal-load-balancer-allow-global-access";
@@ -143,7 +144,23 @@ fn sources(service: &Service) -> Result<BTreeSet<String>, Failure> {
     }
 }
 
+/// What can be read of any Service, also a refused one. It has no sources if a slip may have lifted them.
+pub fn asked_access(service: &Service) -> Access {
+    let is_clear = misread::read(service, &mut Vec::new()).is_ok_and(|misread| misread.is_empty());
+    let sources = sources(service).unwrap_or_default().into_iter();
+    let sources = sources.filter(|range| is_clear || range != EVERYBODY);
+    Access {
+        ports: service.ports.iter().filter_map(|port| port.port.try_into().ok()).collect(),
+        sources: sources.filter_map(|range| range.parse().ok()).collect(),
+    }
+}
+
 impl Intent {
+    pub fn access(&self) -> Access {
+        let sources = self.sources.iter().filter_map(|range| range.parse().ok());
+        Access { ports: self.ports.clone(), sources: sources.collect() }
+    }
+
     pub fn read(service: &Service) -> Result<Self, Failure> {
         let scheme = scheme_of(service);
         let mut warnings = Vec::new();

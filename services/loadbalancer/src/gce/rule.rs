@@ -85,6 +85,11 @@ pub fn listed_ports(entry: &Value) -> BTreeSet<u16> {
     texts(&entry["ports"]).filter_map(port_range).flat_map(|(first, last)| first..=last).collect()
 }
 
+/// The port that a health check of either kind probes.
+pub fn probed_port(check: &Value) -> Option<u16> {
+    check["port"].as_u64().or(check["httpHealthCheck"]["port"].as_u64())?.try_into().ok()
+}
+
 /// Whether the firewall rule was written for this very forwarding rule.
 pub fn admits(firewall: &Value, rule: &Value) -> bool {
     let [allowed] = items(&firewall["allowed"]) else { return false };

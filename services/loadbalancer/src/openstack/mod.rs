@@ -48,7 +48,7 @@ use self::{
     plan::{Plan, RequestNodes, orphans::Search, world::World},
     refused_swaps::RefusedSwaps,
 };
-use crate::{Backend, Nodes, Request, Survey};
+use crate::{Backend, Nodes, Request, Survey, access::Access};
 
 /// One load balancer that is stuck must not keep the next change of nodes from all others for long.
 const MAX_WAIT_FOR_NODES: Duration = Duration::from_secs(30);
@@ -123,6 +123,26 @@ impl Octavia {
         }
         // Each sharer takes back only its own part, so they have to take turns.
         if was_half_swapped { refusal.retry_within(plan::SWAP_RETRY) } else { refusal }
+    }
+
+    /// Drift repair skips a refused Service, which could otherwise stay open for as long as nobody corrects it.
+    async fn undo_hand_edits(
+        &self,
+        intent: &Intent,
+        request: &Request,
+        outcome: &mut Outcome,
+        cancel: &CancellationToken,
+    ) {
+        let Some(served) = Access::read(&request.service.served_access) else { return };
+        let request_nodes = RequestNodes { nodes: request.nodes.as_deref(), is_whole: false };
+        let planner = |world: &World| plan::undo_hand_edits(intent, &served, request_nodes, world);
+        match self.executor.converge(planner, self.executor.max_wait, cancel).await {
+            Ok(plan) => {
+                outcome.warnings.extend(plan.warnings);
+                outcome.access = plan.access.map(|access| access.to_text()).unwrap_or_default();
+            }
+            Err(failure) => tracing::warn!(%failure, "cannot undo an edit by hand for a refused Service"),
+        }
     }
 
     /// While the cloud cannot be read it is taken to be, so that the next try comes soon.
@@ -240,8 +260,12 @@ impl Backend for Octavia {
             return Ok(());
         }
         outcome.warnings.clone_from(&intent.warnings);
-        let Plan { serving, address, warnings, unserved, .. } =
-            self.ensure(&intent, &request, cancel).await?;
+        let ensured = self.ensure(&intent, &request, cancel).await;
+        if ensured.as_ref().is_err_and(execute::is_refusal) {
+            Box::pin(self.undo_hand_edits(&intent, &request, outcome, cancel)).await;
+        }
+        let Plan { serving, address, warnings, unserved, .. } = ensured?;
+        outcome.access = intent.access().to_text();
         outcome.warnings.extend(warnings);
         outcome.unserved = unserved;
         outcome.ingress = vec![intent.ingress(&address)];

@@ -84,6 +84,24 @@ async fn the_examples_are_served_follow_the_nodes_are_repaired_and_leave_nothing
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_new_process_closes_a_listener_that_was_opened_by_hand_while_its_service_is_refused() {
+    let Some((cluster, cloud, bed)) = start("").await else { return };
+    let provider = cluster.attach(cloud.cloudgate("standalone --controllers service"));
+    let mut web = manifest("web", 80, &[]);
+    web["spec"]["loadBalancerSourceRanges"] = json!([traffic::OFFICE]);
+    cluster.create(web).await;
+    cluster.kubectl("wait --for=condition=LoadBalancerAccess --timeout=100s service/web").await;
+    drop(provider);
+
+    cluster.kubectl(&format!("annotate service web {}=FASTEST", full_name("lb-method"))).await;
+    let id = bed.only("listeners")["id"].take();
+    bed.simulator.edit("listeners", text(&id), |listener| listener["allowed_cidrs"] = Value::Null);
+    let _provider = cluster.attach(cloud.cloudgate("standalone --controllers service"));
+    cluster.event("web", "LoadBalancerDrifted").await;
+    assert_eq!(bed.only("listeners")["allowed_cidrs"], json!([traffic::OFFICE]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn f25_the_event_says_why_and_names_a_trace_that_reaches_octavia_and_the_next_try_waits() {
     let Some((cluster, cloud, bed)) = start("").await else { return };
     let (collector, floating) =

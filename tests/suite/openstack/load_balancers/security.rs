@@ -128,3 +128,35 @@ async fn a_machine_that_left_while_nothing_watched_loses_the_group() {
     bed.restarted(GROUPS).sync(&[&web], None).await;
     assert_eq!(groups_per_port(&bed), [2, 2, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_was_opened_by_hand_is_closed_while_the_service_is_refused_and_nothing_of_its_edit_is_applied() {
+    let refused_edits: [fn(Service) -> Service; 4] = [
+        |web| annotated(web, &[("lb-method", "FASTEST")]),
+        |web| limited_to(PARTNER, annotated(web, &[("lb-method", "FASTEST")])),
+        |web| limited_to("no range", web),
+        |web| {
+            let misspelt = ("service.beta.kubernetes.io/load-balancer-source-range", OFFICE);
+            annotated(Service { source_ranges: Vec::new(), ..web }, &[misspelt, ("lb-method", "FASTEST")])
+        },
+    ];
+    for (number, edit) in refused_edits.into_iter().enumerate() {
+        for (config, collection, field) in [
+            (String::new(), "listeners", "allowed_cidrs"),
+            (format!("{OVN}\n{GROUPS}"), "security_group_rules", "remote_ip_prefix"),
+        ] {
+            let bed = Bed::new(&config);
+            let web = bed.serve(limited_to(OFFICE, service(1, &[80], &[]))).await;
+            let refused = edit(Service { served_access: bed.ensure(&web).await.unwrap().access, ..web });
+            bed.writes();
+            bed.ensure(&refused).await.unwrap_err();
+            assert_eq!(bed.writes(), [""; 0]);
+
+            bed.simulator
+                .edit(collection, text(&bed.only(collection)["id"]), |rule| rule[field] = Value::Null);
+            assert!(bed.clients_of(&refused).len() > 1);
+            bed.restarted(&config).ensure(&refused).await.unwrap_err();
+            assert_eq!(bed.clients_of(&refused), [CLIENTS[0]].into(), "edit {number} of {collection}");
+        }
+    }
+}

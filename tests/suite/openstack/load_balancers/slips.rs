@@ -38,6 +38,16 @@ async fn an_empty_keep_floatingip_keeps_the_address() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unknown_flag_keeps_the_address_and_another_unknown_key_does_not() {
+    for (slip, kept) in [(("retain-floating-address", "True"), 1), (("health-monitor-interval", "5"), 0)] {
+        let bed = Bed::new("");
+        let web = annotated(bed.serve(service(1, &[80], &[])).await, &[slip]);
+        bed.delete(&web).await.unwrap();
+        assert_eq!(bed.simulator.all("floatingips").len(), kept, "{slip:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_load_balancer_that_has_lost_its_name_and_tags_still_goes_with_its_service() {
     for is_repaired in [true, false] {
         let bed = Bed::new("");

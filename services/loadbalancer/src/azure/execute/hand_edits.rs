@@ -61,7 +61,7 @@ impl Executor {
                 let group = self.layout.settings.security_group.name();
                 let message =
                     format!("a rule in security group {group} was edited by hand, and has been put right");
-                outcome.warnings.push(Warning::new("LoadBalancerDrifted", message));
+                outcome.warnings.push(Warning::new(crate::access::DRIFTED, message));
             }
         }
         Err(keeps_changing())

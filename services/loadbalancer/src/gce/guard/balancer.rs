@@ -14,7 +14,7 @@ use crate::{
         names::{Names, Scheme, TRIAL},
         plan::{CloudView, Plan, Step, address::is_handed_over, ownership, service::NODE_HEALTH_PORT},
         record::Record,
-        rule::{admits, forwarded, has_chosen_subnet, ip_of, place_of, scheme_of},
+        rule::{admits, forwarded, has_chosen_subnet, ip_of, place_of, probed_port, scheme_of},
         world::text,
     },
     guard::{Action, Effect, Holder, Ports, Protocol, Subject, Successor, Traits, Use},
@@ -157,11 +157,10 @@ impl Balancer<'_> {
     /// Those that health checks go to: kube-proxy's, the Service's, and the one that it had.
     fn node_ports(&self, local: Option<i32>) -> impl Iterator<Item = u16> {
         let location = &self.cloud.settings.location;
-        let checks = self
-            .all()
-            .filter_map(|names| self.cloud.world.get(&names.probe(location, Scheme::External).check));
-        let earlier = checks.filter_map(|check| check["port"].as_i64());
-        earlier.chain(local.map(i64::from)).filter_map(|port| port.try_into().ok()).chain([NODE_HEALTH_PORT])
+        let checks =
+            self.all().flat_map(|names| Scheme::BOTH.map(|scheme| names.probe(location, scheme).check));
+        let earlier = checks.filter_map(|check| probed_port(self.cloud.world.get(&check)?));
+        earlier.chain(local.and_then(|port| port.try_into().ok())).chain([NODE_HEALTH_PORT])
     }
 }
 

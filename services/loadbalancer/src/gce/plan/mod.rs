@@ -6,6 +6,7 @@ mod backends;
 pub mod firewalls;
 mod foreign;
 pub mod groups;
+pub mod hand_edits;
 mod misread;
 pub mod nodes;
 pub mod orphans;

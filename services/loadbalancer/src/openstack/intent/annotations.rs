@@ -74,6 +74,10 @@ pub struct Doubts {
 }
 
 impl Doubts {
+    pub fn note(&mut self, key: &str, refusal: Failure) {
+        self.near_misses.insert(full_name(key), refusal);
+    }
+
     /// The refusal for a change that is only wanted because `key` is misspelt, if it is.
     pub fn near_miss(&self, key: &str) -> Option<Failure> {
         self.near_misses.get(&full_name(key)).cloned()
@@ -98,7 +102,11 @@ impl<'a> Annotations<'a> {
         // A key that is near none of them may still have been meant as one that is missing.
         if let Some(unknown) = self.warnings.first() {
             let missing = protecting.iter().filter(|key| !service.annotations.contains_key(*key));
-            let doubts = missing.filter(|key| **key != full_name(KEEP));
+            // A floating IP that stays costs money, so only what looks like a flag keeps it.
+            let has_unknown_flag = service.annotations.iter().any(|(key, value)| {
+                key.starts_with(DOMAIN) && !is_known(key) && value.trim().eq_ignore_ascii_case("true")
+            });
+            let doubts = missing.filter(|key| **key != full_name(KEEP) || has_unknown_flag);
             self.doubts.near_misses.extend(doubts.map(|key| (key.clone(), spelling::refusal_for(unknown))));
         }
         let is_protecting = |key: &str| is_known(key) || protecting.iter().any(|known| known == key);

@@ -18,6 +18,7 @@ use self::{
     placement::Networks,
 };
 use super::{features::Features, model::is_uuid, names::Names};
+use crate::access::Access;
 
 const MAX_SOURCES: usize = 4000;
 const MAX_NUMBER: i64 = i32::MAX as i64;
@@ -94,6 +95,11 @@ pub struct Timing {
 }
 
 impl Intent {
+    pub fn access(&self) -> Access {
+        let ports = self.ports.iter().filter_map(|port| port.number.try_into().ok());
+        Access { ports: ports.collect(), sources: self.sources.clone() }
+    }
+
     pub fn read(cluster: &Cluster, service: &Service, config: &Arc<Balancing>, features: Features) -> Self {
         let mut given = Annotations::of(service, config);
         let is_internal = config.internal || given.guard(INTERNAL);
@@ -312,7 +318,11 @@ fn sources(given: &mut Annotations<'_>, is_ipv6: bool, can_filter: bool) -> BTre
         None if can_filter || ranges.iter().any(|range| range.prefix_len() == 0) => None,
         None => Some("cannot be enforced: it needs Octavia 2.12, or with ovn manage-security-groups".into()),
     };
-    given.problem = given.problem.take().or(problem.map(|problem| Failure::invalid(field, problem)));
+    if let Some(problem) = problem {
+        let refusal = Failure::invalid(field, problem);
+        given.doubts.note(SOURCE_RANGES, refusal.clone());
+        given.problem.get_or_insert(refusal);
+    }
     let anywhere = if is_ipv6 { IpNet::V6(Default::default()) } else { IpNet::V4(Default::default()) };
     if ranges.is_empty() { [anywhere].into() } else { ranges }
 }

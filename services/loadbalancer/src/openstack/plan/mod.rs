@@ -6,6 +6,7 @@ mod creation;
 mod default_monitor;
 mod effects;
 mod floating;
+mod hand_edits;
 mod listeners;
 mod machines;
 mod members;
@@ -38,6 +39,7 @@ use self::{
     world::{Planned, Query, World},
 };
 pub use self::{
+    hand_edits::undo_hand_edits,
     members::RequestNodes,
     removal::delete,
     restore::restore,
@@ -50,6 +52,7 @@ use super::{
     },
     model::{Balancer, Group, Kind, Status, Subnet, is_uuid},
 };
+use crate::access::Access;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -69,6 +72,8 @@ pub struct Plan {
     pub warnings: Vec<Warning>,
     /// Why the Service will not be served as it asks, even once the steps have run.
     pub unserved: Vec<Warning>,
+    /// For a refused Service: who can reach it, if its new source ranges are in effect all the same.
+    pub access: Option<Access>,
     /// What it would take that other Services may want too, and for how many there is room.
     pub claims: Vec<(String, usize)>,
 }

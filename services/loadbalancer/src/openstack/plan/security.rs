@@ -45,6 +45,12 @@ fn opening(rule: &Rule) -> Option<Opening> {
     (rule.direction == "ingress").then_some((protocol_of(rule), port, source_of(rule)?))
 }
 
+fn opens(rule: &Rule, transport: &str, port: i32) -> bool {
+    let protocol = protocol_of(rule);
+    let numbers = rule.port_range_min.unwrap_or(0)..=rule.port_range_max.unwrap_or(65535);
+    (protocol.is_empty() || protocol.eq_ignore_ascii_case(transport)) && numbers.contains(&port)
+}
+
 /// Neutron gives a new group rules that let everything out, which the nodes' own groups may forbid.
 fn is_default(rule: &Rule) -> bool {
     let limits = [&rule.protocol, &rule.remote_ip_prefix, &rule.remote_group_id, &rule.description];
@@ -184,15 +190,31 @@ impl PlanInput<'_> {
 
     fn bypasses_sources(&self, rule: &Rule, wanted: &BTreeSet<Opening>) -> bool {
         let intent = self.intent;
-        let protocol = protocol_of(rule);
-        let numbers = rule.port_range_min.unwrap_or(0)..=rule.port_range_max.unwrap_or(65535);
-        let opens_node_port = intent.ports.iter().any(|port| {
-            (protocol.is_empty() || protocol.eq_ignore_ascii_case(port.transport))
-                && numbers.contains(&port.node_port)
-        });
+        let opens_node_port = intent.ports.iter().any(|port| opens(rule, port.transport, port.node_port));
         let mut allowed = intent.sources.iter().chain(wanted.iter().map(|(_, _, source)| source));
         let is_allowed = source_of(rule).is_some_and(|source| allowed.any(|range| range.contains(&source)));
         rule.direction == "ingress" && opens_node_port && !intent.is_open_to_all() && !is_allowed
+    }
+
+    /// Deletes the rules that let a client past both the Service's source ranges and `also_allowed`.
+    /// Such a rule may have replaced one of ours, which comes back first.
+    pub(super) fn close_bypasses(&self, also_allowed: &BTreeSet<IpNet>) -> Planned<Vec<Step>> {
+        let Some(subnet) = self.member_subnet.as_ref().filter(|_| self.intent.config.manage_security_groups)
+        else {
+            return Ok(Vec::new());
+        };
+        let Some(group) = self.group()? else { return Ok(Vec::new()) };
+        let wanted = self.openings(subnet)?;
+        let is_asked = |source: IpNet| also_allowed.iter().any(|range| range.contains(&source));
+        let rules = &group.security_group_rules;
+        let bypasses = rules.iter().filter(|rule| self.bypasses_sources(rule, &wanted));
+        let bypasses = Vec::from_iter(bypasses.filter(|rule| !source_of(rule).is_some_and(is_asked)));
+        let held = BTreeSet::from_iter(rules.iter().filter_map(opening));
+        let replaced = wanted
+            .difference(&held)
+            .filter(|(protocol, port, _)| bypasses.iter().any(|rule| opens(rule, protocol, *port)));
+        let deletions = bypasses.iter().map(|rule| rule_deletion(rule, "wider than the source ranges"));
+        Ok(replaced.map(|missing| rule_creation(&group, missing)).chain(deletions).collect())
     }
 
     /// Whether the group holds source ranges, as it does with ovn.
