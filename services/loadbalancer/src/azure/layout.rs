@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     limits::Limits,
-    names::{IPV6_SUFFIX, NOTE_TAG},
+    names::{IPV6_SUFFIX, NOTE_TAG, RENAME_TAG},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,7 +182,7 @@ impl Settings {
         tags.include(&self.network.tags);
         if !self.network.tags.is_empty() {
             self.drop_stray_tags(tags, |key| {
-                key.starts_with(NOTE_TAG) || self.network.tags.get(key).is_some()
+                key.starts_with(NOTE_TAG) || key == RENAME_TAG || self.network.tags.get(key).is_some()
             });
         }
     }

@@ -1,6 +1,9 @@
 //! The stock provider's names and tag keys. They are stored in users' clouds, so they never change.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use cloudgate_azure::network::{Entries, Entry};
 use md5::{Digest, Md5};
@@ -31,6 +34,8 @@ pub const PINNED_TAG: &str = "cloudgate-pinned-by";
 pub const NOTE_TAG: &str = "cloudgate-addresses-";
 /// Starts the keys of an internal load balancer's tags that say which Service has which name.
 pub const MARK_TAG: &str = "cloudgate-services-";
+/// On a load balancer during a rename: the cluster names that its pools of nodes have.
+pub const RENAME_TAG: &str = "cloudgate-cluster-names";
 
 const STAND_IN: &str = "-alt";
 const TRIAL: &str = "-from-";
@@ -89,8 +94,14 @@ impl Prefix {
     }
 
     /// The frontend that tries the Service out on a load balancer, before it leaves the one named `origin`.
-    pub fn trial_frontend(&self, origin: &str, family: Family) -> String {
-        format!("{}{TRIAL}{}{}", self.0, digest(origin), family.suffix())
+    /// It ends in the private address that is to follow, which a Service that has no status keeps nowhere else.
+    pub fn trial_frontend(&self, origin: &str, family: Family, private: Option<IpAddr>) -> String {
+        let tail = match private {
+            Some(IpAddr::V4(address)) => format!("-{:08x}", address.to_bits()),
+            Some(IpAddr::V6(address)) => format!("-{:032x}", address.to_bits()),
+            None => family.suffix().into(),
+        };
+        format!("{}{TRIAL}{}{tail}", self.0, digest(origin))
     }
 
     /// The start of the UID that this was made from, as Kubernetes writes it.
@@ -143,12 +154,39 @@ pub fn uid_in(address: &str) -> Option<String> {
     address.rsplit('-').find(is_prefix).map(str::to_ascii_lowercase)
 }
 
+/// What the name of a trial frontend says.
+#[derive(Debug, PartialEq)]
+pub struct Trial<'a> {
+    /// The [`digest`] of the name of the load balancer that the Service comes from.
+    pub origin: &'a str,
+    pub private_address: Option<IpAddr>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn of(frontend: &'a str) -> Option<Self> {
+        let tail = frontend.get(PREFIX_LENGTH..)?.strip_prefix(TRIAL)?;
+        let (origin, rest) = tail.trim_end_matches(IPV6_SUFFIX).split_at_checked(DIGEST_LENGTH)?;
+        let private_address = match rest.strip_prefix('-') {
+            None if rest.is_empty() => None,
+            Some(hex) if hex.len() == 8 => {
+                Some(Ipv4Addr::from_bits(u32::from_str_radix(hex, 16).ok()?).into())
+            }
+            Some(hex) if hex.len() == 32 => {
+                Some(Ipv6Addr::from_bits(u128::from_str_radix(hex, 16).ok()?).into())
+            }
+            _ => return None,
+        };
+        origin.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(Self { origin, private_address })
+    }
+}
+
 pub fn is_trial(frontend: &str) -> bool {
-    let tail = frontend.get(PREFIX_LENGTH..).and_then(|tail| tail.strip_prefix(TRIAL));
-    let digest = tail.map(|tail| tail.trim_end_matches(IPV6_SUFFIX));
-    digest.is_some_and(|digest| {
-        digest.len() == DIGEST_LENGTH && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
-    })
+    Trial::of(frontend).is_some()
+}
+
+/// The pools of nodes that a cluster of this name has.
+pub fn node_pools(cluster: &str) -> [(Family, String); 2] {
+    Family::BOTH.map(|family| (family, format!("{cluster}{}", family.suffix())))
 }
 
 /// A second name for a frontend, for as long as the usual one has to keep its old address.
@@ -333,7 +371,11 @@ mod tests {
             );
             assert!(prefix.is_in(&prefix.address(cluster, Some("edge"))));
         }
-        assert!(is_trial(&prefix.trial_frontend("blue", Family::V6)));
+        for address in [None, "10.0.0.7".parse().ok(), "fd00::7".parse().ok()] {
+            let name = prefix.trial_frontend("blue", Family::V6, address);
+            assert!(name.len() <= MAX_LENGTH + IPV6_SUFFIX.len());
+            assert_eq!(Trial::of(&name), Some(Trial { origin: &digest("blue"), private_address: address }));
+        }
         assert!(!is_trial(&prefix.frontend(Some("from-office"))));
     }
 

@@ -5,6 +5,7 @@ mod balancers;
 mod batches;
 mod burst;
 mod deletions;
+mod former_pools;
 mod founders;
 mod hand_edits;
 mod interfaces;

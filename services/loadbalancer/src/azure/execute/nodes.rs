@@ -149,7 +149,13 @@ impl Executor {
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
         let job = |pool: &PoolId, joins, prune| {
-            let fill = Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins, rechecks_scale_sets: false };
+            let fill = Fill {
+                pool: pool.clone(),
+                hosts: Hosts::Assigned,
+                joins,
+                rechecks_scale_sets: false,
+                is_required: false,
+            };
             self.fill(PoolJob { members: members.clone(), fill, prune }, cancel)
         };
         // A node leaves one load balancer before it joins another. If it could not, the next writes say so.

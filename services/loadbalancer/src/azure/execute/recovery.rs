@@ -55,7 +55,7 @@ fn has_lost_its_address(intent: &Intent, memory: &Memory, failure: &Failure) -> 
     is_address_taken(failure)
         && intent.goal.is_some()
         && intent.own.pins.is_empty()
-        && !intent.own.published.is_empty()
+        && (!intent.own.published.is_empty() || memory.origin.is_some())
         && memory.former_addresses.is_empty()
         && !memory.published_is_taken
 }

@@ -1,6 +1,6 @@
 //! The loop for one Service: observe, plan, execute, until nothing is left to do.
 
-use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::ControlFlow, pin::pin, sync::Arc, time::Duration};
 
 use cloudgate_azure::{ArmError, ResourceId, network::State};
 use cloudgate_common::{retry_budget::RetryBudget, withdraw::on_behalf_of};
@@ -9,7 +9,7 @@ use cloudgate_proto::{
     loadbalancer::v1::{Ingress, Outcome},
 };
 use cloudgate_runtime::{CancellationToken, Failure, lock};
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
@@ -47,6 +47,7 @@ pub(super) struct Progress {
     confirmed: Option<Shared>,
     /// Nodes that could not join a pool.
     left_out: Vec<Warning>,
+    warning: Option<Warning>,
     notes_are_refused: bool,
     /// Set after a conflict.
     budget: Option<RetryBudget>,
@@ -62,7 +63,7 @@ impl Progress {
         let running =
             self.left_out.iter().filter(|node| !interfaces::is_about_an_idle_machine(&node.message));
         outcome.unserved.extend(running.cloned());
-        outcome.warnings.extend(self.left_out);
+        outcome.warnings.extend(self.left_out.into_iter().chain(self.warning));
         self.budget
     }
 }
@@ -178,6 +179,7 @@ impl Executor {
         let mut first_pairs = None;
         let mut pairs_changed = false;
         let mut moving = None;
+        let mut allocating = None;
         let mut in_burst = None;
         while phases < MAX_PHASES {
             in_burst.get_or_insert_with(|| self.burst.join());
@@ -185,6 +187,7 @@ impl Executor {
             let mut first_read = memory.first_read.clone();
             let began = Instant::now();
             let mut is_stale = false;
+            let mut reserved = None;
             let reading_and_planning = self.read_and_plan(intent, members, memory, |input| {
                 is_stale = self.observer.replaced.is_stale(input.world, began);
                 if let Some(retired) = retired::find(&self.layout, intent, input.world)? {
@@ -198,7 +201,11 @@ impl Executor {
                     origin = plan::origin(input);
                 }
                 first_read = first_read.take().or_else(|| FirstRead::of(input));
-                plan::next(input).map(ControlFlow::Continue)
+                let next = plan::next(input)?;
+                if let Next::Steps(steps) = &next {
+                    reserved = plan::reserved_address(input, steps)?;
+                }
+                Ok(ControlFlow::Continue(next))
             });
             let planned =
                 cancel.run_until_cancelled(reading_and_planning).await.ok_or_else(Failure::cancelled)?;
@@ -231,14 +238,33 @@ impl Executor {
                 }
             };
             let is_moving = intent.own.kind == Kind::Internal && memory.origin.is_some();
+            let allocates = !is_moving && steps.iter().any(Step::may_allocate_private_address);
+            let earlier_turn = allocating.take().filter(|_| allocates);
             if is_moving && moving.is_none() {
                 moving = Some(self.turn(Purpose::Move, intent, cancel).await?);
             } else if !is_moving && moving.take().is_some() {
                 self.transit.note_arrival(&intent.own.prefix);
             }
-            let allocates = !is_moving && steps.iter().any(Step::may_allocate_private_address);
-            let _allocating =
-                if allocates { Some(self.turn(Purpose::Allocation, intent, cancel).await?) } else { None };
+            let _allocating = match (earlier_turn, reserved) {
+                _ if !allocates => None,
+                // No move of this process is under way, so that one was cut off, and its Service has yet to be retried.
+                (Some(_), Some((mover, refusal))) => {
+                    outcome.peer_uids.push(mover.uid());
+                    return Err(refusal);
+                }
+                (Some(turn), None) => Some(turn),
+                (None, reserved) => {
+                    let mut waiting = pin!(self.turn(Purpose::Allocation, intent, cancel));
+                    match waiting.as_mut().now_or_never() {
+                        Some(turn) if reserved.is_none() => Some(turn?),
+                        // A move may have gone on since these steps were planned.
+                        at_once => {
+                            allocating = Some(if let Some(turn) = at_once { turn? } else { waiting.await? });
+                            continue;
+                        }
+                    }
+                }
+            };
             phases += u32::from(!steps.iter().all(|step| matches!(step, Step::Await(_))));
             steps.iter().for_each(|step| memory.note(&self.layout, step));
             // Every step is awaited, even after one fails, so that no write outlives the request.
@@ -301,6 +327,10 @@ impl Executor {
                 Ok(Progress::default())
             }
             Step::Migrate(pool) => self.migrate(&pool).await.map(|()| confirm(Shared::Migration(pool))),
+            Step::RemovePools { balancer_id, pools, placement } => Ok(Progress {
+                warning: self.remove_pools(balancer_id, &pools, placement, cancel).await,
+                ..confirm(Shared::FormerPools(balancer_id))
+            }),
             Step::Place { balancer_id, placement, .. } => self
                 .queues(balancer_id)
                 .balancer
@@ -327,6 +357,13 @@ impl Executor {
         members: Arc<Members>,
         cancel: &CancellationToken,
     ) -> Result<Vec<Warning>, Failure> {
+        if fill.is_required {
+            let left_out = self.fill(PoolJob { members, fill, prune: false }, cancel).await?;
+            return match left_out.iter().find(|node| !interfaces::is_about_an_idle_machine(&node.message)) {
+                Some(node) => Err(Failure::precondition(&node.reason, &node.message)),
+                None => Ok(left_out),
+            };
+        }
         let id = fill.pool.clone();
         let known = members.clone();
         let is_serving = async || {

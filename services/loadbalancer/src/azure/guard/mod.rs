@@ -27,7 +27,7 @@ pub fn check(input: &PlanInput<'_>, owned: &OwnedResources<'_>, steps: &[Step]) 
         match step {
             Step::PutAddress(address) => addresses::describe_write(input, address, &mut report),
             Step::DeleteAddress(address) => addresses::describe_deletion(input, owned, address, &mut report)?,
-            Step::Place { balancer_id, placement, .. } => {
+            Step::Place { balancer_id, placement, .. } | Step::RemovePools { balancer_id, placement, .. } => {
                 balancer::describe(input, owned, *balancer_id, placement, &mut report)?
             }
             Step::Link(_, LinkStep::Delete(link)) => {

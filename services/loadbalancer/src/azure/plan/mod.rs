@@ -14,6 +14,7 @@ pub mod deleted_nodes;
 mod directory;
 mod entries;
 mod first_read;
+mod former_pools;
 pub mod frontends;
 pub mod gaps;
 pub mod handover;
@@ -53,7 +54,7 @@ use cloudgate_proto::common::v1 as api;
 use cloudgate_runtime::Failure;
 pub use first_read::FirstRead;
 pub use owned::{guarded_port, has_unexplained_port, is_private};
-pub use phases::{Next, after_refusal, current, next, origin, undo_hand_edits};
+pub use phases::{Next, after_refusal, current, next, origin, reserved_address, undo_hand_edits};
 use tokio::time::Instant;
 pub use world::{Needs, Neighbours, World};
 
@@ -151,6 +152,7 @@ pub enum Shared {
     Balancer(BalancerId),
     Pool { id: pools::PoolId, joins: bool },
     Migration(pools::PoolId),
+    FormerPools(BalancerId),
     Security,
 }
 
@@ -168,6 +170,8 @@ pub struct Fill {
     pub joins: bool,
     /// A deletion of the load balancer that was cut short may still be taking scale sets out of the pool.
     pub rechecks_scale_sets: bool,
+    /// Whether traffic is about to be switched to the pool, so that every running node has to be in it first.
+    pub is_required: bool,
 }
 
 #[derive(Debug)]
@@ -190,6 +194,12 @@ pub enum Step {
     Secure(security_rules::Edit),
     Fill(Fill),
     Migrate(pools::PoolId),
+    /// Takes the machines out of `pools`, which `placement` then removes.
+    RemovePools {
+        balancer_id: BalancerId,
+        pools: Vec<String>,
+        placement: placement::Placement,
+    },
     ReadLinks,
     /// Public addresses that the lists lack are to be read by name.
     ReadByName(Vec<ResourceId>),

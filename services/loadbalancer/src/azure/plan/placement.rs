@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     Draft, World, Write,
     clashes::{POOL_IN_USE, PORT_IN_USE},
-    defect, entries, frontends,
+    defect, entries, former_pools, frontends,
     handover::Handover,
     name_marks,
     strays::Stray,
@@ -66,6 +66,7 @@ pub enum Scope {
     /// Its rules get these properties.
     Settings(Value),
     Handover(Handover),
+    FormerPools(former_pools::Edit),
 }
 
 /// Whether a rule gets any of the traffic to a port. Port 0 and SCTP, which Azure calls `All`, overlap others.
@@ -111,6 +112,10 @@ impl Placement {
         }
         let prefix = &self.prefix;
         let mut balancer = before.clone();
+        if let Scope::FormerPools(edit) = &self.scope {
+            edit.apply(layout, &mut balancer)?;
+            return Ok(balancer);
+        }
         if let Scope::Settings(settings) = &self.scope {
             for rule in prefix.entries(&before.rules) {
                 entries::set(&mut balancer.rules, &rule.name, settings, &[])?;
@@ -264,12 +269,14 @@ pub fn base(layout: &Layout, balancer_id: BalancerId, world: &World) -> Result<B
 
 /// Whether nothing is left that anyone could miss.
 pub fn is_spent(layout: &Layout, balancer_id: BalancerId, balancer: &Balancer) -> bool {
+    let is_of_nodes = |pool: &String| {
+        layout.is_node_pool(pool)
+            || layout.is_retired_pool(balancer_id, pool)
+            || former_pools::on(layout, balancer).contains(pool)
+    };
     balancer.frontends.is_empty()
         && balancer.probes.is_empty()
-        && balancer
-            .pools
-            .iter()
-            .all(|pool| layout.is_node_pool(&pool.name) || layout.is_retired_pool(balancer_id, &pool.name))
+        && balancer.pools.iter().all(|pool| is_of_nodes(&pool.name))
         && !layout.settings.is_preconfigured(balancer_id.kind)
 }
 

@@ -1,13 +1,10 @@
-//! What still has the cluster's former name after a rename.
+//! Public IPs that still have the cluster's former name after a rename.
 
-use cloudgate_azure::network::{Balancer, PublicAddress};
+use cloudgate_azure::network::PublicAddress;
 use cloudgate_runtime::Failure;
 
 use super::{PlanInput, Step, addresses, owned::OwnedResources, retired};
-use crate::azure::{
-    layout::{BalancerId, Family},
-    names::CLUSTER_TAG,
-};
+use crate::azure::names::{self, CLUSTER_TAG};
 
 /// Tags the Service's public IPs with the new name. This comes before any other step, since an address
 /// with the old name counts as another cluster's, and would be replaced or left behind.
@@ -37,23 +34,9 @@ fn has_former_name(input: &PlanInput<'_>, owned: &OwnedResources<'_>, public: &P
     }
     let Some(current) = owned.frontend_on(public) else { return false };
     // The pool of the nodes is named after the cluster.
-    let former_pools = Family::BOTH.map(|family| format!("{former}{}", family.suffix()));
+    let former_pools = names::node_pools(former);
     let mut rules = own.prefix.entries(&current.balancer.rules);
-    let was_set_up_then = rules.any(|rule| former_pools.iter().any(|pool| rule.view.sends_to(pool)));
+    let was_set_up_then = rules.any(|rule| former_pools.iter().any(|(_, pool)| rule.view.sends_to(pool)));
     // Without a pin, a Service is on no address but its own.
     was_set_up_then || intent.accepts_mismatch && own.pins.is_empty()
-}
-
-/// On a load balancer that keeps its name, the pools of addresses that the Service's rules are to leave.
-/// Each goes with its last rule. It would otherwise keep the load balancer from being deleted,
-/// and make a return to the former name look right.
-pub fn former_pools(input: &PlanInput<'_>, balancer_id: BalancerId, balancer: &Balancer) -> Vec<String> {
-    let layout = input.layout;
-    let keeps_pools = layout.is_retired(balancer_id) || layout.settings.is_preconfigured(balancer_id.kind);
-    if !input.intent.accepts_mismatch || keeps_pools {
-        return Vec::new();
-    }
-    let rules = input.intent.own.prefix.entries(&balancer.rules);
-    let pools = rules.filter_map(|rule| balancer.pools.named(rule.view.pool()?));
-    pools.filter(|pool| !pool.view.holds_interfaces()).map(|pool| pool.name.clone()).collect()
 }

@@ -42,9 +42,7 @@ pub fn find(layout: &Layout, intent: &Intent, world: &World) -> Result<Option<Re
             prefix.entries(&balancer.rules).filter_map(|rule| rule.view.pool()).map(str::to_lowercase);
         for pool in pools.filter(|pool| !local_pools.contains(pool)) {
             let cluster = pool.trim_end_matches(&IPV6_SUFFIX.to_lowercase());
-            retired
-                .pools
-                .extend(Family::BOTH.map(|family| format!("{cluster}{}", family.suffix()).to_lowercase()));
+            retired.pools.extend(names::node_pools(cluster).map(|(_, pool)| pool.to_lowercase()));
         }
     }
     let current = Vec::from_iter(world.own_balancers(layout)?.map(|(_, balancer)| balancer));

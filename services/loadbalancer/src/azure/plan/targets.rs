@@ -73,7 +73,7 @@ pub struct Target {
     pub address: PublicAddress,
     needs_write: bool,
     /// Set until the address's tag names the Service.
-    share: Option<Share>,
+    pub share: Option<Share>,
     /// A stand-in that did not get the IP tags either. While it exists, no other is made.
     pub made_in_vain: Option<ResourceId>,
     pub warning: Option<Warning>,

@@ -120,18 +120,6 @@ async fn an_inherited_address_stays_through_a_rename_and_goes_with_its_service()
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_pool_of_a_former_cluster_name_goes_with_its_last_rule() {
-    let bed = Bed::with(Settings::default(), json!({"loadBalancerName": "edge"})).await;
-    let web = serve(&bed, &service(1, &[80], &[])).await;
-    let shop = serve(&bed, &service(2, &[80], &[])).await;
-    let pools = || Vec::from_iter(bed.pools().into_keys());
-    bed.send(after_rename(&web, &[], nodes(0..3))).await.unwrap();
-    assert_eq!(pools(), ["edge/prod", "edge/renamed"]);
-    bed.send(after_rename(&shop, &[], nodes(0..3))).await.unwrap();
-    assert_eq!(pools(), ["edge/renamed"]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_rename_does_not_take_the_pinned_address_of_a_namesake_in_another_cluster() {
     let bed = Bed::new().await;
     let tags = json!({"k8s-azure-cluster-name": "staging", "k8s-azure-service": "shop/s1"});
@@ -168,7 +156,7 @@ async fn of_two_clusters_that_both_found_no_load_balancer_only_one_writes_to_it(
     winner.send(founding(3)).await.unwrap();
 }
 
-fn after_rename(service: &Service, peers: &[&Service], nodes: NodeList) -> EnsureRequest {
+pub(super) fn after_rename(service: &Service, peers: &[&Service], nodes: NodeList) -> EnsureRequest {
     let cluster = Some(Cluster { name: "renamed".into(), mismatch_accepted: true, ..Cluster::default() });
     let service = Service { peers_are_complete: true, ..service.clone() };
     EnsureRequest { cluster, nodes: Some(nodes), ..Bed::request(&service, peers) }

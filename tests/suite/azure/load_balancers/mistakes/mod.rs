@@ -2,6 +2,7 @@
 
 mod config;
 mod controller;
+mod former_pools;
 mod groups;
 mod moves;
 mod reach;
@@ -78,6 +79,10 @@ fn fails_later() -> Effect {
 /// Runs a request until the cloud has seen `writes` writes, and then stops the process for good.
 /// Returns a new process, or `None` if the request ended first.
 async fn killed_after(bed: &Bed, writes: usize, service: &Service) -> Option<Bed> {
+    killed_during(bed, writes, Bed::request(service, &[])).await
+}
+
+async fn killed_during(bed: &Bed, writes: usize, request: EnsureRequest) -> Option<Bed> {
     let simulator = bed.simulator.clone();
     let seen = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
     let (died, mut death) = tokio::sync::mpsc::unbounded_channel();
@@ -97,7 +102,7 @@ async fn killed_after(bed: &Bed, writes: usize, service: &Service) -> Option<Bed
     let api = LoadBalancers::new(Azure::new(azure::Settings::new(&config).unwrap(), arm));
     let doomed = Bed { api, simulator: bed.simulator.clone(), changes: bed.changes.clone() };
     tokio::select! {
-        _ = doomed.ensure(service) => return None,
+        _ = doomed.send(request) => return None,
         _ = death.recv() => {}
     }
     sleep(Duration::from_secs(5)).await;

@@ -108,3 +108,48 @@ async fn a_load_balancer_whose_emptying_failed_is_written_again() {
     bed.restarted().await.delete(&inner).await.unwrap();
     assert_eq!(bed.get("loadBalancers/blue-internal")["properties"]["provisioningState"], "Succeeded");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_private_address_waits_for_its_service_wherever_the_process_dies_also_without_a_status() {
+    let mut refusals = 0;
+    for has_status in [true, false] {
+        for writes in 1.. {
+            let bed = Bed::with(Settings::default(), prod_and_blue()).await;
+            // The lowest address becomes free, so Azure would not give the mover its own again by chance.
+            let gone = serve(&bed, &service(3, &[80], &[INTERNAL, ON_PROD])).await;
+            let spare = serve(&bed, &service(4, &[80], &[INTERNAL, ON_PROD])).await;
+            let inner = serve(&bed, &service(1, &[80], &[INTERNAL, ON_PROD])).await;
+            bed.delete(&gone).await.unwrap();
+            bed.delete(&spare).await.unwrap();
+            let mut moved = annotated(&inner, &[INTERNAL, ON_BLUE]);
+            moved.ingress.retain(|_| has_status);
+            let Some(bed) = killed_after(&bed, writes, &moved).await else { break };
+            let newcomers = [5, 6].map(|number| service(number, &[80], &[INTERNAL, ON_BLUE]));
+            for newcomer in &newcomers {
+                if let Err(failure) = bed.ensure(newcomer).await {
+                    assert_eq!(failure.detail().reason, "AddressReserved");
+                    refusals += 1;
+                }
+            }
+            assert_eq!(serve(&bed, &moved).await.ingress, inner.ingress, "after {writes} writes");
+            bed.ensure(&newcomers[0]).await.unwrap();
+        }
+    }
+    assert!(refusals > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_address_of_a_mover_that_no_longer_exists_is_not_reserved() {
+    for writes in 1.. {
+        let bed = Bed::with(Settings::default(), prod_and_blue()).await;
+        let inner = serve(&bed, &service(1, &[80], &[INTERNAL, ON_PROD])).await;
+        let bed = killed_after(&bed, writes, &annotated(&inner, &[INTERNAL, ON_BLUE])).await.unwrap();
+        let newcomer = service(2, &[80], &[INTERNAL, ON_BLUE]);
+        if bed.ensure(&newcomer).await.is_ok() {
+            continue;
+        }
+        let gone_uids = failure_of(&bed, &newcomer, &[]).await.0.peer_uids;
+        bed.ensure(&Service { gone_uids, ..newcomer }).await.unwrap();
+        break;
+    }
+}

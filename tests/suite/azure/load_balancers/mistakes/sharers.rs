@@ -51,3 +51,19 @@ async fn a_service_without_rules_moves_to_anothers_address_and_releases_its_own(
     assert_eq!(serve_among(&bed, &moved, &[&first]).await.ingress, first.ingress);
     assert_eq!(bed.state().of_kind("publicIPAddresses").len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sharer_that_never_got_its_rules_releases_the_address_though_lists_are_empty() {
+    let bed = Bed::new().await;
+    let owner = serve(&bed, &service(1, &[80], &[])).await;
+    let sharer = service(2, &[443], &[(FIXED, address(&owner))]);
+    bed.simulator.inject(Fault::on("PUT", "loadBalancers/prod", Effect::refuse(400, "Odd")));
+    bed.ensure(&sharer).await.unwrap_err();
+    bed.simulator.clear_faults();
+    bed.delete(&owner).await.unwrap();
+    assert_eq!(bed.state().of_kind("publicIPAddresses").len(), 1);
+
+    bed.simulator.inject(Fault::on("GET", "Microsoft.Network", Effect::EmptyList));
+    bed.restarted().await.delete(&sharer).await.unwrap();
+    bed.assert_nothing_is_left();
+}

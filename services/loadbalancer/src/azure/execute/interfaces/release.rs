@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use cloudgate_azure::{ResourceId, compute::ScaleSet, network::Balancer};
-use cloudgate_runtime::Failure;
+use cloudgate_runtime::{CancellationToken, Failure};
 use futures::future::join_all;
 use serde_json::Value;
 use tokio::{sync::OwnedMutexGuard, time::Instant};
@@ -86,13 +86,30 @@ impl Interfaces {
         for model in &models {
             is_named = is_named || self.draft(model, Change::Leave(pool)).await?.is_some();
         }
-        for holders in [holders, models].into_iter().filter(|_| is_named) {
-            self.change_all(holders, Change::Leave(pool), &|| false)
-                .await
-                .into_iter()
-                .try_for_each(|(_, result)| result)?;
+        if is_named {
+            self.leave_in_turn([holders, models], pool, &|| false).await?;
         }
         known.released.insert(pool.clone());
+        Ok(())
+    }
+
+    /// For a pool that is about to be removed. Models go first, so that no new instance starts in it.
+    pub async fn empty(&self, pool: &ResourceId, cancel: &CancellationToken) -> Result<(), Failure> {
+        let _turn = self.known.lock().await;
+        let (models, holders) = self.holders_of(pool).await?;
+        self.leave_in_turn([models, holders], pool, &|| cancel.is_cancelled()).await
+    }
+
+    async fn leave_in_turn(
+        &self,
+        groups: [BTreeSet<Holder>; 2],
+        pool: &ResourceId,
+        is_abandoned: &(dyn Fn() -> bool + Sync),
+    ) -> Result<(), Failure> {
+        for holders in groups {
+            let results = self.change_all(holders, Change::Leave(pool), is_abandoned).await;
+            results.into_iter().try_for_each(|(_, result)| result)?;
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use crate::azure::{
     plan::{
         Fill, Shared, Step,
         assignment::PoolAssignment,
+        former_pools,
         gaps::{self, Gap},
         interfaces::Holder,
         owned::CurrentFrontend,
@@ -111,6 +112,7 @@ impl Planner<'_> {
             || goal.hosts != Hosts::Assigned;
         let Some(members) = input.members.filter(|_| is_ours) else { return Ok(Vec::new()) };
         let gaps = gaps::of_node_pools(layout, input.world, members)?;
+        let is_required = former_pools::are_in_use(input)?;
         let mut evictions = Vec::new();
         let mut fills = Vec::new();
         for (id, gap) in gaps.iter().filter(|(id, _)| !layout.settings.is_preconfigured(id.balancer_id.kind))
@@ -120,6 +122,7 @@ impl Planner<'_> {
                 hosts: Hosts::Assigned,
                 joins: false,
                 rechecks_scale_sets: false,
+                is_required: false,
             }));
         }
         for id in self.pools(goal) {
@@ -143,6 +146,7 @@ impl Planner<'_> {
                 hosts: goal.hosts.clone(),
                 joins: true,
                 rechecks_scale_sets,
+                is_required,
             }));
         }
         for steps in [&mut evictions, &mut fills] {

@@ -8,7 +8,8 @@
 //! 5. The security rules and the pools.
 //! 6. Any other load balancer that the Service is on, and a frontend that only a Private Link Service holds.
 //! 7. Its Private Link Service.
-//! 8. The addresses that it no longer uses, a DNS label that one of those had, and a link that it no longer asks for.
+//! 8. The addresses that it no longer uses, a DNS label that one of those had, a link that it no longer asks for,
+//!    and the pools of a former cluster name.
 //!
 //! An adopted Service keeps its former provider's leftovers.
 
@@ -34,10 +35,13 @@ use cloudgate_azure::network::{Balancer, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
 
-pub use self::{hand_edits::undo_hand_edits, interim::after_refusal, members::NO_BACKENDS, moves::origin};
+pub use self::{
+    hand_edits::undo_hand_edits, interim::after_refusal, lost::reserved_address, members::NO_BACKENDS,
+    moves::origin,
+};
 use self::{planned::Planned, unlinking::Unwanted};
 use super::{
-    PlanInput, Shared, Step, clashes, handover, links,
+    PlanInput, Shared, Step, clashes, former_pools, handover, links,
     owned::{CurrentFrontend, OwnedResources},
     preview, renamed,
     targets::IP_TAGS_NOT_APPLIED,
@@ -69,9 +73,13 @@ pub fn current(input: &PlanInput<'_>) -> Result<(bool, Vec<IpAddr>), Failure> {
 /// The next steps, which have passed the guard. Requests and previews get theirs nowhere else.
 pub fn next(input: &PlanInput<'_>) -> Result<Next, Failure> {
     let planner = Planner { input, owned: OwnedResources::of(input)? };
-    let retagging = renamed::retag_addresses(input, &planner.owned)?;
+    let mut retagging = renamed::retag_addresses(input, &planner.owned)?;
+    retagging.extend(former_pools::record(input)?);
+    if !retagging.is_empty() {
+        guard::check(input, &planner.owned, &retagging)?;
+        return Ok(Next::Steps(retagging));
+    }
     let next = match (handover::inheritance(input, &planner.owned)?, &input.intent.goal) {
-        _ if !retagging.is_empty() => Ok(Next::Steps(retagging)),
         (Some(step), _) => match inheriting::close_first(input, &step)? {
             Some(guarded) => return Ok(Next::Steps(vec![guarded])),
             None => Ok(Next::Steps(vec![step])),
@@ -194,10 +202,13 @@ impl Planner<'_> {
 
         let mut unwanted = self.unwanted_link(goal, &planned_frontends)?;
         phase!(self.unlink_first(&mut unwanted));
-        if place.is_some() || !leaves.is_empty() {
+        if place.is_some() || !leaves.is_empty() || planned_frontends.iter().any(Planned::joins_address) {
             phase!(self.keep_track(&planned_frontends, !moves.is_empty())?);
         }
         phase!(planned_frontends.iter().filter_map(|planned| planned.public.as_ref()?.step()));
+        if former_pools::are_in_use(input)? {
+            phase!(self.fill_pools(goal)?);
+        }
         if let Some(place) = &place {
             phase!(self.try_settings(place)?);
         }
@@ -265,6 +276,7 @@ impl Planner<'_> {
         phase!(self.release(planned_frontends, &mut warnings)?);
         phase!(self.set_labels(goal, planned_frontends)?);
         phase!(self.drop_notes());
+        phase!(former_pools::remove_unused(self.input)?);
         let mut unserved = self.empty_pools(goal)?;
         unserved.extend(warnings.iter().filter(|warning| warning.reason == IP_TAGS_NOT_APPLIED).cloned());
         unserved.extend(self.blocked(goal, planned_frontends)?);
@@ -310,6 +322,7 @@ impl Planner<'_> {
         phase!(self.release(&[], &mut warnings)?);
         phase!(self.read_unlisted());
         phase!(self.drop_notes());
+        phase!(former_pools::remove_unused(self.input)?);
         match self.owned.unread.first() {
             Some((_, failure)) => Err(failure.clone()),
             None => Ok(Next::Done { addresses: Vec::new(), warnings, unserved: Vec::new() }),

@@ -9,7 +9,7 @@ use cloudgate_runtime::Failure;
 use super::{Planner, planned::Planned};
 use crate::azure::{
     intent::Goal,
-    layout::{BalancerId, Family},
+    layout::BalancerId,
     names,
     plan::{
         PlanInput, Step,
@@ -25,11 +25,10 @@ pub fn origin(input: &PlanInput<'_>) -> Option<BalancerId> {
     let layout = input.layout;
     let prefix = &input.intent.own.prefix;
     let balancer = input.world.balancer(layout.balancer(input.balancer_id)).ok()??;
-    let trial = prefix.entries(&balancer.frontends).find(|frontend| names::is_trial(&frontend.name))?;
-    layout.balancer_ids().find(|balancer_id| {
-        let origin = layout.balancer(*balancer_id).name();
-        Family::BOTH.into_iter().any(|family| trial.is_named(&prefix.trial_frontend(origin, family)))
-    })
+    let trial = prefix.entries(&balancer.frontends).find_map(|frontend| names::Trial::of(&frontend.name))?;
+    layout
+        .balancer_ids()
+        .find(|balancer_id| names::digest(layout.balancer(*balancer_id).name()) == trial.origin)
 }
 
 impl Planner<'_> {
@@ -133,7 +132,8 @@ impl Planner<'_> {
             let Some(current) = self.taken_along(planned) else { continue };
             let frontend = &mut planned.desired.frontend;
             let origin = input.layout.balancer(current.balancer_id).name();
-            frontend.name = input.intent.own.prefix.trial_frontend(origin, planned.spec.family);
+            let private = current.frontend.view.private_address;
+            frontend.name = input.intent.own.prefix.trial_frontend(origin, planned.spec.family, private);
             match &mut frontend.source {
                 Source::Private(private) => {
                     private.fixed = None;

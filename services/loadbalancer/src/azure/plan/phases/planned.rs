@@ -7,7 +7,7 @@ use cloudgate_runtime::Failure;
 use ipnet::IpNet;
 use serde_json::json;
 
-use super::Planner;
+use super::{Planner, lost};
 use crate::azure::{
     intent::{FamilySpec, Goal, Hosts, addresses::Choice, annotations::SUBNET},
     layout::{BalancerId, Family, Kind},
@@ -19,7 +19,7 @@ use crate::azure::{
         owned::CurrentFrontend,
         placement::{self, DesiredFrontend, Placement, Scope},
         pools::PoolId,
-        renamed, strays,
+        strays,
         suspects::default_settings,
         targets::{Chooser, Target},
     },
@@ -35,6 +35,13 @@ pub struct Planned<'a> {
     /// The place of its frontend in the load balancer, which is the order of addresses in the status.
     pub position: Option<usize>,
     pub address: Option<IpAddr>,
+}
+
+impl Planned<'_> {
+    /// Whether the Service is about to be added to the tag of another's public IP.
+    pub(super) fn joins_address(&self) -> bool {
+        self.public.as_ref().and_then(|target| target.share.as_ref()).is_some_and(|share| share.joins)
+    }
 }
 
 impl Planner<'_> {
@@ -125,6 +132,8 @@ impl Planner<'_> {
         let subnet = input.subnet(goal.subnet.as_deref(), SUBNET)?;
         let ranges = subnet.prefixes().filter_map(|prefix| prefix.parse::<IpNet>().ok());
         let earlier = own.published.iter().chain(&input.memory.former_addresses).copied();
+        let moving = lost::moving_addresses(input).filter(|moving| own.prefix.owns(&moving.trial.name));
+        let earlier = earlier.chain(moving.map(|moving| moving.address));
         let mut private = Private {
             family: spec.family,
             subnet: subnet.id.clone(),
@@ -342,8 +351,6 @@ impl Planner<'_> {
             current_frontends().filter(|current| current.address.is_some_and(has_silent_peer)).map(name),
         );
         let before = placement::base(input.layout, balancer_id, input.world)?;
-        let mut own_pools = renamed::former_pools(input, balancer_id, &before);
-        own_pools.extend(Family::BOTH.map(|family| names::local_pool(&own.name, family)));
         let strays_on = |current: &CurrentFrontend<'_>| {
             let is_kept =
                 planned_frontends.iter().any(|planned| planned.frontend == Some(&current.frontend.name));
@@ -355,10 +362,9 @@ impl Planner<'_> {
             spared,
             strays: match input.intent.goal {
                 Some(_) if planned_frontends.is_empty() => Vec::new(),
-                Some(_) => current_frontends().flat_map(strays_on).collect(),
-                None => current_frontends().flat_map(|current| strays::on(&self.owned, current)).collect(),
+                _ => current_frontends().flat_map(strays_on).collect(),
             },
-            own_pools,
+            own_pools: Family::BOTH.map(|family| names::local_pool(&own.name, family)).into(),
             // Stock looks at the twin in each sync, and tags it.
             tags_it: input.intent.goal.is_some() && balancer_id == input.balancer_id.twin(),
             is_unserved: own.published.is_empty(),

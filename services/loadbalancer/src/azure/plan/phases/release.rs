@@ -57,7 +57,10 @@ impl Planner<'_> {
         let loose = Vec::from_iter(loose.filter(|public| !own.prefix.is_in(public.id.name())));
         leaving.retain(|public| self.owned.frontend_on(public).is_some());
 
-        let arriving = planned_frontends.iter().filter(|planned| is_moving || planned.frontend.is_none());
+        // The others may leave a shared address before the Service has a rule on it.
+        let arriving = planned_frontends
+            .iter()
+            .filter(|planned| is_moving || planned.frontend.is_none() || planned.joins_address());
         let arriving = arriving.filter_map(|planned| Some(&planned.public.as_ref()?.address));
         let arriving = arriving.filter(|public| !addresses::users(public, &layout.cluster).is_empty());
         let arriving = Vec::from_iter(arriving);

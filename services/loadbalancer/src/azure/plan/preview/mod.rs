@@ -136,7 +136,13 @@ impl<'a> Rehearsal<'a> {
         for pool in &pools {
             stage.migrate(pool)?;
             stage.fill(
-                &Fill { pool: pool.clone(), hosts: Hosts::Assigned, joins: true, rechecks_scale_sets: false },
+                &Fill {
+                    pool: pool.clone(),
+                    hosts: Hosts::Assigned,
+                    joins: true,
+                    rechecks_scale_sets: false,
+                    is_required: false,
+                },
                 true,
             )?;
         }

@@ -125,6 +125,11 @@ impl<'a> Stage<'a> {
                 self.fill(&fill, false)?;
                 memory.confirmed.insert(Shared::of(&fill));
             }
+            Step::RemovePools { balancer_id, placement, .. } => {
+                let before = placement::base(layout, balancer_id, &self.world)?;
+                let after = placement.applied(layout, balancer_id, &before)?;
+                self.replace_balancer(layout.balancer(balancer_id), Some(after));
+            }
             Step::Migrate(pool) => {
                 self.migrate(&pool)?;
                 memory.confirmed.insert(Shared::Migration(pool));
