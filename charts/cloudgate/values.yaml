@@ -53,6 +53,8 @@ tls:
   days: 3650
   # Also make a certificate for an Ingress controller, which may call the HTTP(S) load balancers.
   ingress: false
+  # Also make a certificate for a controller of your own, which may make and delete load balancers.
+  client: false
   certManager:
     issuerRef: {}
     duration: 2160h

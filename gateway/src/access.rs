@@ -9,6 +9,8 @@ use cloudgate_runtime::{
 
 const READ_KEYS: &str = "ReadAccountKeys";
 const ACCOUNT_METHODS: [&str; 3] = [READ_KEYS, "EnsureAccount", "ListAccounts"];
+/// The others act on the whole cluster, which only its own controller knows.
+const CLIENT_METHODS: [&str; 7] = ["Describe", "Get", "Plan", "PlanMany", "Ensure", "EnsureMany", "Delete"];
 
 /// Whatever is not named here is refused.
 pub fn allows(caller: Identity, path: &str) -> bool {
@@ -19,9 +21,10 @@ pub fn allows(caller: Identity, path: &str) -> bool {
         (Csi, Some(Storage)) => true,
         (CsiDisk, Some(Storage)) => !ACCOUNT_METHODS.contains(&method),
         (Ingress, Some(LoadBalancer)) => service == HTTP_SERVICE_NAME || method == "Describe",
+        (Client, Some(LoadBalancer)) => service != HTTP_SERVICE_NAME && CLIENT_METHODS.contains(&method),
         (Debug, Some(_)) => only_looks(method),
         (Debug, None) if call::REFLECTION.contains(&service) => true,
-        (Controller | Csi | CsiDisk | Ingress | Debug | Bootstrap, None) => service == call::HEALTH,
+        (Controller | Csi | CsiDisk | Ingress | Client | Debug | Bootstrap, None) => service == call::HEALTH,
         _ => false,
     }
 }

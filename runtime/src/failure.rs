@@ -11,6 +11,7 @@ const DOMAIN: &str = "cloudgate";
 const CLOUD_CODE: &str = "cloudCode";
 const CLOUD_REQUEST_ID: &str = "cloudRequestId";
 const CLOCK: &str = "clock";
+const EPOCH: &str = "epoch";
 const RETRY_WITHIN: &str = "retryWithinSeconds";
 /// A status travels in HTTP/2 trailers, twice and escaped, and peers drop trailers past 8 or 16 KiB.
 const MAX_MESSAGE_BYTES: usize = 1500;
@@ -78,6 +79,12 @@ impl Failure {
     /// Tells the caller this process's time, in nanoseconds of Unix time.
     pub fn with_clock(mut self, now: u64) -> Self {
         self.0.clock = now;
+        self
+    }
+
+    /// Tells the caller the epoch that has replaced its own.
+    pub fn with_epoch(mut self, epoch: u64) -> Self {
+        self.0.epoch = epoch;
         self
     }
 
@@ -156,8 +163,10 @@ impl From<Failure> for Status {
         if error.retry_within_seconds != 0 {
             metadata.insert(RETRY_WITHIN.into(), error.retry_within_seconds.to_string());
         }
-        if error.clock != 0 {
-            metadata.insert(CLOCK.into(), error.clock.to_string());
+        for (key, number) in [(CLOCK, error.clock), (EPOCH, error.epoch)] {
+            if number != 0 {
+                metadata.insert(key.into(), number.to_string());
+            }
         }
         let mut details = ErrorDetails::with_error_info(&error.reason, DOMAIN, metadata);
         if !error.field.is_empty() {
@@ -182,6 +191,7 @@ impl From<Status> for Failure {
             .from_cloud(metadata(CLOUD_CODE), metadata(CLOUD_REQUEST_ID))
             .at(violation.map_or("", |violation| &violation.field))
             .with_clock(metadata(CLOCK).parse().unwrap_or_default())
+            .with_epoch(metadata(EPOCH).parse().unwrap_or_default())
             .retry_within(Duration::from_secs(metadata(RETRY_WITHIN).parse().unwrap_or_default()))
             .retry_after(details.retry_info().and_then(|retry| retry.retry_delay).unwrap_or_default())
     }
@@ -196,6 +206,7 @@ mod tests {
         let failure = Failure::invalid("spec.ports", "empty")
             .from_cloud("Quota", "id-1")
             .with_clock(5)
+            .with_epoch(6)
             .retry_within(Duration::from_secs(9))
             .retry_after(Duration::from_secs(7));
         let warning = api::Warning::new("Odd", "but fine");

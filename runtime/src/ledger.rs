@@ -79,11 +79,8 @@ impl Ledger {
 impl State {
     fn fence(&mut self, epoch: u64) -> Result<(), Failure> {
         if epoch < self.epoch {
-            let message = format!(
-                "epoch {epoch} has been replaced by {}; if etcd was restored from a backup, restart this service",
-                self.epoch
-            );
-            return Err(Failure::precondition("StaleLeader", message));
+            let message = format!("epoch {epoch} has been replaced by {}", self.epoch);
+            return Err(Failure::precondition("StaleLeader", message).with_epoch(self.epoch));
         }
         if epoch > self.epoch {
             self.epoch = epoch;

@@ -9,7 +9,7 @@ package_of() {
   case $1 in
     kube-* | kubelet) echo kubernetes-server=1.34 ;;
     kubectl) echo kubernetes-client=1.34 ;;
-    go) echo go-nocgo ;;
+    go | gofmt) echo go-nocgo ;;
     helm) echo kubernetes-helm=4 ;;
     python3.11) echo python=3.11 ;;
     *) echo "$1" ;;

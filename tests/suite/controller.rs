@@ -280,3 +280,30 @@ async fn an_address_that_another_controller_publishes_for_a_refused_service_stay
     cluster.condition("web", "InvalidSetting").await;
     assert_eq!(address_of(&cluster.services.get("web").await.unwrap()).as_deref(), Some("192.0.2.7"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_service_whose_unrelated_annotation_keeps_changing_is_served_and_deleted() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    let azure = Azure::start(Duration::from_millis(500)).await;
+    let _provider = cluster.attach(azure.cloudgate("standalone --controllers service"));
+    cluster.create(manifest("web", 80, &[])).await;
+    let beating = async {
+        for beat in 0.. {
+            let patch = json!({"metadata": {"annotations": {"example.com/heartbeat": beat.to_string()}}});
+            let _ = cluster.services.patch("web", &Default::default(), &Patch::Merge(patch)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let living = async {
+        cluster.address("web").await;
+        cluster.delete("web").await;
+        cluster.gone("web").await;
+    };
+    tokio::select! {
+        () = living => {}
+        () = beating => {}
+    }
+    assert_eq!(azure.state().leftovers(), [""; 0]);
+    let attempts = cluster.events("reason=DeletingLoadBalancer").await;
+    assert!(attempts.iter().all(|event| event.count.unwrap_or(1) == 1), "{attempts:?}");
+}

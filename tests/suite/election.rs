@@ -1,10 +1,13 @@
 //! Leader election and shutdown on a real kube-apiserver.
 
+use cloudgate_proto::{loadbalancer::v1 as balancers, routes::v1 as routes};
 use cloudgate_simulators::azure::{Effect, Fault};
 use cloudgate_tests::{
     azure::Azure,
     cluster::{Cluster, manifest},
+    deployment::Deployment,
     eventually,
+    process::cloudgate,
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, api::Patch};
@@ -63,4 +66,49 @@ async fn only_the_holder_of_stocks_lease_works_and_each_way_of_losing_it_hands_o
     assert_eq!(third.exit().await.code(), Some(2));
     assert!(third.log().contains("lost the leader Lease: stock holds it now"));
     assert_eq!((holder().await.as_str(), azure.state().served().len()), ("stock", 3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_higher_epoch_from_before_an_etcd_restore_or_from_another_caller_locks_no_leader_out() {
+    let Some(cluster) = Cluster::start(1).await else { return };
+    cluster
+        .nodes
+        .patch(
+            "node-0",
+            &Default::default(),
+            &Patch::Merge(json!({"spec": {"podCIDRs": ["10.244.0.0/24"], "podCIDR": "10.244.0.0/24"}})),
+        )
+        .await
+        .unwrap();
+    let deployment = Deployment::start(QUICK).await;
+    let services = deployment.services().await;
+    let gateway = deployment.gateway(&services, "").await;
+    let other = deployment.client("controller", &gateway.address);
+    let raise_to = async |epoch| {
+        other
+            .channel
+            .load_balancers()
+            .fence(balancers::FenceRequest { epoch, ..Default::default() })
+            .await
+            .unwrap();
+        other.channel.routes().fence(routes::FenceRequest { epoch }).await.unwrap();
+    };
+
+    raise_to(1 << 40).await;
+    let mut command = cloudgate(&format!(
+        "controller --gateway {} --controllers service,route --cluster-cidr 10.244.0.0/16 --leader-elect-retry-period 300ms",
+        gateway.address
+    ));
+    let _tls_dir = deployment.equip("controller", &mut command);
+    let _controller = cluster.attach(command);
+    cluster.create(manifest("one", 80, &[])).await;
+    cluster.address("one").await;
+    eventually("the Node has its route", async || {
+        (deployment.azure.state().routes().len() == 1).then_some(())
+    })
+    .await;
+
+    raise_to(1 << 50).await;
+    cluster.create(manifest("two", 80, &[])).await;
+    cluster.address("two").await;
 }

@@ -72,6 +72,7 @@ With readOnly the pod would idle on the host network with the cloud's credential
 {{- define "cloudgate.identities" -}}
 {{- $all := concat (list "gateway" "controller" "debug") (include "cloudgate.services" . | fromJsonArray) -}}
 {{- if .Values.tls.ingress }}{{ $all = append $all "ingress" }}{{ end -}}
+{{- if .Values.tls.client }}{{ $all = append $all "client" }}{{ end -}}
 {{- if include "cloudgate.hasBootstrap" . }}{{ $all = append $all "bootstrap" }}{{ end -}}
 {{- range include "cloudgate.drivers" . | fromJsonArray }}{{ $all = append $all (include "cloudgate.csiIdentity" .) }}{{ end -}}
 {{ toJson $all }}

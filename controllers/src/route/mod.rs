@@ -91,12 +91,15 @@ async fn control(shared: Shared, duty: Duty) {
     let introduce = || async {
         let mut routes = shared.gateway.routes();
         let described = async {
-            routes.fence(FenceRequest { epoch: shared.sequencer.epoch }).await?;
+            routes.fence(FenceRequest { epoch: shared.sequencer.epoch() }).await?;
             routes.describe(DescribeRequest {}).await
         };
         match described.await {
             Err(status) if status.code() == Code::Unimplemented => Ok(None),
-            described => described.map(|reply| Some(reply.into_inner())).map_err(Failure::from),
+            described => described
+                .map(|reply| Some(reply.into_inner()))
+                .map_err(Failure::from)
+                .inspect_err(|failure| shared.sequencer.note_refused_start(failure)),
         }
     };
     if let Some(needs) = persist("reach the route service", introduce).await {

@@ -92,6 +92,20 @@ impl Tracked {
         }
     }
 
+    /// Whether a call for `earlier` has to be cancelled for this. If any annotation counted, a Service with one that
+    /// keeps changing would never see the end of a call. Such a change is sent once the call has ended.
+    pub fn overtakes(&self, earlier: &Self, setting_prefixes: &[String]) -> bool {
+        let with_only_settings = |tracked: &Self| {
+            let mut tracked = tracked.clone();
+            let annotations = &mut tracked.service.annotations;
+            annotations.retain(|key, _| setting_prefixes.iter().any(|prefix| key.starts_with(prefix)));
+            tracked
+        };
+        !self.asks_the_same(earlier)
+            && (setting_prefixes.is_empty()
+                || !with_only_settings(self).asks_the_same(&with_only_settings(earlier)))
+    }
+
     /// Addresses without the finalizer are those of something like MetalLB, and say nothing of the cloud.
     pub fn reference(&self) -> ServiceReference {
         let service = &self.service;

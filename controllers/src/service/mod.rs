@@ -76,6 +76,7 @@ struct Context {
     cluster: Cluster,
     balancers: LoadBalancers<Channel>,
     sequencer: Arc<Sequencer>,
+    setting_prefixes: Vec<String>,
     store: Mutex<ServiceStore>,
     /// `None` until the first full list of Nodes has been read.
     nodes: watch::Sender<Option<Arc<NodeSet>>>,
@@ -125,9 +126,11 @@ pub(crate) async fn run(
 ) {
     let balancers = gateway.load_balancers();
     let introduce = || async {
-        match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch, ..Default::default() }).await {
+        match balancers.clone().fence(FenceRequest { epoch: sequencer.epoch(), ..Default::default() }).await {
             Err(status) if status.code() == Code::Unimplemented => Ok(None),
-            Err(status) => Err(status.into()),
+            Err(status) => {
+                Err(Failure::from(status)).inspect_err(|failure| sequencer.note_refused_start(failure))
+            }
             Ok(_) => balancers.clone().describe(DescribeRequest {}).await.map(Some).map_err(Failure::from),
         }
     };
@@ -149,6 +152,7 @@ pub(crate) async fn run(
         cluster,
         balancers,
         sequencer,
+        setting_prefixes: needs.setting_prefixes.clone(),
         store: Mutex::new(ServiceStore::new(needs.clone())),
         nodes: watch::Sender::new(None),
         activity: Mutex::default(),

@@ -18,12 +18,14 @@ pub enum Identity {
     CsiDisk,
     /// An Ingress controller.
     Ingress,
+    /// A user's own controller, which makes load balancers beside those of the Services.
+    Client,
     Bootstrap,
     Debug,
 }
 
 impl Identity {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Gateway,
         Self::LoadBalancer,
         Self::Routes,
@@ -33,6 +35,7 @@ impl Identity {
         Self::Csi,
         Self::CsiDisk,
         Self::Ingress,
+        Self::Client,
         Self::Bootstrap,
         Self::Debug,
     ];
@@ -48,6 +51,7 @@ impl Identity {
             Self::Csi => "csi.cloudgate",
             Self::CsiDisk => "csi-disk.cloudgate",
             Self::Ingress => "ingress.cloudgate",
+            Self::Client => "client.cloudgate",
             Self::Bootstrap => "bootstrap.cloudgate",
             Self::Debug => "debug.cloudgate",
         }

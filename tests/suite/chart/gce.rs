@@ -13,7 +13,7 @@ fn example(settings: &str) -> Option<Rendered> {
 
 #[test]
 fn the_controller_may_read_and_make_the_config_map_of_the_clusters_id() {
-    let Some(rendered) = example("tls.ingress=true") else { return };
+    let Some(rendered) = example("tls.ingress=true,tls.client=true") else { return };
     assert_eq!(
         rendered.pods_with("--cloud-provider=gce"),
         ["bootstrap", "instances", "loadbalancer", "routes", "storage"]
@@ -23,7 +23,9 @@ fn the_controller_may_read_and_make_the_config_map_of_the_clusters_id() {
     let role = rendered.one("Role", "controller-id");
     assert_eq!(role["metadata"]["namespace"], "kube-system");
     assert_eq!(role["rules"], json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}]));
-    assert!(rendered.one("Secret", "ingress-tls")["data"]["tls.crt"].is_string());
+    for secret in ["ingress-tls", "client-tls"] {
+        assert!(rendered.one("Secret", secret)["data"]["tls.crt"].is_string());
+    }
     assert!(!json!(rendered.0).to_string().contains("-azure-"));
 }
 

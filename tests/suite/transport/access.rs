@@ -112,12 +112,16 @@ async fn each_identity_may_call_only_its_own_methods_and_services_answer_only_th
                 "csi" => capability == "storage",
                 "csi-disk" => capability == "storage" && !path.contains("Account"),
                 "ingress" => capability == "http" || path == super::path("loadbalancer", "Describe"),
+                "client" => ["Describe", "Get", "Plan", "PlanMany", "Ensure", "EnsureMany", "Delete"]
+                    .iter()
+                    .any(|method| path == super::path("loadbalancer", method)),
                 "debug" => is_for_debug,
                 _ => false,
             };
             assert_eq!(is_let_in(path).await, expected, "{role} {path}");
         }
-        let is_client = ["controller", "csi", "csi-disk", "ingress", "debug", "bootstrap"].contains(&role);
+        let is_client =
+            ["controller", "csi", "csi-disk", "ingress", "client", "debug", "bootstrap"].contains(&role);
         assert_eq!(is_let_in("/grpc.health.v1.Health/Check").await, is_client, "{role}");
         assert_eq!(
             is_let_in("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo").await,

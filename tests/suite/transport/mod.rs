@@ -2,6 +2,7 @@
 
 mod access;
 mod certificates;
+mod clients;
 mod discovery;
 mod failing;
 mod limits;

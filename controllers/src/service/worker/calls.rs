@@ -38,9 +38,11 @@ impl Worker {
     fn superseded(&self, target: &Arc<Tracked>) -> impl Future<Output = ()> + use<> {
         let mut seen = self.seen.clone();
         let target = target.clone();
+        let context = self.context.clone();
         async move {
             let differs = |current: &Option<Arc<Tracked>>| {
-                target_of(Some(&target), current.clone()).is_none_or(|new| !new.asks_the_same(&target))
+                target_of(Some(&target), current.clone())
+                    .is_none_or(|new| new.overtakes(&target, &context.setting_prefixes))
             };
             let _ = seen.wait_for(differs).await;
         }

@@ -143,6 +143,7 @@ impl Backend for Azure {
     fn describe(&self) -> DescribeResponse {
         DescribeResponse {
             cloud: "azure".into(),
+            setting_prefixes: vec![intent::annotations::full_name("")],
             node_labels: members::LABELS
                 .map(Into::into)
                 .into_iter()

@@ -26,6 +26,8 @@ pub const TIER: &str = "cloud.google.com/network-tier";
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 pub const KNOWN: [&str; 8] =
     [TYPE[0], TYPE[1], GLOBAL_ACCESS, SUBNET, SHARE[0], SHARE[1], TIER, SOURCE_RANGES];
+pub const SETTING_PREFIXES: [&str; 4] =
+    ["networking.gke.io/", "cloud.google.com/", "alpha.cloud.google.com/", "service.beta.kubernetes.io/"];
 pub const CLASSES: [(&str, Scheme); 2] = [
     ("networking.gke.io/l4-regional-external-legacy", Scheme::External),
     ("networking.gke.io/l4-regional-internal-legacy", Scheme::Internal),

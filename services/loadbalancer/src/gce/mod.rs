@@ -40,7 +40,7 @@ use self::{
     execute::{Executor, ReadScope, Sharing, Task},
     guard::Scope,
     hosts::{RequestNodes, SUBNET_LABEL},
-    intent::{CLASSES, scheme_of},
+    intent::{CLASSES, SETTING_PREFIXES, scheme_of},
     names::{Names, Scheme, Shared},
     plan::{Plan, nodes, removal, sweep::Sweep},
     settings::Settings,
@@ -106,6 +106,7 @@ impl Backend for Gce {
         let keys = vec!["provider-uid".into(), "uid".into()];
         DescribeResponse {
             cloud: "gce".into(),
+            setting_prefixes: SETTING_PREFIXES.map(Into::into).into(),
             node_labels: vec![SUBNET_LABEL.into()],
             pools_per_service: true,
             stored_id: Some(StoredId { namespace: "kube-system".into(), name: "ingress-uid".into(), keys }),

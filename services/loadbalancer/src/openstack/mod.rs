@@ -223,6 +223,7 @@ impl Backend for Octavia {
     fn describe(&self) -> DescribeResponse {
         DescribeResponse {
             cloud: "openstack".into(),
+            setting_prefixes: vec![full_name(""), "service.beta.kubernetes.io/".into()],
             peer_annotations: vec![full_name(ID)],
             all_node_labels: true,
             pools_per_service: true,
