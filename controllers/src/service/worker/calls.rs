@@ -157,7 +157,7 @@ impl Worker {
             return Some(Err(failure));
         }
         *peers = lock(&context.store).peers(&self.key, target);
-        let served_access = self.newest(target).served_access.clone();
+        let served_access = self.served_access(target);
         let mut item = EnsureItem {
             service: Some(api::Service { served_access, ..context.name_marks.added_to(&target.service) }),
             peers: peers.clone(),
@@ -215,6 +215,9 @@ impl Worker {
         drop(turn);
         let recorded = self.record(target, &outcome).await;
         if let Some(failure) = failure.or(recorded.err()) {
+            if let Some(report) = self.report.as_mut().filter(|_| !outcome.access.is_empty()) {
+                report.access = Some(outcome.access.clone());
+            }
             // The next try says it again.
             let _ = context.patches.access(&self.newest(target), &outcome.access).await;
             return Some(Err(failure));

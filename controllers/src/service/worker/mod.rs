@@ -121,6 +121,12 @@ impl Worker {
         current.filter(|current| current.service.uid == target.service.uid).unwrap_or_else(|| target.clone())
     }
 
+    /// What this process has last put on record, or else what the status says.
+    fn served_access(&self, target: &Arc<Tracked>) -> String {
+        let reported = self.report.as_ref().and_then(|report| report.access.clone());
+        reported.unwrap_or_else(|| self.newest(target).served_access.clone())
+    }
+
     async fn await_watch(&mut self, target: &Tracked, kind: &str) {
         if timeout(SAY_UNREAD_AFTER, self.seen.changed()).await.is_err() {
             let message =
@@ -219,6 +225,10 @@ impl Worker {
 
     async fn publish(&mut self, target: &Arc<Tracked>, mut report: Report) -> Result<(), Failure> {
         let newest = self.newest(target);
+        // Like the addresses below, it comes back if somebody wipes or edits it.
+        if report.access.is_none() && target.is_wanted {
+            report.access = Some(self.served_access(target)).filter(|access| !access.is_empty());
+        }
         // A pending Service keeps the addresses that it had, and gets them back if they are wiped. But only
         // those that this controller has published: any other status may be the work of another, like MetalLB.
         if report.ingress.is_none() && target.is_wanted {

@@ -99,6 +99,11 @@ async fn a_new_process_closes_a_listener_that_was_opened_by_hand_while_its_servi
     let _provider = cluster.attach(cloud.cloudgate("standalone --controllers service"));
     cluster.event("web", "LoadBalancerDrifted").await;
     assert_eq!(bed.only("listeners")["allowed_cidrs"], json!([traffic::OFFICE]));
+
+    cluster.condition("web", "InvalidSetting").await;
+    let wipe = Patch::Merge(json!({"status": {"conditions": null}}));
+    cluster.services.patch_status("web", &Default::default(), &wipe).await.unwrap();
+    cluster.kubectl("wait --for=condition=LoadBalancerAccess --timeout=30s service/web").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

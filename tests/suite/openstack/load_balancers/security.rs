@@ -160,3 +160,16 @@ async fn what_was_opened_by_hand_is_closed_while_the_service_is_refused_and_noth
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn closing_a_rule_for_all_ports_opens_none_that_the_refused_edit_adds() {
+    let bed = Bed::new(GROUPS);
+    let web = bed.serve(limited_to(OFFICE, service(1, &[80], &[]))).await;
+    let served_access = bed.ensure(&web).await.unwrap().access;
+    let before = rules(&bed);
+    let group = &bed.simulator.all("security_groups")[1]["id"];
+    bed.make("security_group_rule", json!({"security_group_id": group, "direction": "ingress"}));
+    let refused = Service { served_access, ports: service(1, &[80, 443], &[]).ports, ..web };
+    bed.ensure(&annotated(refused, &[("lb-method", "FASTEST")])).await.unwrap_err();
+    assert_eq!(rules(&bed), before);
+}

@@ -47,7 +47,7 @@ pub(super) struct Progress {
     confirmed: Option<Shared>,
     /// Nodes that could not join a pool.
     left_out: Vec<Warning>,
-    warning: Option<Warning>,
+    kept_pools: Option<Warning>,
     notes_are_refused: bool,
     /// Set after a conflict.
     budget: Option<RetryBudget>,
@@ -63,7 +63,8 @@ impl Progress {
         let running =
             self.left_out.iter().filter(|node| !interfaces::is_about_an_idle_machine(&node.message));
         outcome.unserved.extend(running.cloned());
-        outcome.warnings.extend(self.left_out.into_iter().chain(self.warning));
+        memory.kept_former_pools |= self.kept_pools.is_some();
+        outcome.warnings.extend(self.left_out.into_iter().chain(self.kept_pools));
         self.budget
     }
 }
@@ -328,8 +329,8 @@ impl Executor {
             }
             Step::Migrate(pool) => self.migrate(&pool).await.map(|()| confirm(Shared::Migration(pool))),
             Step::RemovePools { balancer_id, pools, placement } => Ok(Progress {
-                warning: self.remove_pools(balancer_id, &pools, placement, cancel).await,
-                ..confirm(Shared::FormerPools(balancer_id))
+                kept_pools: self.remove_pools(balancer_id, &pools, placement, cancel).await,
+                ..Progress::default()
             }),
             Step::Place { balancer_id, placement, .. } => self
                 .queues(balancer_id)

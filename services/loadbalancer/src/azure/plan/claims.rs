@@ -203,8 +203,11 @@ impl<'a> OwnedResources<'a> {
         let as_named =
             self.ports_served_at(address).filter_map(|(rule, _)| Some((rule, port_in_name(rule)?)));
         let others_as_named = as_named.filter(|(rule, _)| !own.prefix.owns(rule));
-        let served =
-            self.ports_served_at(address).chain(others_as_named).chain(self.ports_in_doubt_at(address));
+        let served = self
+            .ports_served_at(address)
+            .chain(others_as_named)
+            .chain(self.ports_in_doubt_at(address))
+            .chain(self.ports_strayed_from(address));
         let mut claim = self.claim([address].into(), served, asked_by);
         claim.own_ports.extend(own.ports.iter().chain(own.guarded_ports()));
         // A sharer that only the tag shows is arriving, and its security rules may have been read before its others.

@@ -11,7 +11,7 @@ use cloudgate_runtime::Failure;
 use serde_json::json;
 
 use super::{
-    PlanInput, Shared, Step, defect,
+    PlanInput, Step, defect,
     placement::{Placement, Scope},
 };
 use crate::azure::{
@@ -23,8 +23,9 @@ use crate::azure::{
 pub enum Edit {
     /// Adds these cluster names to the tag, and makes the new pools, so that nodes can join them first.
     Record(BTreeSet<String>),
-    /// Removes these pools, and with the last of them the tag.
     Remove(Vec<String>),
+    /// Removes the tag, once no load balancer has a former pool. Until then the cluster may return to its old name.
+    Forget,
 }
 
 impl Edit {
@@ -44,10 +45,9 @@ impl Edit {
                 let mut doomed = unused(layout, balancer);
                 doomed.retain(|pool| pools.contains(pool));
                 balancer.pools.remove_if(|pool| doomed.contains(&pool.name));
-                if on(layout, balancer).is_empty() {
-                    balancer.shell.tags.remove(RENAME_TAG);
-                }
             }
+            Self::Forget if on(layout, balancer).is_empty() => balancer.shell.tags.remove(RENAME_TAG),
+            Self::Forget => {}
         }
         Ok(())
     }
@@ -64,7 +64,7 @@ fn recorded(balancer: &Balancer) -> BTreeSet<String> {
 }
 
 /// The former names in the tag. Another cluster on the same load balancer has none.
-fn on_record(layout: &Layout, balancer: &Balancer) -> BTreeSet<String> {
+pub fn on_record(layout: &Layout, balancer: &Balancer) -> BTreeSet<String> {
     let mut clusters = recorded(balancer);
     if clusters.remove(&layout.cluster.to_lowercase()) { clusters } else { BTreeSet::new() }
 }
@@ -100,10 +100,12 @@ fn managed<'a>(input: &PlanInput<'a>) -> Result<Vec<(BalancerId, &'a Balancer)>,
 
 /// Records an accepted rename on every load balancer, since the Services of some may be refused until it is over.
 pub fn record(input: &PlanInput<'_>) -> Result<Vec<Step>, Failure> {
-    if !input.intent.accepts_mismatch {
+    let layout = input.layout;
+    let is_under_way =
+        || Ok::<_, Failure>(managed(input)?.iter().any(|(_, one)| !on(layout, one).is_empty()));
+    if !input.intent.accepts_mismatch && !is_under_way()? {
         return Ok(Vec::new());
     }
-    let layout = input.layout;
     let present = layout.cluster.to_lowercase();
     // If the nodes' pool was there before, the name has not changed. A rule was pointed at a user's pool by hand.
     let mut renamed = managed(input)?;
@@ -120,7 +122,11 @@ pub fn record(input: &PlanInput<'_>) -> Result<Vec<Step>, Failure> {
         };
         let mut wanted = BTreeSet::from_iter(former.clone().filter(has_pool));
         wanted.insert(present.clone());
-        if !wanted.is_subset(&recorded(balancer)) {
+        // After a return to the old name, its pool may have been removed already.
+        let lacks_pool = with_families(layout, balancer)
+            .iter()
+            .any(|(family, _)| balancer.pools.named(&layout.pool(*family)).is_none());
+        if lacks_pool || !wanted.is_subset(&recorded(balancer)) {
             steps.push(Step::Place {
                 balancer_id,
                 placement: Edit::Record(wanted).placement(input),
@@ -176,18 +182,23 @@ pub fn are_in_use(input: &PlanInput<'_>) -> Result<bool, Failure> {
 
 /// Removes the former pools that no rule sends to. Any Service does it, so one that fails or dies leaves nothing.
 pub fn remove_unused(input: &PlanInput<'_>) -> Result<Vec<Step>, Failure> {
+    let layout = input.layout;
+    let balancers = managed(input)?;
+    let has_former_name = balancers.iter().any(|(_, balancer)| !on_record(layout, balancer).is_empty());
+    // An accepted mismatch that was no rename leaves only the present name.
+    let is_over = (has_former_name || !input.intent.accepts_mismatch)
+        && balancers.iter().all(|(_, balancer)| on(layout, balancer).is_empty());
     let mut steps = Vec::new();
-    for (balancer_id, balancer) in managed(input)? {
-        let pools = unused(input.layout, balancer);
-        // An accepted mismatch that was no rename leaves only the present name.
-        let has_idle_tag = !input.intent.accepts_mismatch
-            && recorded(balancer).contains(&input.layout.cluster.to_lowercase())
-            && on(input.layout, balancer).is_empty();
-        if (!pools.is_empty() || has_idle_tag)
-            && !input.memory.confirmed.contains(&Shared::FormerPools(balancer_id))
-        {
-            let placement = Edit::Remove(pools.clone()).placement(input);
-            steps.push(Step::RemovePools { balancer_id, pools, placement });
+    for (balancer_id, balancer) in balancers {
+        let pools = unused(layout, balancer);
+        let edit = if is_over { Edit::Forget } else { Edit::Remove(pools.clone()) };
+        let is_due = if is_over {
+            recorded(balancer).contains(&layout.cluster.to_lowercase())
+        } else {
+            !pools.is_empty()
+        };
+        if is_due && !input.memory.kept_former_pools {
+            steps.push(Step::RemovePools { balancer_id, pools, placement: edit.placement(input) });
         }
     }
     Ok(steps)

@@ -109,6 +109,8 @@ pub struct Memory {
     pub needs: Needs,
     /// How often the security group has not taken its notes. It goes on without them.
     pub refused_notes: u32,
+    /// Whether ARM has refused to remove a former pool, which is then left for the next request.
+    pub kept_former_pools: bool,
     /// Whether a write has found that another Service has taken what this one wants.
     pub has_clashed: bool,
     /// The load balancer that the Service is moving from.
@@ -152,7 +154,6 @@ pub enum Shared {
     Balancer(BalancerId),
     Pool { id: pools::PoolId, joins: bool },
     Migration(pools::PoolId),
-    FormerPools(BalancerId),
     Security,
 }
 

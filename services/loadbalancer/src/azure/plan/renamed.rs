@@ -3,7 +3,7 @@
 use cloudgate_azure::network::PublicAddress;
 use cloudgate_runtime::Failure;
 
-use super::{PlanInput, Step, addresses, owned::OwnedResources, retired};
+use super::{PlanInput, Step, addresses, former_pools, owned::OwnedResources, retired};
 use crate::azure::names::{self, CLUSTER_TAG};
 
 /// Tags the Service's public IPs with the new name. This comes before any other step, since an address
@@ -29,14 +29,21 @@ fn has_former_name(input: &PlanInput<'_>, owned: &OwnedResources<'_>, public: &P
     let intent = input.intent;
     let own = &intent.own;
     let Some(former) = addresses::other_cluster(public, &input.layout.cluster) else { return false };
-    if intent.accepts_mismatch && own.prefix.is_in(public.id.name()) {
+    let was_made_for_it = own.prefix.is_in(public.id.name());
+    if intent.accepts_mismatch && was_made_for_it {
         return true;
     }
     let Some(current) = owned.frontend_on(public) else { return false };
+    // A rename that was given up may have retagged it, and nothing else.
+    if was_made_for_it
+        || former_pools::on_record(input.layout, current.balancer).contains(&former.to_lowercase())
+    {
+        return true;
+    }
     // The pool of the nodes is named after the cluster.
-    let former_pools = names::node_pools(former);
+    let pools = names::node_pools(former);
     let mut rules = own.prefix.entries(&current.balancer.rules);
-    let was_set_up_then = rules.any(|rule| former_pools.iter().any(|(_, pool)| rule.view.sends_to(pool)));
+    let was_set_up_then = rules.any(|rule| pools.iter().any(|(_, pool)| rule.view.sends_to(pool)));
     // Without a pin, a Service is on no address but its own.
     was_set_up_then || intent.accepts_mismatch && own.pins.is_empty()
 }

@@ -176,6 +176,32 @@ impl<'a> OwnedResources<'a> {
         ports.filter(|(_, port)| open.contains(port)).collect()
     }
 
+    /// Other Services' ports that are open on `address`, and whose rules were moved off it by hand: onto a frontend
+    /// that is not their Service's, and whose address that Service does not ask for. It will take them back.
+    pub(super) fn ports_strayed_from(&self, address: IpAddr) -> Vec<(&'a str, (Transport, u16))> {
+        let mut strayed = Vec::new();
+        let peers = self.input.live_peers().map(|peer| &peer.footprint);
+        for peer in peers.filter(|peer| peer.published.contains(&address)) {
+            let open = self.open_ports_at(address);
+            for (_, balancer) in &self.balancers {
+                let is_foreign = |frontend: &str| {
+                    let found = balancer.frontends.named(frontend);
+                    let other = found.and_then(|found| self.input.world.address_of(&found.view));
+                    !peer.prefix.owns(frontend)
+                        && other.is_some_and(|other| {
+                            !peer.published.contains(&other) && !self.is_pinned_by(peer, other)
+                        })
+                };
+                let rules = peer.prefix.entries(&balancer.rules);
+                let moved = rules
+                    .filter(|rule| rule.view.floating_ip && rule.view.frontend().is_some_and(is_foreign));
+                let ports = moved.filter_map(|rule| Some((rule.name.as_str(), frontend_port(&rule.view)?)));
+                strayed.extend(ports.filter(|(_, port)| open.contains(port)));
+            }
+        }
+        strayed
+    }
+
     /// The probes of a Service's rules that were deleted by hand.
     fn unused_probes<'p>(&'p self, prefix: &'p Prefix) -> Vec<&'p Entry<IgnoredAny>> {
         let mut unused = Vec::new();

@@ -210,9 +210,12 @@ impl PlanInput<'_> {
         let bypasses = rules.iter().filter(|rule| self.bypasses_sources(rule, &wanted));
         let bypasses = Vec::from_iter(bypasses.filter(|rule| !source_of(rule).is_some_and(is_asked)));
         let held = BTreeSet::from_iter(rules.iter().filter_map(opening));
-        let replaced = wanted
-            .difference(&held)
-            .filter(|(protocol, port, _)| bypasses.iter().any(|rule| opens(rule, protocol, *port)));
+        // A port that the refused edit adds has no listener, and stays closed.
+        let served = self.intent.ports.iter().filter(|port| self.owned.listener_on(port).is_some());
+        let served = BTreeSet::from_iter(served.map(|port| port.node_port));
+        let replaced = wanted.difference(&held).filter(|(protocol, port, _)| {
+            served.contains(port) && bypasses.iter().any(|rule| opens(rule, protocol, *port))
+        });
         let deletions = bypasses.iter().map(|rule| rule_deletion(rule, "wider than the source ranges"));
         Ok(replaced.map(|missing| rule_creation(&group, missing)).chain(deletions).collect())
     }

@@ -171,3 +171,29 @@ async fn no_rule_is_switched_while_a_running_node_cannot_join_the_new_pool() {
     bed.restarted().await.send(after_rename(&web, &[], nodes)).await.unwrap();
     assert_no_trace(&bed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_return_to_the_old_name_leaves_nothing_of_the_new_one_wherever_the_rename_was_given_up() {
+    for writes in 1.. {
+        let (bed, nodes) = bed(false).await;
+        let mut all = Vec::new();
+        for service in [service(1, &[80], &[INTERNAL]), service(2, &[80], &[]), service(3, &[80], &[])] {
+            all.push(served(&bed, &nodes, service).await);
+        }
+        // The third is refused throughout, so its rule stays on the old pool and no hold begins.
+        bed.send(after_rename(&all[0], &[], nodes.clone())).await.unwrap();
+        let killed = killed_during(&bed, writes, after_rename(&all[1], &[], nodes.clone())).await;
+        let bed = bed.restarted().await;
+        for service in &all {
+            assert_eq!(&served(&bed, &nodes, service.clone()).await, service);
+        }
+        let left = json!(bed.simulator.resources()).to_string();
+        assert!(
+            !left.contains("renamed") && !left.contains("cloudgate-cluster-names"),
+            "after {writes} writes"
+        );
+        if killed.is_none() {
+            break;
+        }
+    }
+}

@@ -67,3 +67,33 @@ async fn a_sharer_that_never_got_its_rules_releases_the_address_though_lists_are
     bed.restarted().await.delete(&sharer).await.unwrap();
     bed.assert_nothing_is_left();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sharer_leaves_open_the_port_of_a_refused_owner_whose_rule_was_moved_by_hand() {
+    let bed = Bed::new().await;
+    let mut owner = service(1, &[53], &[OFFICE]);
+    owner.ports[0].set_protocol(Protocol::Udp);
+    let owner = serve(&bed, &owner).await;
+    let sharer = serve_among(&bed, &service(2, &[443], &[(FIXED, address(&owner))]), &[&owner]).await;
+    serve(&bed, &service(3, &[80], &[])).await;
+    let before = bed.state().security();
+    tamper(&bed.simulator, "loadBalancers/prod", |balancer| {
+        let id = format!("{}/frontendIPConfigurations/{}", text(&balancer["id"]), prefix(3));
+        balancer["properties"]["loadBalancingRules"][0]["properties"]["frontendIPConfiguration"] =
+            json!({"id": id});
+    });
+    let refused = Service { ports: service(1, &[22], &[]).ports, ..owner };
+    serve_among(&bed, &sharer, &[&refused]).await;
+    assert_eq!(bed.state().security(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_does_not_end_while_a_security_group_that_may_have_its_note_fails() {
+    for effect in [Effect::refuse(503, "ServiceUnavailable"), Effect::refuse(404, "ResourceGroupNotFound")] {
+        let bed = Bed::new().await;
+        bed.simulator.inject(Fault::on("GET", "networkSecurityGroups/", effect));
+        bed.delete(&service(1, &[80], &[])).await.unwrap_err();
+        bed.simulator.clear_faults();
+        bed.delete(&service(1, &[80], &[])).await.unwrap();
+    }
+}

@@ -34,6 +34,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use cloudgate_azure::network::{Balancer, State};
 use cloudgate_proto::common::v1::Warning;
 use cloudgate_runtime::Failure;
+use tonic::Code;
 
 pub use self::{
     hand_edits::undo_hand_edits, interim::after_refusal, lost::reserved_address, members::NO_BACKENDS,
@@ -235,7 +236,7 @@ impl Planner<'_> {
         }
         if !is_addressed {
             let message = "Azure has not given the frontend an address";
-            return Err(Failure::new(tonic::Code::Unavailable, "AddressNotAllocated", message));
+            return Err(Failure::new(Code::Unavailable, "AddressNotAllocated", message));
         }
         // The old address still serves until its security rules close, so all that can be refused comes first.
         if self.owned.current_frontends.iter().any(|frontend| frontend.balancer_id != balancer_id)
@@ -314,7 +315,7 @@ impl Planner<'_> {
             && self.input.intent.own.published.is_empty();
         // A wrong security group must not keep a Service that it stopped from ever being set up.
         let secure =
-            if holds_nothing && self.input.world.security.is_err() { None } else { self.secure(None, &[])? };
+            if holds_nothing && self.has_wrong_security_group() { None } else { self.secure(None, &[])? };
         // Once the frontend is gone only a tag proves an address ours, and only a pool proves a node.
         let loses_proof = secure.is_some() && self.close_first(false)?.is_some();
         phase!(places.into_iter().filter(|_| !loses_proof).chain(secure));
@@ -327,6 +328,21 @@ impl Planner<'_> {
             Some((_, failure)) => Err(failure.clone()),
             None => Ok(Next::Done { addresses: Vec::new(), warnings, unserved: Vec::new() }),
         }
+    }
+
+    /// Whether the config names a group that cannot be read. One that merely fails now may hold the Service's notes.
+    fn has_wrong_security_group(&self) -> bool {
+        let PlanInput { layout, world, memory, .. } = self.input;
+        let Err(failure) = &world.security else { return false };
+        let is_passing = matches!(failure.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Aborted);
+        // The cluster's own resource group has just been read, so it does exist.
+        let is_refuted = failure.detail().cloud_code == "ResourceGroupNotFound"
+            && layout
+                .settings
+                .security_group
+                .group()
+                .eq_ignore_ascii_case(&layout.settings.network.resource_group);
+        memory.first_read.is_none() && !is_passing && !is_refuted
     }
 
     fn balancer(&self, balancer_id: BalancerId) -> Result<Option<&Balancer>, Failure> {

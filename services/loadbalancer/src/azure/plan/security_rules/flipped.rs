@@ -10,6 +10,7 @@ use cloudgate_runtime::Failure;
 
 use super::{
     group::join,
+    intact_shape,
     reading::{Rule, denies, family_of, is_deny_all, managed, matched_ports, naming},
     shape::Verdict,
 };
@@ -39,7 +40,9 @@ pub fn keep_carried(
             let Some(ports) = served.get(&address) else { continue };
             let here = BTreeSet::from([address]);
             let mut carried = matched_ports(&rule.view, ports);
-            for allowing in naming(group, &here).filter(|other| !denies(&other.view)) {
+            // One that was edited too may no longer let its clients in.
+            let is_intact = |other: &&Rule| intact_shape(other).is_some();
+            for allowing in naming(group, &here).filter(|other| !denies(&other.view)).filter(is_intact) {
                 carried = &carried - &matched_ports(&allowing.view, ports);
             }
             for shape in verdict.on(family_of(rule), &carried) {
