@@ -227,7 +227,11 @@ impl<'a> OwnedResources<'a> {
         if !is_handed_over {
             claim.others_ports.extend(&self.ports_of_unseen_sharers(address) - &claim.own_ports);
         }
-        claim.own_ports_only = (is_handed_over || has_unknown_sharer) && self.input.intent.goal.is_none();
+        // Only a rule that was moved there by hand has tied the Service to such an address.
+        let was_never_its_own =
+            !self.is_tagged(address) && !own.published.contains(&address) && !self.is_pinned_by(own, address);
+        let is_leaving = self.input.intent.goal.is_none() || was_never_its_own;
+        claim.own_ports_only = (is_handed_over || has_unknown_sharer) && is_leaving;
         claim.keeps_deny_all |= claim.own_ports_only;
         if claim.own_ports_only {
             claim.own_ports.extend(self.dropped_ports(address, &claim.own_ports));

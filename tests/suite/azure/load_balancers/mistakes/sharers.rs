@@ -97,3 +97,19 @@ async fn a_deletion_does_not_end_while_a_security_group_that_may_have_its_note_f
         bed.delete(&service(1, &[80], &[])).await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn taking_a_rule_back_from_anothers_address_closes_nothing_there_though_that_has_lost_its_own_rule() {
+    let bed = Bed::new().await;
+    serve(&bed, &service(1, &[81], &[])).await;
+    let web = serve(&bed, &service(2, &[80], &[])).await;
+    let before = bed.state().security();
+    tamper(&bed.simulator, "loadBalancers/prod", |balancer| {
+        let rules = balancer["properties"]["loadBalancingRules"].as_array_mut().unwrap();
+        let deleted = rules.remove(0);
+        rules[0]["properties"]["frontendIPConfiguration"] =
+            deleted["properties"]["frontendIPConfiguration"].clone();
+    });
+    serve(&bed, &web).await;
+    assert_eq!(bed.state().security(), before);
+}
