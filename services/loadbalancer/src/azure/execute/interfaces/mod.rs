@@ -40,6 +40,8 @@ use crate::azure::{
 
 pub const STILL_IN_POOL: &str = "NodeStillInPool";
 const WRITES_AT_ONCE: usize = 16;
+/// Unlike the instances of a scale set, these have no parent that queues their writes. Stock writes them all at once.
+const INTERFACES_AT_ONCE: usize = 32;
 const MAX_WARNINGS: usize = 5;
 
 /// A machine that is no instance of a uniform scale set.
@@ -249,6 +251,8 @@ impl Interfaces {
         change: Change<'_>,
         is_abandoned: &(dyn Fn() -> bool + Sync),
     ) -> Vec<(Holder, Result<(), Failure>)> {
+        let are_interfaces = holders.iter().all(|holder| matches!(holder, Holder::Interface(_)));
+        let at_once = if are_interfaces { INTERFACES_AT_ONCE } else { WRITES_AT_ONCE };
         let changing = holders.into_iter().map(|holder| async move {
             let result = if is_abandoned() {
                 Err(Failure::cancelled())
@@ -257,7 +261,7 @@ impl Interfaces {
             };
             (holder, result)
         });
-        stream::iter(changing).buffer_unordered(WRITES_AT_ONCE).collect().await
+        stream::iter(changing).buffer_unordered(at_once).collect().await
     }
 
     /// `is_wanted` is asked just before each write.
